@@ -1,0 +1,1 @@
+"""Density models on a directed acyclic graph."""
