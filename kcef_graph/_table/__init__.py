@@ -1,0 +1,1 @@
+"""Tables and their columns: the edge between pandas and float64 arrays."""

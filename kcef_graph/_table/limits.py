@@ -1,0 +1,6 @@
+"""The sizes of table that the package accepts."""
+
+MIN_ROWS = 5
+MAX_COLUMNS = 2_000
+MAX_LEVELS = 1_000
+MAX_FILE_BYTES = 4 * 2**30
