@@ -107,7 +107,7 @@ def _from_edges(edges: Any) -> nx.DiGraph:
     graph = nx.DiGraph()
     for edge in edges:
         try:
-            parent, child = () if isinstance(edge, str | Mapping | set | frozenset) else edge
+            parent, child = [] if isinstance(edge, str | Mapping | set | frozenset) else list(edge)
             graph.add_edge(parent, child)
         except (TypeError, ValueError):
             raise GraphError(f"The edge {edge!r} is not a (parent, child) pair of names.") from None

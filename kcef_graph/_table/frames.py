@@ -29,7 +29,7 @@ def as_series(values: Any, name: Hashable) -> pd.Series:
     """View a scalar or a one-dimensional sequence as a Series."""
     if isinstance(values, pd.Series):
         return values
-    if hasattr(values, "to_pandas") and getattr(values, "ndim", 1):
+    if hasattr(values, "to_pandas") and not _is_scalar(values):
         values = values.to_pandas()
     if _is_scalar(values):
         values = [values.item() if getattr(values, "ndim", None) == 0 else values]

@@ -16,11 +16,13 @@ from kcef_graph._types import Array
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(st|nd|rd|th|\.)?"
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[+-]\d\d:?\d\d)?"
-_DATE = re.compile(
-    r"([a-z]{3,9},? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d\d(\d\d)?"
-    rf"|{_DAY}[- /]?{_MONTH}[- /,]*\d{{2,4}}|{_MONTH} {_DAY},? \d{{2,4}})([t, ]+{_CLOCK})?|{_CLOCK}",
-    re.IGNORECASE,
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?",
+    rf"{_DAY}[- /]?{_MONTH}[- /,]*\d{{2,4}}",
+    rf"{_MONTH} {_DAY},? \d{{2,4}}",
 )
+_DATE = re.compile(rf"(?i)([a-z]{{3,9}},? )?({'|'.join(_DAYS)})([t, ]+{_CLOCK})?|{_CLOCK}")
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _ID_NAME = re.compile(
     r"(?i:(.*[_ .])?id|index|row[_ .]?(names?|number)?|unnamed: \d+)|.*[a-z]I[dD]"
