@@ -6,7 +6,7 @@ Spreadsheets use the same mark for text that would otherwise be a formula or a n
 import re
 
 from kcef_graph._files.numerals import is_numeral
-from kcef_graph._table.cells import MISSING_NUMBER, TRUTH
+from kcef_graph._table.cells import MISSING_NUMBER, TRUTH, tidy
 
 MISSING_LABEL = frozenset(
     {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "#N/A", "#NA", "<NA>", "?", "\\N"}
@@ -21,8 +21,8 @@ def guard(label: str, *, among_numbers: bool = False) -> str:
 
 
 def unguard(cell: str) -> str:
-    """Undo `guard`, or else remove stray spaces."""
-    return cell[1:] if _is_guarded(cell) else cell.strip()
+    """Undo `guard`, or else tidy the text."""
+    return cell[1:] if _is_guarded(cell) else tidy(cell)
 
 
 def _is_guarded(cell: str) -> bool:
@@ -34,5 +34,5 @@ def _is_at_risk(label: str, among_numbers: bool) -> bool:
     if _PLAIN.fullmatch(core):
         return False
     as_number = (among_numbers or core != label) and core.casefold() in MISSING_NUMBER
-    changed = core != core.strip() or core in MISSING_LABEL or core.casefold() in TRUTH
+    changed = core != tidy(core) or core in MISSING_LABEL or core.casefold() in TRUTH
     return core.startswith(("=", "+", "-", "@")) or changed or as_number or is_numeral(core)

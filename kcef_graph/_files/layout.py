@@ -12,13 +12,15 @@ import pyarrow as pa
 
 from kcef_graph._errors import DataError, DataWarning, warn
 from kcef_graph._files.delimited import Row
-from kcef_graph._files.guard import unguard
+from kcef_graph._files.guard import MISSING_LABEL, unguard
 from kcef_graph._files.numerals import is_numeral
 from kcef_graph._table.names import listing
 from kcef_graph._types import Array
 
 _SAMPLE_ROWS = 200
 _BLOCK_ROWS = 500
+_NO_LABEL = re.compile(r"-|\(.*\)|\[.*\]")
+_PROSE = re.compile(r"\S \S|^```")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
@@ -37,9 +39,13 @@ def find_grid(rows: Iterable[Row]) -> Grid:
         raise DataError("The file is empty. It needs a header and one line per row.")
     start = _header_position(head)
     header = head[start]
-    _check_header(header, head[start + 1 :])
+    below = head[start + 1 :]
+    numeric = _numeric_columns(below) & _filled(header)
+    _check_header(header, numeric)
+    if below and _is_units(below[0], numeric):
+        warn(f"Line {below.pop(0).line} was left out as a row of units.", DataWarning)
     width = max(len(header.cells), _usual_width(head[start:]))
-    body = _fit_rows(_without_notes(chain(head[start + 1 :], filled), header), header, width)
+    body = _fit_rows(_without_notes(chain(below, filled), header), header, width)
     columns, lines = _gather(body, width)
     return Grid(_name_columns(header, columns), lines)
 
@@ -83,10 +89,21 @@ def _header_position(head: list[Row]) -> int:
     return 0
 
 
-def _check_header(header: Row, body: list[Row]) -> None:
+def _numeric_columns(body: list[Row]) -> set[int]:
     counts = Counter(position for row in body for position in _numerals(row))
-    numeric = {position for position, count in counts.items() if count > len(body) / 2}
-    numeric &= _filled(header)
+    filled = Counter(position for row in body for position in _filled(row))
+    return {position for position, count in counts.items() if count > filled[position] / 2}
+
+
+def _is_units(row: Row, numeric: set[int]) -> bool:
+    """Tell whether a row has a word over every column of numbers, and no label of its own."""
+    cells = [cell.strip() for cell in row.cells]
+    words = {k for k, cell in enumerate(cells) if cell not in MISSING_LABEL} - _numerals(row)
+    labels = {k for k in _filled(row) - numeric if not _NO_LABEL.fullmatch(cells[k])}
+    return len(numeric) > 1 and numeric <= words and not labels
+
+
+def _check_header(header: Row, numeric: set[int]) -> None:
     if not numeric or not numeric <= _numerals(header):
         return
     names = [header.cells[position].strip() for position in sorted(numeric)]
@@ -134,7 +151,7 @@ def _is_remark(row: Row) -> bool:
 
 def _is_footnote(remark: Row, last: Row) -> bool:
     # A lone label straight after the table may be a row that is incomplete or cut short.
-    sentence = len(remark.cells) < len(last.cells) and " " in remark.cells[0].strip()
+    sentence = len(remark.cells) < len(last.cells) and bool(_PROSE.search(remark.cells[0]))
     return sentence or remark.line > last.line + 1 + "".join(last.cells).count("\n")
 
 

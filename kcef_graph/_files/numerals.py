@@ -32,11 +32,11 @@ class Numeral(NamedTuple):
 def read_numeral(text: str) -> Numeral | None:
     """Read grouping, decimal marks, currency and accounting brackets; None if not a number."""
     if not text.isascii():
-        # Only spaces are normalised: doing all characters would turn 10² into 102.
-        text = "".join(" " if unicodedata.category(c) == "Zs" else c for c in text)
-        text = text.translate(_SIGNS)
+        text = "".join(map(_ordinary, text)).translate(_SIGNS)
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-") and len(text) > 2:  # "2-" is more often a grade
+        text = "-" + text[:-1]
     parts = _PARTS.fullmatch(text)
     if parts is None or (parts["sign"] and parts["inner"]):
         return None
@@ -48,6 +48,13 @@ def read_numeral(text: str) -> Numeral | None:
         if pattern.fullmatch(parts["digits"])
     }
     return Numeral(readings, parts["before"] + parts["after"]) if readings else None
+
+
+def _ordinary(character: str) -> str:
+    # Normalising superscripts too would turn 10² into 102.
+    if unicodedata.category(character) == "No":
+        return character
+    return unicodedata.normalize("NFKC", character)
 
 
 def is_numeral(text: str) -> bool:

@@ -73,7 +73,10 @@ def decode(content: bytes) -> str:
             ) from None
         text = _decode_legacy(content)
     if "\0" in text:
-        raise DataError("The file is binary and of an unknown format. Save it as UTF-8 text.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise DataError(
+            f"Line {line} holds a NUL byte, so the file is damaged or binary. Save it as UTF-8."
+        )
     # Old Windows tools end a file with Ctrl-Z, and joined files have marks in the middle.
     return text.rstrip("\x1a").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -96,7 +99,7 @@ def _is_partly_utf8(content: bytes) -> bool:
 
 def _decode_legacy(content: bytes) -> str:
     if b"\0" in content:
-        return "\0"
+        return content.decode("latin-1")  # binary: the caller refuses it
     encoding = "cp1252"
     # Detectors confuse Latin code pages on short text, so ask one only about other scripts.
     if re.search(rb"[\x80-\xff]{4}", content):

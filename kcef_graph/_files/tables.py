@@ -1,5 +1,6 @@
 """Reading and writing tables as files."""
 
+import csv
 import os
 from pathlib import Path
 from typing import Any, TextIO
@@ -96,7 +97,11 @@ def _write_text(frame: pd.DataFrame, target: Path | TextIO, separator: str) -> N
     text = pd.DataFrame({guard(name): _guarded(series) for name, series in frame.items()})
     # A row of empty cells would be skipped as a blank line.
     missing = "NA" if frame.isna().all(axis=1).any() else ""
-    text.to_csv(target, sep=separator, index=False, na_rep=missing, lineterminator="\n")
+    # With one column, a semicolon in a bare label would pass for the separator.
+    quoting = csv.QUOTE_NONNUMERIC if text.shape[1] == 1 else csv.QUOTE_MINIMAL
+    text.to_csv(
+        target, sep=separator, index=False, na_rep=missing, quoting=quoting, lineterminator="\n"
+    )
 
 
 def _guarded(series: pd.Series) -> Any:

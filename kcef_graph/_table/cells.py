@@ -1,5 +1,6 @@
 """What a single cell means: a number, a missing value or a label."""
 
+import unicodedata
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
@@ -43,9 +44,14 @@ def number(value: Any) -> float | None:
         return None
 
 
+def tidy(text: str) -> str:
+    """Remove differences that cannot be seen: outer or no-break spaces and split accents."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+
+
 def spelling(value: Any) -> Hashable:
     """Give a key that a label shares with its forms in a file or on a command line."""
-    text = str(value).strip()
+    text = tidy(str(value))
     if text.casefold() in TRUTH:
         return TRUTH[text.casefold()]
     parsed = number(text)
