@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo for many targets in lockstep. It knows nothing of kernels."""

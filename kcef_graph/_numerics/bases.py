@@ -1,0 +1,105 @@
+"""Base densities q0, which a KCEF tilts."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from scipy import special
+
+from kcef_graph._types import Array
+
+
+@runtime_checkable
+class BaseDensity(Protocol):
+    """A smooth, positive density on the real line; a vector node takes one copy per column.
+
+    Any object with these five elementwise methods is a base density.
+    """
+
+    def logpdf(self, z: Array) -> Array:
+        """The log-density."""
+        ...
+
+    def grad_logpdf(self, z: Array) -> Array:
+        """The derivative of the log-density."""
+        ...
+
+    def cdf(self, z: Array) -> Array:
+        """The mass below z."""
+        ...
+
+    def sf(self, z: Array) -> Array:
+        """The mass above z."""
+        ...
+
+    def ppf(self, q: Array) -> Array:
+        """The inverse of `cdf`."""
+        ...
+
+
+@dataclass(frozen=True)
+class NormalBase:
+    """N(0, scale²). The paper's base has scale 2."""
+
+    scale: float = 2.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf:
+            raise ValueError(f"scale must be a positive number, not {self.scale!r}.")
+
+    def logpdf(self, z: Array) -> Array:
+        """The log-density."""
+        return -0.5 * (z / self.scale) ** 2 - math.log(self.scale * math.sqrt(2 * math.pi))
+
+    def grad_logpdf(self, z: Array) -> Array:
+        """The derivative of the log-density."""
+        return -z / self.scale**2
+
+    def cdf(self, z: Array) -> Array:
+        """The mass below z."""
+        return np.asarray(special.ndtr(z / self.scale))
+
+    def sf(self, z: Array) -> Array:
+        """The mass above z."""
+        return self.cdf(-z)
+
+    def ppf(self, q: Array) -> Array:
+        """The inverse of `cdf`."""
+        return np.asarray(self.scale * special.ndtri(q))
+
+
+@dataclass(frozen=True)
+class StudentBase:
+    """Student's t with `df` degrees of freedom; `df` exceeds 2, so that the variance exists."""
+
+    df: float = 4.0
+
+    def __post_init__(self) -> None:
+        if not 2 < self.df < math.inf:
+            raise ValueError(f"df must be a number above 2, not {self.df!r}.")
+
+    def logpdf(self, z: Array) -> Array:
+        """The log-density."""
+        df = self.df
+        peak = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - 0.5 * math.log(df * math.pi)
+        return np.asarray(peak - (df + 1) / 2 * np.log1p(z * z / df))
+
+    def grad_logpdf(self, z: Array) -> Array:
+        """The derivative of the log-density."""
+        return np.asarray(-(self.df + 1) * z / (self.df + z * z))
+
+    def cdf(self, z: Array) -> Array:
+        """The mass below z."""
+        return np.asarray(special.stdtr(self.df, z))
+
+    def sf(self, z: Array) -> Array:
+        """The mass above z."""
+        return self.cdf(-z)
+
+    def ppf(self, q: Array) -> Array:
+        """The inverse of `cdf`."""
+        # The incomplete beta function keeps full precision far in the tails, unlike stdtrit.
+        share = special.betaincinv(self.df / 2, 0.5, 2 * np.minimum(q, 1 - q))
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.sign(q - 0.5) * np.sqrt(self.df * (1 / share - 1)))

@@ -1,0 +1,66 @@
+"""Radial kernels."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from kcef_graph._types import Array
+
+
+@runtime_checkable
+class Kernel(Protocol):
+    """A radial kernel k(a, b) = f(s), where s = |(a - b) / bandwidth|² and f(0) = 1.
+
+    Any object with this method is a kernel. One for the parents needs only order 0; one for the
+    response needs orders 0 to 4.
+    """
+
+    def profile(self, s: Array, order: int = 0) -> Array:
+        """The derivative of f of the given order, at each s."""
+        ...
+
+
+@dataclass(frozen=True)
+class GaussianKernel:
+    """f(s) = exp(-s / 2)."""
+
+    def profile(self, s: Array, order: int = 0) -> Array:
+        """The derivative of f of the given order, at each s."""
+        value = -0.5 * s
+        np.exp(value, out=value)
+        return value * (-0.5) ** order if order else value
+
+
+@dataclass(frozen=True)
+class CauchyKernel:
+    """f(s) = 1 / (1 + s): a mixture of Gaussian kernels of every bandwidth."""
+
+    def profile(self, s: Array, order: int = 0) -> Array:
+        """The derivative of f of the given order, at each s."""
+        value = 1.0 + s
+        np.divide(1.0, value, out=value)
+        return value ** (order + 1) * ((-1) ** order * math.factorial(order)) if order else value
+
+
+def lifted(points: Array) -> Array:
+    """Points in the form whose product with `lifted_centres` is the squared distance."""
+    return np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
+
+
+def lifted_centres(centres: Array) -> Array:
+    """The right-hand partner of `lifted`."""
+    norms = np.einsum("ij,ij->i", centres, centres)
+    return np.vstack([-2.0 * centres.T, np.ones(len(centres)), norms])
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """|a_i - b_j|² by one matrix product; rounding can leave a zero slightly negative."""
+    distances: Array = lifted(a) @ lifted_centres(b)
+    return distances
+
+
+def gram(kernel: Kernel, a: Array, b: Array) -> Array:
+    """The kernel between rows that are already divided by their bandwidths."""
+    return kernel.profile(squared_distances(a, b))

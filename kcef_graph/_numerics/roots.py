@@ -1,0 +1,43 @@
+"""Many bracketed roots at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kcef_graph._types import Array
+
+_MAX_ITERATIONS = 200
+
+
+def solve_increasing(
+    evaluate: Callable[[Array, Array], tuple[Array, Array]],
+    start: Array,
+    lower: Array,
+    upper: Array,
+    tolerance: Array,
+) -> Array:
+    """Newton's method, which bisects when a step would leave the bracket or fails to shrink.
+
+    `evaluate(x, which)` gives the values and slopes of the functions numbered `which`. Each root
+    takes one last Newton step once its value is within `tolerance`, whatever the others do.
+    """
+    roots = start.copy()
+    which = np.flatnonzero(upper > lower)
+    x, lower, upper = start[which], lower[which], upper[which]
+    last_move = 2 * (upper - lower)
+    for _ in range(_MAX_ITERATIONS):
+        if not which.size:
+            break
+        value, slope = evaluate(x, which)
+        lower, upper = np.where(value < 0, x, lower), np.where(value > 0, x, upper)
+        with np.errstate(all="ignore"):
+            newton = x - value / slope
+        inside = (newton >= lower) & (newton <= upper)
+        close = np.abs(value) <= tolerance[which]
+        useful = inside & (close | (np.abs(newton - x) < 0.7 * last_move))
+        following = np.where(useful, newton, np.where(close, x, 0.5 * (lower + upper)))
+        roots[which] = following
+        going = ~close & (following != x)
+        last_move = np.abs(following - x)[going]
+        which, x, lower, upper = which[going], following[going], lower[going], upper[going]
+    return roots

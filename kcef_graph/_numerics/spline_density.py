@@ -1,0 +1,148 @@
+"""A batch of densities on one axis, each with its own tilt."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from kcef_graph._numerics.axis import Axis
+from kcef_graph._numerics.quadrature import NEGLIGIBLE, log_integrals, restrict
+from kcef_graph._parallel import blocks
+from kcef_graph._types import Array
+
+_PANELS_IN_CACHE = 12_000
+
+
+class SplineDensity:
+    """Densities q0(u) exp(tilt(u)) / Z. Each method takes values and the row of each value.
+
+    A row's mass is kept in `cells + 2` slots: the lower tail, the cells and the upper tail.
+    """
+
+    def __init__(self, axis: Axis, tilts: Array) -> None:
+        self.axis = axis
+        size, cells = len(tilts), axis.cells
+        cubics = np.empty((4, size, cells))
+        self.masses = np.empty((size, cells + 2))
+        self.log_normaliser = np.empty(size)
+        for block in blocks(size, max(1, _PANELS_IN_CACHE // cells)):
+            part = axis.cubics(tilts[block])
+            self.masses[block], self.log_normaliser[block] = self._integrate(part)
+            part[0] -= self.log_normaliser[block, None]
+            cubics[:, block] = part
+        self._cubics = cubics.reshape(4, -1)
+
+    def _integrate(self, cubics: Array) -> tuple[Array, Array]:
+        axis = self.axis
+        floor = np.repeat(cubics[0].max(axis=1) - NEGLIGIBLE, axis.cells)
+        logs = np.empty((cubics.shape[1], axis.cells + 2))
+        logs[:, 1:-1] = log_integrals(cubics.reshape(4, -1), floor).reshape(-1, axis.cells)
+        logs[:, [0, -1]] = np.log(axis.tails / axis.width)
+        top = logs.max(axis=1, keepdims=True)
+        masses = np.exp(logs - top)
+        total = masses.sum(axis=1, keepdims=True)
+        return masses / total, (top + np.log(total * axis.width))[:, 0]
+
+    @cached_property
+    def _below(self) -> Array:
+        """The mass before each slot."""
+        below = np.zeros_like(self.masses)
+        np.cumsum(self.masses[:, :-1], axis=1, out=below[:, 1:])
+        return below
+
+    @cached_property
+    def _above(self) -> Array:
+        """The mass after each slot, summed from the right so that small tails keep their digits."""
+        above = np.zeros_like(self.masses)
+        above[:, :-1] = np.cumsum(self.masses[:, :0:-1], axis=1)[:, ::-1]
+        return above
+
+    def _locate(self, u: Array) -> tuple[Array, Array, Array]:
+        """Each value's cell, its place in the cell, and the indices of values outside all cells."""
+        position = (u - self.axis.start) / self.axis.width
+        inner = np.fmin(np.fmax(position, 0.0), self.axis.cells * (1 - 1e-15))
+        cell = inner.astype(np.intp)
+        return cell, inner - cell, np.flatnonzero(inner != position)
+
+    def _cubic(self, cell: Array, rows: Array) -> Array:
+        return self._cubics.take(rows * self.axis.cells + cell, axis=1)
+
+    def _in_tails(self, result: Array, outside: Array, function: Callable[[Array], Array]) -> Array:
+        if outside.size:
+            with np.errstate(all="ignore"):
+                result[outside] = function(outside)
+        return result
+
+    def _base_logpdf(self, u: Array, rows: Array) -> Array:
+        return np.asarray(self.axis.base_logpdf(u) - self.log_normaliser[rows])
+
+    def logpdf(self, u: Array, rows: Array) -> Array:
+        cell, t, outside = self._locate(u)
+        c0, c1, c2, c3 = self._cubic(cell, rows)
+        inner = c0 + t * (c1 + t * (c2 + t * c3))
+        return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
+
+    def slope(self, u: Array, rows: Array) -> Array:
+        """The derivative of `logpdf`."""
+        cell, t, outside = self._locate(u)
+        c1, c2, c3 = self._cubics[1:].take(rows * self.axis.cells + cell, axis=1)
+        inner = (c1 + t * (2 * c2 + 3 * t * c3)) / self.axis.width
+        return self._in_tails(inner, outside, lambda i: self.axis.base_slope(u[i]))
+
+    def tail(self, u: Array, rows: Array, upper: bool = False) -> Array:
+        """The mass below u, or above it."""
+        cell, t, outside = self._locate(u)
+        piece = restrict(self._cubic(cell, rows), t, from_right=upper)
+        length = (1 - t if upper else t) * self.axis.width
+        whole = (self._above if upper else self._below)[rows, cell + 1]
+        inner = whole + length * np.exp(log_integrals(piece))
+        return self._in_tails(inner, outside, lambda i: self._outer_tail(u[i], rows[i], upper))
+
+    def _outer_tail(self, u: Array, rows: Array, upper: bool) -> Array:
+        mass = np.empty(len(u))
+        for side in (False, True):
+            chosen = (u > self.axis.start) == side
+            slot = -1 if side else 0
+            share = self.axis.base_tail(u[chosen], side) / self.axis.tails[slot]
+            beyond = share * self.masses[rows[chosen], slot]
+            mass[chosen] = beyond if side == upper else 1 - beyond
+        return mass
+
+    def coarse_logpdf(self, u: Array, rows: Array) -> Array:
+        """The density that is flat in each cell, with the right mass, and exact in the tails."""
+        cell, _, outside = self._locate(u)
+        inner = np.log(np.maximum(self.masses[rows, cell + 1], 1e-300) / self.axis.width)
+        return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
+
+    def coarse_cdf(self, u: Array, rows: Array) -> Array:
+        cell, t, outside = self._locate(u)
+        inner = self._below[rows, cell + 1] + t * self.masses[rows, cell + 1]
+        return self._in_tails(inner, outside, lambda i: self._outer_tail(u[i], rows[i], False))
+
+    def coarse_quantile(self, q: Array, rows: Array) -> Array:
+        """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
+        axis, slots = self.axis, self.axis.cells + 2
+        below, first = self._below.ravel(), rows * slots
+        slot = np.zeros(len(q), dtype=np.intp)
+        for power in reversed(range(slots.bit_length())):
+            trial = np.minimum(slot + (1 << power), slots - 1)
+            slot = np.where(below[first + trial] <= q, trial, slot)
+        mass = np.maximum(self.masses[rows, slot], 1e-300)
+        share = np.minimum((q - below[first + slot]) / mass, 1.0)
+
+        def in_tail(i: Array) -> Array:
+            from_top = 1 - (1 - share[i]) * axis.tails[1]
+            return axis.base_quantile(np.where(slot[i] == 0, share[i] * axis.tails[0], from_top))
+
+        inner = axis.start + (slot - 1 + share) * axis.width
+        return self._in_tails(inner, np.flatnonzero((slot == 0) | (slot == slots - 1)), in_tail)
+
+    @cached_property
+    def spread(self) -> Array:
+        """Each row's Fisher information to the power -1/2: the width of its modes, not its range."""
+        _, c1, c2, c3 = self._cubics.reshape(4, -1, self.axis.cells)
+        mean_slope, bend = c1 + c2 + c3, 2 * c2 + 3 * c3
+        squares = mean_slope * mean_slope + bend * bend / 12
+        inner = self.masses[:, 1:-1]
+        information = np.einsum("ij,ij->i", inner, squares) / (inner.sum(axis=1) + 1e-300)
+        return np.asarray(self.axis.width / np.sqrt(information + self.axis.cells**-2.0))

@@ -1,0 +1,83 @@
+"""Smooth increasing maps that straighten skewed columns."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """v = (asinh((y - centre) / width) - shift) / scale on [lower, upper], and straight outside.
+
+    The straight ends keep a Student tail in v a Student tail in y, so moments stay finite. Fields
+    are numbers, or arrays that warp each column of a matrix.
+    """
+
+    centre: Any
+    width: Any
+    lower: Any
+    upper: Any
+    shift: Any = 0.0
+    scale: Any = 1.0
+
+    @classmethod
+    def affine(cls, centre: Any = 0.0, width: Any = 1.0) -> "Warp":
+        """(y - centre) / width."""
+        return cls(centre, width, centre, centre)
+
+    @classmethod
+    def stack(cls, warps: "list[Warp]") -> "Warp":
+        """One warp for a matrix, from one for each of its columns."""
+        rows = [(w.centre, w.width, w.lower, w.upper, w.shift, w.scale) for w in warps]
+        return cls(*np.array(rows, dtype=float).reshape(-1, 6).T.copy())
+
+    def columns(self, which: int | slice) -> "Warp":
+        """The warp of some of the columns."""
+        fields = (self.centre, self.width, self.lower, self.upper, self.shift, self.scale)
+        return Warp(*(field[which].copy() for field in np.broadcast_arrays(*fields)))
+
+    def after(self, first: "Warp") -> "Warp":
+        """The map y -> self(first(y)), for `first` made by `affine`."""
+        centre, lower, upper = (
+            first.centre + first.width * v for v in (self.centre, self.lower, self.upper)
+        )
+        return replace(
+            self, centre=centre, width=self.width * first.width, lower=lower, upper=upper
+        )
+
+    @cached_property
+    def straight(self) -> bool:
+        return bool(np.all(self.lower == self.centre) and np.all(self.upper == self.centre))
+
+    def __call__(self, y: Array) -> Array:
+        return self.with_slope(y)[0]
+
+    def with_slope(self, y: Array) -> tuple[Array, Array]:
+        """v and dv/dy."""
+        if self.straight:
+            slope = np.full(np.shape(y), 1 / (self.width * self.scale))
+            return (y - self.centre) * slope - self.shift / self.scale, slope
+        inner = np.minimum(np.maximum(y, self.lower), self.upper)
+        ratio = (inner - self.centre) / self.width
+        slope = 1 / (np.sqrt(1 + ratio * ratio) * (self.width * self.scale))
+        return (np.arcsinh(ratio) - self.shift) / self.scale + (y - inner) * slope, slope
+
+    def log_slope_gradient(self, y: Array) -> Array:
+        """d log(dv/dy) / dy."""
+        ratio = (np.clip(y, self.lower, self.upper) - self.centre) / self.width
+        curved = (y > self.lower) & (y < self.upper)
+        return np.where(curved, -ratio / (1 + ratio * ratio) / self.width, 0.0)
+
+    def inverse(self, v: Array) -> Array:
+        """The y that maps to v."""
+        angle = v * self.scale + self.shift
+        ends = (np.arcsinh((end - self.centre) / self.width) for end in (self.lower, self.upper))
+        inner = np.clip(angle, *ends)
+        ratio = np.sinh(inner)
+        return np.asarray(
+            self.centre + self.width * (ratio + (angle - inner) * np.sqrt(1 + ratio * ratio))
+        )
