@@ -1,0 +1,1 @@
+"""Fitted conditional laws, over arrays. Each is a frozen value that can be saved."""

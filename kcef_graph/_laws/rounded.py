@@ -1,0 +1,80 @@
+"""The law of an integer node: a continuous law, rounded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from kcef_graph._laws.mixture import Bounds, Mixture, MixtureBatch
+from kcef_graph._laws.protocol import Piece
+from kcef_graph._types import Array
+
+_WINDOW = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    """P(k) is the mass of `latent` between k - ½ and k + ½."""
+
+    latent: Mixture
+
+    def given(self, x: Array) -> "RoundedBatch":
+        return RoundedBatch(self.latent.given(x), self.latent.bounds)
+
+
+class RoundedBatch:
+    def __init__(self, latent: MixtureBatch, bounds: Bounds) -> None:
+        self._latent, self.size = latent, latent.size
+        self._lowest, self._highest = bounds[0] + 0.5, bounds[1] - 0.5
+
+    def _round(self, y: Array) -> Array:
+        return np.asarray(np.clip(np.ceil(y - 0.5), self._lowest, self._highest) + 0.0)
+
+    def logpdf(self, y: Array, rows: Array) -> Array:
+        latent = self._latent
+        upper = latent.cdf(y + 0.5, rows)
+        mass = upper - latent.cdf(y - 0.5, rows)
+        far = np.flatnonzero(upper > 0.999)
+        mass[far] = latent.sf(y[far] - 0.5, rows[far]) - latent.sf(y[far] + 0.5, rows[far])
+        # Where a step is too small for a difference of cdfs, the density is as good as flat on it.
+        flat = np.flatnonzero(mass < 1e-6 * np.minimum(upper, 1 - upper) + 1e-14)
+        logs = np.log(np.maximum(mass, 1e-300))
+        logs[flat] = latent.logpdf(y[flat], rows[flat])
+        possible = (y == np.floor(y)) & (y >= self._lowest) & (y <= self._highest)
+        return np.where(possible, logs, -np.inf)
+
+    def grad_logpdf(self, y: Array, rows: Array) -> Array:
+        return np.zeros(len(y))
+
+    def cdf(self, y: Array, rows: Array) -> Array:
+        return self._latent.cdf(np.floor(y) + 0.5, rows)
+
+    def sf(self, y: Array, rows: Array) -> Array:
+        return self._latent.sf(np.floor(y) + 0.5, rows)
+
+    def ppf(self, q: Array, rows: Array) -> Array:
+        # q = cdf(k) puts the latent quantile on an edge, and must give k whichever way it errs.
+        return self._round(self._latent.ppf(q, rows) - 1e-6)
+
+    def is_atom(self, y: Array) -> Array:
+        return np.ones(len(y), dtype=bool)
+
+    def moments(self) -> tuple[Array, Array]:
+        """A sum over the integers near the median, and the latent law's integral beyond them."""
+        rows = np.arange(self.size)
+        median = self.ppf(np.full(self.size, 0.5), rows)
+        offsets = np.arange(-_WINDOW, _WINDOW + 1.0)
+        edges = [self.cdf(median + offset, rows) for offset in (-_WINDOW - 1, *offsets)]
+        sums = np.vander(offsets, 3, increasing=True).T @ np.diff(edges, axis=0)
+        far = np.full(self.size, np.inf)
+        for ends in ((-far, median - _WINDOW - 0.5), (median + _WINDOW + 0.5, far)):
+            sums += self._latent.partial_moments(*ends, median)
+        return median + sums[1], sums[2] - sums[1] ** 2
+
+    def _decode(self, decode: Callable[[Array, Array], Array], u: Array, rows: Array) -> Array:
+        return self._round(decode(u, rows))
+
+    def split(self, rng: np.random.Generator) -> tuple[Array, list[Piece]]:
+        values, pieces = self._latent.split(rng)
+        return values, [p._replace(decode=partial(self._decode, p.decode)) for p in pieces]

@@ -1,0 +1,62 @@
+"""What a KCEF sees of its parents."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kcef_graph._laws.location import Location
+from kcef_graph._numerics.kernels import Kernel, gram
+from kcef_graph._numerics.warps import Warp
+from kcef_graph._types import Array
+
+_FARTHEST = 1e12
+
+
+class Context(NamedTuple):
+    """Parent rows as seen through a view."""
+
+    inputs: Array
+    """The warped parents, then the three columns of the view's location."""
+    location: Array
+    excess: Array
+    """The distance from the box that holds the training rows."""
+
+    def take(self, rows: Array | slice) -> "Context":
+        return Context(self.inputs[rows], self.location[rows], self.excess[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Warps of the parents and the response, and the response's location after them."""
+
+    x_warp: Warp
+    y_warp: Warp
+    box: Array
+    location: Location
+
+    def __call__(self, x: Array, own: Array | None = None) -> Context:
+        warped = np.clip(self.x_warp(x), -_FARTHEST, _FARTHEST)
+        located = self.location(warped, own)
+        beyond = warped - np.clip(warped, *self.box)
+        excess = np.sqrt(np.vecdot(beyond, beyond))
+        return Context(np.column_stack([warped, located]), located[:, 0], excess)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The kernel at each centre, then a constant, then the inputs, standardised and clipped."""
+
+    kernel: Kernel
+    inverse_bandwidths: Array
+    centres: Array
+    shift: Array
+    gain: Array
+
+    def __call__(self, inputs: Array) -> Array:
+        near = gram(self.kernel, inputs * self.inverse_bandwidths, self.centres)
+        return np.column_stack([near, self.linear(inputs)])
+
+    def linear(self, inputs: Array) -> Array:
+        straight = np.clip((inputs - self.shift) * self.gain, -4.0, 4.0)
+        return np.column_stack([np.ones(len(inputs)), straight])

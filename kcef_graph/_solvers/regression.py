@@ -1,0 +1,113 @@
+"""Regressions for the base's location, each with its leave-one-out predictions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kcef_graph._laws.location import Covariance, Location
+from kcef_graph._solvers.nystrom import Landmarks, inverse_cholesky, pivot, times_lower_transposed
+from kcef_graph._solvers.source import Source, Sums, add
+from kcef_graph._types import Array
+
+_EXACT_ROWS = 1500
+
+
+class Regression(NamedTuple):
+    location: Location
+    held_out: Array
+    """Each row's prediction from the other rows."""
+    leverage: Array
+    centre_rows: Array
+
+
+def _location(covariance: Covariance, centres: Array, weights: Array) -> Location:
+    slope = covariance.linear / centres.shape[1] * (weights @ centres)
+    intercept = covariance.linear * float(weights.sum())
+    return Location(intercept, slope, covariance.terms, centres, weights, covariance.noise)
+
+
+def _exact(covariance: Covariance, x: Array, y: Array) -> Regression:
+    matrix = covariance(x, x)
+    matrix.flat[:: len(x) + 1] += covariance.noise
+    root = inverse_cholesky(matrix)
+    weights, precision = root.T @ (root @ y), np.einsum("ij,ij->j", root, root)
+    leverage = 1 - covariance.noise * precision
+    location = _location(covariance, x, weights)
+    return Regression(location, y - weights / precision, leverage, np.arange(len(x)))
+
+
+def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
+    scaled = features / np.sqrt(variance)[:, None]
+    return scaled.T @ scaled, features.T @ (y / variance)
+
+
+@dataclass(frozen=True, eq=False)
+class _RegressionSums:
+    covariance: Covariance
+    centres: Array
+    whitener: Array
+
+    def __call__(self, rows: Array) -> Sums:
+        x, y = rows[:, :-1], rows[:, -1]
+        features = times_lower_transposed(self.covariance(x, self.centres), self.whitener.T)
+        unexplained = np.maximum(self.covariance.diagonal(x) - np.vecdot(features, features), 0)
+        return _weighted_sums(features, y, self.covariance.noise + unexplained)
+
+
+def _low_rank(
+    covariance: Covariance, x: Array, y: Array, landmarks: Landmarks, rest: Source | None
+) -> Regression:
+    """The variance that the landmarks leave unexplained counts as noise in its row."""
+    features, centres, whitener = landmarks.features, x[landmarks.rows], landmarks.whitener()
+    variance = covariance.noise + landmarks.unexplained
+    others = rest.total(_RegressionSums(covariance, centres, whitener)) if rest else ()
+    matrix, vector = add([_weighted_sums(features, y, variance), others])
+    matrix.flat[:: len(matrix) + 1] += 1 + 1e-15 * np.trace(matrix)
+    root = inverse_cholesky(matrix)
+    solution, spread = root.T @ (root @ vector), times_lower_transposed(features, root)
+    leverage = np.minimum(np.vecdot(spread, spread) / variance, 1 - 1e-9)
+    held_out = y - (y - features @ solution) / (1 - leverage)
+    location = _location(covariance, centres, whitener @ solution)
+    return Regression(location, held_out, leverage, landmarks.rows)
+
+
+def gaussian_process(
+    covariance: Covariance, x: Array, y: Array, rest: Source | None, rng: np.random.Generator
+) -> Regression:
+    """The posterior mean given these rows and the `rest`, on as few centres as it needs."""
+    count = len(x) + (rest.count if rest else 0)
+    small = rest is None and count <= _EXACT_ROWS
+    limit = max(1, count // 5) if small else int(np.clip(np.sqrt(1e11 / count), 400, 1000))
+    tolerance = 1e-3 * covariance.noise / np.sqrt(count)
+    landmarks = pivot(
+        lambda rows: covariance(x[rows], x), covariance.diagonal(x), limit, tolerance, rng
+    )
+    if small and not landmarks.converged:
+        return _exact(covariance, x, y)
+    return _low_rank(covariance, x, y, landmarks, rest)
+
+
+def ridge(x: Array, y: Array) -> Regression:
+    """Linear regression with the penalty of least leave-one-out error."""
+    centre, level = x.mean(axis=0), float(y.mean())
+    left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
+    penalties = len(x) * np.logspace(2, -14, 33)
+    if x.shape[1] > len(x) / 2:
+        # Near interpolation, the leave-one-out error is too noisy to justify a small penalty.
+        penalties = penalties[penalties > 1e-3 * x.shape[1]]
+    shrink = sizes**2 / (sizes**2 + penalties[:, None])
+    leverage = np.minimum(shrink @ (left**2).T + 1 / len(x), 1 - 1e-9)
+    projected = left.T @ (y - level)
+    errors = (y - level - (shrink * projected) @ left.T) / (1 - leverage)
+    best = np.argmin(np.vecdot(errors, errors))
+    slope = right.T @ (projected * sizes / (sizes**2 + penalties[best]))
+    location = Location.linear(level - float(centre @ slope), slope)
+    return Regression(location, y - errors[best], leverage[best], np.empty(0, dtype=np.intp))
+
+
+def linear_gaussian_held_out(x: Array, y: Array) -> Array:
+    """Each row's log-density under a linear Gaussian model of the others: the yardstick."""
+    errors = y - ridge(x, y).held_out
+    variance = np.maximum((errors @ errors - errors**2) / (len(y) - 1), 1e-12)
+    return np.asarray(-0.5 * (errors**2 / variance + np.log(2 * np.pi * variance)))

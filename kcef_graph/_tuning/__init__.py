@@ -1,0 +1,1 @@
+"""Choosing a node's settings from its rows, and assembling its law."""

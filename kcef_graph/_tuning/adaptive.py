@@ -1,0 +1,117 @@
+"""The default estimator for a scalar node: fit a few KCEFs and average them."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from kcef_graph._laws.mixture import Bounds, Mixture
+from kcef_graph._numerics.warps import Warp
+from kcef_graph._solvers.regression import linear_gaussian_held_out
+from kcef_graph._solvers.source import Source, Sums
+from kcef_graph._tuning import path
+from kcef_graph._tuning.candidates import Builder, Candidate
+from kcef_graph._tuning.scaling import snap, standardiser, straighten_all
+from kcef_graph._tuning.stacking import stack
+from kcef_graph._tuning.task import Fit, Folds, Task
+from kcef_graph._tuning.views import Frame
+from kcef_graph._types import Array
+
+
+def standardise_keyed(units: Warp, rows: Array) -> Array:
+    return np.column_stack([snap(units(rows[:, :-1])), rows[:, -1]])
+
+
+def _candidates(
+    task: Task, rows: Array, rest: Source | None, folds: Folds, rng: np.random.Generator
+) -> tuple[list[Candidate], Array]:
+    """The candidates, the linear one first, and the parents' relevance to the location."""
+    warps = {"": Warp.stack([Warp.affine()] * rows.shape[1])}
+    if task.estimator.warp and not (warp := straighten_all(rows)).straight:
+        warps["warped "] = warp
+    groups = task.groups if task.uses("bandwidths") else np.zeros_like(task.groups)
+    task = replace(task, groups=groups)
+    candidates, start, relevance = [], None, np.zeros(len(groups))
+    builder_for = partial(Builder, task, folds=folds, rng=rng, bandwidths={})
+    for prefix, warp in warps.items():
+        frame = Frame(rows, warp)
+        candidates.append(builder_for(frame.linear()).plain(f"{prefix}linear"))
+        if len(groups) and task.uses("location"):
+            fitted, start = frame.smooth(groups, rest, start, rng)
+            builder = builder_for(fitted)
+            candidates.append(builder.residual(f"{prefix}residual"))
+            relevance = np.maximum(relevance, fitted.relevance)
+        else:
+            builder = builder_for(frame.constant())
+        if task.uses("response"):
+            candidates.append(builder.response(f"{prefix}response"))
+    return candidates, relevance
+
+
+@dataclass(frozen=True, eq=False)
+class _Gradients:
+    """The statistic that carries a block of further rows into every candidate's tilt."""
+
+    candidates: list[Candidate]
+    bounds: Bounds
+
+    def __call__(self, rows: Array) -> Sums:
+        contexts = {view: view(rows[:, :-1]) for view in {c.view for c in self.candidates}}
+        gradients = [
+            c.gradient(contexts[c.view], rows[:, -1], self.bounds) for c in self.candidates
+        ]
+        return np.array(len(rows)), *gradients
+
+
+def _final_weights(
+    task: Task, candidates: list[Candidate], rest: Source | None, folds: Folds
+) -> list[Array]:
+    growing = [c for c in candidates if c.choice.method == "likelihood"]
+    absorbed = {}
+    if rest and growing and rest.count > folds.size / 2:
+        light = [replace(c, problem=c.problem.without_rows()) for c in growing]
+        count, *gradients = rest.total(_Gradients(light, task.bounds))
+        absorbed = {
+            c: path.absorb(c.problem.likelihood, folds, c.problem.score, c.choice, g, float(count))
+            for c, g in zip(growing, gradients, strict=True)
+        }
+    refine = task.estimator.objective == "auto"
+    return [
+        absorbed[c] if c in absorbed else c.problem.finish(c.choice, refine) for c in candidates
+    ]
+
+
+def fit_adaptive(task: Task, rng: np.random.Generator) -> Fit[Mixture]:
+    rows, rest = task.split()
+    units = standardiser(rows, np.r_[task.indicator, False])
+    x_units, y_units = units.columns(slice(-1)), units.columns(-1)
+    rows, rest = snap(units(rows)), rest and rest.map(partial(standardise_keyed, units))
+    lower, upper = (
+        end if np.isinf(end) else float(snap(y_units(np.array(end)))) for end in task.bounds
+    )
+    inner, folds = replace(task, bounds=(lower, upper)), Folds.of(len(rows))
+
+    candidates, relevance = _candidates(inner, rows, rest, folds, rng)
+    kept, shares, held_out = stack(np.array([candidate.held_out for candidate in candidates]))
+    chosen = [candidates[index] for index in kept]
+    views = list(dict.fromkeys(candidate.view for candidate in chosen))
+    components = tuple(
+        replace(candidate.with_weights(weights), view=views.index(candidate.view))
+        for candidate, weights in zip(
+            chosen, _final_weights(inner, chosen, rest, folds), strict=True
+        )
+    )
+    in_units = tuple(
+        replace(view, x_warp=view.x_warp.after(x_units), y_warp=view.y_warp.after(y_units))
+        for view in views
+    )
+    gain = np.mean(held_out - linear_gaussian_held_out(rows[:, :-1], rows[:, -1])[folds.held])
+    settings = " + ".join(
+        f"{shares[k]:.2f} {_describe(chosen[k])}" for k in np.argsort(-shares, kind="stable")
+    )
+    return Fit(Mixture(in_units, components, shares, task.bounds), float(gain), settings, relevance)
+
+
+def _describe(candidate: Candidate) -> str:
+    method, penalty = candidate.choice.method, candidate.choice.penalty
+    return candidate.name if method == "none" else f"{candidate.name} ({method}, λ={penalty:.2g})"

@@ -1,0 +1,187 @@
+"""One bandwidth per parent, by the marginal likelihood of blocks of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, stats
+
+from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
+from kcef_graph._solvers.marginal import Parameters
+from kcef_graph._solvers.source import Sums, add
+from kcef_graph._types import Array
+
+SHAPE_KERNEL = GaussianKernel()
+
+_LOWEST, _HIGHEST = -14.0, 6.0
+_LONGEST_STEP = 1.5
+_ENOUGH = 0.3
+"""A search ends when its next step promises under this many nats."""
+_SHEAR_PRECISION = 10.0
+_SPARSITY, _FREE_SHARPNESS = 0.5, 0.5
+
+
+def _random_blocks(size: int, rows: int, block: int) -> list[Array]:
+    rows = min(size, rows)
+    return np.array_split(np.arange(rows), 1 if rows <= 1.6 * block else round(rows / block))
+
+
+def _local_blocks(points: Array, rows: int, block: int, rng: np.random.Generator) -> list[Array]:
+    """Random cells of a tree that halves the points along their main axis.
+
+    Rows in a cell are as close as in the whole table, so short bandwidths show their worth.
+    """
+    pending, cells = [np.arange(len(points))], []
+    while pending:
+        members = pending.pop()
+        parts = round(len(members) / block)
+        if parts <= 1:
+            cells.append(members)
+            continue
+        centred = points[members] - points[members].mean(axis=0)
+        axis = centred[np.argmax(np.vecdot(centred, centred))]
+        for _ in range(4):
+            axis = centred.T @ (centred @ axis)
+            axis /= np.linalg.norm(axis) or 1.0
+        order = members[np.argsort(centred @ axis, kind="stable")]
+        pending += np.split(order, [len(members) * (parts // 2) // parts])
+    return [cells[i] for i in rng.permutation(len(cells))[: round(rows / block)]]
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """A maximum a posteriori search, for the parameter vector."""
+
+    parameters: Parameters
+    mean: Array
+    precision: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, parameters: Parameters, rows: int, scales: Array, variances: Array) -> "Search":
+        count = int(parameters.groups.max()) + 1
+        mean = np.log(np.r_[np.repeat(scales / np.sqrt(count), count), variances])
+        # With few rows per parent, the bandwidths stay near their common starting value.
+        tightness = 0.1 + 4 * count / rows
+        # A second term's bandwidths are tied to the first's, so an irrelevant parent leaves both.
+        steps = np.eye(len(scales)) - np.eye(len(scales), k=-1)
+        tied = np.kron(steps.T @ steps, tightness * np.eye(count))
+        precision = linalg.block_diag(tied, 0.03 * np.eye(len(variances)))
+        return cls(parameters, mean, precision, np.full(len(mean), _HIGHEST))
+
+    def sheared(self) -> "Search":
+        zeros = np.zeros(len(self.parameters.groups) ** 2)
+        return Search(
+            self.parameters,
+            np.r_[self.mean, zeros],
+            linalg.block_diag(self.precision, np.diag(zeros + _SHEAR_PRECISION)),
+            np.r_[self.upper, zeros + _HIGHEST],
+        )
+
+    def _posterior(self, vector: Array, data: list[tuple[Array, Array]]) -> Sums:
+        """Minus the log posterior, with its gradient and curvature.
+
+        Beside the normal prior, a short bandwidth costs a few nats, whatever its length. That
+        drops the parents that would only fit noise, and spares those that matter.
+        """
+        pull, count = self.precision @ (vector - self.mean), self.parameters.bandwidths
+        cost, stiffness = 0.5 * pull @ (vector - self.mean), np.zeros(len(vector))
+        sharpness = np.exp(2 * vector[:count]) / _FREE_SHARPNESS**2
+        cost += _SPARSITY * np.log1p(sharpness).sum()
+        pull[:count] += 2 * _SPARSITY * sharpness / (1 + sharpness)
+        stiffness[:count] += 4 * _SPARSITY * sharpness / (1 + sharpness) ** 2
+        return add(
+            [self.parameters.loss(vector, data), (cost, pull, self.precision + np.diag(stiffness))]
+        )
+
+    def run(
+        self,
+        starts: list[Array],
+        x: Array,
+        y: Array,
+        blocks: list[Array],
+        steps: int,
+        favour: float = 0.0,
+    ) -> Array:
+        """Levenberg-Marquardt steps from the best start, each having `favour` nats on the last."""
+        data = [(x[block], y[block]) for block in blocks]
+        starts = [np.minimum(np.r_[start, self.mean[len(start) :]], self.upper) for start in starts]
+        results = [self._posterior(start, data) for start in starts]
+        best = int(np.argmin([result[0] - k * favour for k, result in enumerate(results)]))
+        vector, (value, gradient, curvature), damping = starts[best], results[best], 1.0
+        for _ in range(steps):
+            free = ~((vector >= self.upper) & (gradient < 0) | (vector <= _LOWEST) & (gradient > 0))
+            system = curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
+            step = np.zeros(len(vector))
+            step[free] = -np.linalg.solve(system, gradient[free])
+            if -step @ gradient < _ENOUGH:
+                break
+            while np.abs(step).max() > _LONGEST_STEP:
+                system += (damping := 2 * damping) / 2 * np.eye(len(system))
+                step[free] = -np.linalg.solve(system, gradient[free])
+            trial = np.clip(vector + step, _LOWEST, self.upper)
+            result = self._posterior(trial, data)
+            if result[0] < value:
+                vector, (value, gradient, curvature), damping = trial, result, damping / 4
+            else:
+                damping = 4 * max(damping, 1.0)
+        return vector
+
+
+def location_parameters(groups: Array) -> Parameters:
+    """A smooth Gaussian term for the trend, and a Cauchy term for what is local."""
+    return Parameters((GaussianKernel(), CauchyKernel()), groups)
+
+
+def _echo(parameters: Parameters, vector: Array) -> Array:
+    """A start at which the local term is a sharper, fainter copy of the trend's.
+
+    Once that term is smooth, no gradient leads it back to detail, so this start is favoured.
+    """
+    count, echo = parameters.bandwidths // 2, vector.copy()
+    echo[count : 2 * count] = vector[:count] + np.log(8.0)
+    echo[2 * count + 1] = vector[2 * count + 3] - np.log(10.0)
+    return echo
+
+
+def tune_location(
+    parameters: Parameters, x: Array, y: Array, start: Array | None, rng: np.random.Generator
+) -> Array:
+    """Search on random blocks, which see the trend, and then on local ones."""
+    size, columns = x.shape
+    search = Search.of(parameters, size, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
+    y, block = y[:, None], 128 if size < 2000 else 240
+    if size <= 300:
+        return search.run([search.mean if start is None else start], x, y, [np.arange(size)], 20)
+    fresh = start is None
+    if start is None:
+        start = search.run([search.mean], x, y, _random_blocks(size, 4 * block, block), 6)
+    for round_ in range(1 if size < 2000 else 2):
+        metric = parameters.inverse_bandwidths(start).sum(axis=0)
+        blocks = _local_blocks(x * metric, 8 * block, block, rng)
+        if fresh and not round_:
+            start = search.run([start, _echo(parameters, start)], x, y, blocks, 8, favour=20.0)
+        elif len(start) > parameters.unsheared or (round_ and size >= 40 * columns**2 > 40):
+            start = search.sheared().run([start], x, y, blocks, 20 if fresh else 6)
+        else:
+            start = search.run([start], x, y, blocks, 6)
+    return start
+
+
+def rank_waves(values: Array, orders: range) -> Array:
+    """Cosines of the ranks: targets whose conditional means describe a conditional's shape."""
+    ranks = (stats.rankdata(values) - 0.5) / len(values)
+    return np.asarray(np.sqrt(2) * np.cos(np.pi * np.outer(ranks, orders)))
+
+
+def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = np.inf) -> Array:
+    """Inverse bandwidths for features from which standardised `targets` are best predicted."""
+    parameters = Parameters((SHAPE_KERNEL,), groups)
+    search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
+    last = parameters.bandwidths - 1
+    search.upper[last] = min(search.upper[last], np.log(sharpest_last))
+    blocks = _random_blocks(len(x), 800 if len(x) < 2000 else 1600, 100)
+    sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
+    found = search.run(
+        [search.mean + k * sharper for k in range(3)], x, targets, blocks, 5, favour=-2.0
+    )
+    return np.asarray(parameters.inverse_bandwidths(found)[0])

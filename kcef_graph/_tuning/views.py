@@ -1,0 +1,95 @@
+"""Fitting a view: the location of the response after a warp of every column."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from kcef_graph._laws.location import Location
+from kcef_graph._laws.view import Context, View
+from kcef_graph._numerics.warps import Warp
+from kcef_graph._solvers.regression import Regression, gaussian_process, ridge
+from kcef_graph._solvers.source import Source
+from kcef_graph._tuning.bandwidths import location_parameters, tune_location
+from kcef_graph._tuning.scaling import fence
+from kcef_graph._types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FittedView:
+    """A view, and the training rows as it would see them had each been left out.
+
+    Attributes:
+        response: The warped response.
+        log_slope: The log-Jacobian of that warp.
+        optimism: By how many nats per row the search for bandwidths flatters those rows.
+    """
+
+    view: View
+    context: Context
+    response: Array
+    log_slope: Array
+    leverage: Array
+    optimism: float = 0.0
+    relevance: Array | None = None
+
+    @property
+    def residuals(self) -> Array:
+        return np.asarray(self.response - self.context.location)
+
+
+def _within(box: Array, rows: Array) -> Array:
+    return np.asarray(((rows >= box[0]) & (rows <= box[1])).all(axis=1))
+
+
+def _warped_inliers(warp: Warp, box: Array, rows: Array) -> Array:
+    warped = warp(rows[:, :-1])
+    return np.asarray(np.column_stack([warped, rows[:, -1]])[_within(box, warped)])
+
+
+class Frame:
+    """Standardised rows (parents, then response) under one warp.
+
+    Gross outliers take no part in the location's fit, but are predicted like any new row.
+    """
+
+    def __init__(self, rows: Array, warp: Warp) -> None:
+        self._rows, self._warp = rows, warp
+        self._warped, self._slopes = warp.with_slope(rows)
+        self._box = fence(self._warped)
+        self._inliers = np.flatnonzero(_within(self._box, self._warped))
+        if len(self._inliers) < 0.7 * len(rows):
+            self._inliers = np.arange(len(rows))
+        self._x, self._y = self._warped[self._inliers, :-1], self._warped[self._inliers, -1]
+
+    def _fitted(self, regression: Regression) -> FittedView:
+        x_warp, y_warp = self._warp.columns(slice(-1)), self._warp.columns(-1)
+        view = View(x_warp, y_warp, self._box[:, :-1], regression.location)
+        own = np.full(len(self._rows), -1)
+        own[self._inliers[regression.centre_rows]] = np.arange(len(regression.centre_rows))
+        context, leverage = view(self._rows[:, :-1], own), np.zeros(len(own))
+        context.location[self._inliers] = regression.held_out
+        context.inputs[:, -3], leverage[self._inliers] = context.location, regression.leverage
+        return FittedView(view, context, self._warped[:, -1], np.log(self._slopes[:, -1]), leverage)
+
+    def constant(self) -> FittedView:
+        location, zeros = Location.linear(0.0, np.zeros(self._x.shape[1])), np.zeros(len(self._y))
+        return self._fitted(Regression(location, zeros, zeros, np.empty(0, dtype=np.intp)))
+
+    def linear(self) -> FittedView:
+        return self._fitted(ridge(self._x, self._y))
+
+    def smooth(
+        self, groups: Array, rest: Source | None, start: Array | None, rng: np.random.Generator
+    ) -> tuple[FittedView, Array]:
+        """The Gaussian-process view, and its parameters, from which another view may start."""
+        parameters = location_parameters(groups)
+        vector = tune_location(parameters, self._x, self._y, start, rng)
+        rest = rest and rest.map(partial(_warped_inliers, self._warp, self._box))
+        covariance = parameters.covariance(vector)
+        fitted = self._fitted(gaussian_process(covariance, self._x, self._y, rest, rng))
+        moved = vector[: parameters.bandwidths].reshape(2, -1)
+        optimism = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
+        sizes = np.array([term.amplitude for term in covariance.terms])
+        relevance = np.sqrt(sizes @ parameters.inverse_bandwidths(vector) ** 2 / sizes.sum())
+        return replace(fitted, optimism=0.5 * optimism / len(self._y), relevance=relevance), vector
