@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Hashable, Iterable
 
+import pandas as pd
+
 
 def locate(wanted: Iterable[Hashable], names: Iterable[Hashable]) -> dict[Hashable, int]:
     """Find the position of each wanted name that is present.
@@ -28,3 +30,8 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     shown = [repr(value) for value in values]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def name_index(names: Iterable[Hashable], label: str | None = None) -> pd.Index:
+    """An index of names in which tuples stay tuples."""
+    return pd.Index(list(names), name=label, tupleize_cols=False)

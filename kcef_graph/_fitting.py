@@ -1,0 +1,119 @@
+"""Fitting every node of a graph to a table."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._dag import Dag
+from kcef_graph._errors import DataError, GraphError
+from kcef_graph._network import Network
+from kcef_graph._node import Node, Report, design_groups, design_matrix
+from kcef_graph._parallel import parallel_map
+from kcef_graph._solvers.source import Source
+from kcef_graph._table.kinds import Categorical, Continuous
+from kcef_graph._table.limits import MIN_ROWS
+from kcef_graph._table.names import suggest
+from kcef_graph._table.schema import Column, Schema
+from kcef_graph._tuning.dispatch import fit_law
+from kcef_graph._tuning.estimator import KCEF
+from kcef_graph._tuning.task import Task
+from kcef_graph._types import Array
+
+Estimators = KCEF | Mapping[Any, KCEF] | None
+
+
+def _complete(columns: list[int], rows: Array) -> Array:
+    """These columns and the key, in the rows that have them all."""
+    chosen = rows[:, [*columns, -1]]
+    return np.asarray(chosen[~np.isnan(chosen).any(axis=1)])
+
+
+def _expand(parents: Schema, rows: Array) -> Array:
+    count = len(parents.columns)
+    return np.column_stack([design_matrix(parents, rows[:, :count]), rows[:, count:]])
+
+
+def fit_node(
+    schema: Schema,
+    dag: Dag,
+    index: int,
+    table: Source,
+    estimator: KCEF | None,
+    rng: np.random.Generator,
+) -> Node:
+    """Fit one node of the graph to the rows that are complete for it and its parents."""
+    name, columns = dag.nodes[index], dict(zip(dag.nodes, dag.columns, strict=True))
+    position = {column: k for k, column in enumerate(schema.names)}
+    outputs = [position[column] for column in columns[name]]
+    inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
+    own, parents = (Schema(tuple(schema.columns[k] for k in some)) for some in (outputs, inputs))
+    if not isinstance(estimator, KCEF | None):
+        raise TypeError(f"An estimator must be a kg.KCEF(...), not {estimator!r}.")
+    source = table.map(partial(_complete, inputs + outputs))
+    count, total = source.count, table.store.rows if table.store else len(table.held)
+    if count < MIN_ROWS:
+        raise DataError(
+            f"Node {name!r} has only {count} rows that are complete for it and its parents, and "
+            f"needs {MIN_ROWS}. Give it fewer parents, or fill the missing cells."
+        )
+    groups, indicator = design_groups(parents)
+    task = Task(source.map(partial(_expand, parents)), groups, indicator, estimator or KCEF())
+    try:
+        fitted = fit_law(task, own.columns, rng)
+    except DataError as error:
+        raise DataError(f"Node {name!r}: {error}") from None
+    first = np.searchsorted(groups, np.arange(len(parents.columns)))
+    bandwidths = tuple((1 / np.maximum(fitted.relevance[first], 1e-6)).tolist())
+    report = Report(count, total - count, fitted.gain, fitted.settings, bandwidths)
+    return Node(name, own, parents, table.ranges(inputs), fitted.law, report)
+
+
+def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
+    if (
+        isinstance(column.kind, Categorical)
+        or declared.get(column.name, Continuous()) != Continuous()
+    ):
+        raise DataError(
+            f"Column {column.name!r} is {column.describe()} ({column.kind}), but the vector-valued "
+            f"node {node!r} takes only unbounded continuous columns. Give it a node of its own."
+        )
+    return replace(column, kind=Continuous())
+
+
+def with_vector_nodes(schema: Schema, dag: Dag, declared: Mapping[Any, Any] | None) -> Schema:
+    """The schema in which the columns of vector-valued nodes are plain real numbers."""
+    owners = {
+        c: node for node, own in zip(dag.nodes, dag.columns, strict=True) if own[1:] for c in own
+    }
+    return Schema(
+        tuple(
+            _vector_column(owners[c.name], c, declared or {}) if c.name in owners else c
+            for c in schema.columns
+        )
+    )
+
+
+def fit_network(
+    schema: Schema,
+    dag: Dag,
+    table: Source,
+    estimator: Estimators,
+    streams: list[np.random.Generator],
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Network:
+    """Fit the nodes independently, each from its own random stream."""
+    chosen = estimator if isinstance(estimator, Mapping) else dict.fromkeys(dag.nodes, estimator)
+    for name in chosen:
+        if name not in dag.nodes:
+            hint = suggest(name, dag.nodes, "nodes")
+            raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
+    tasks = [
+        (schema, dag, k, table, chosen.get(name), streams[k]) for k, name in enumerate(dag.nodes)
+    ]
+    # Later nodes tend to have more parents, and workers finish together if those start first.
+    nodes = parallel_map(fit_node, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress)
+    return Network(schema, dag, tuple(nodes)[::-1], table.ranges(list(range(len(schema.columns)))))

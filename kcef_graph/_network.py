@@ -1,0 +1,112 @@
+"""A schema, a DAG and fitted nodes, with the joint density over matrices of codes."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from kcef_graph._dag import Dag
+from kcef_graph._errors import GraphError
+from kcef_graph._laws.fixed import Fixed
+from kcef_graph._laws.protocol import Batch, ScalarBatch
+from kcef_graph._node import Node
+from kcef_graph._parallel import blocks
+from kcef_graph._table.names import locate, suggest
+from kcef_graph._table.schema import Schema
+from kcef_graph._types import Array
+
+BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Nodes are in topological order, and matrices have the schema's columns.
+
+    Attributes:
+        ranges: The lowest and highest training value of each column.
+        policies: Interventions that are functions: a node, and the map from its natural codes
+            to those that its children see.
+    """
+
+    schema: Schema
+    dag: Dag
+    nodes: tuple[Node, ...]
+    ranges: Array
+    policies: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
+
+    def _positions(self, groups: Iterable[tuple[Hashable, ...]]) -> list[Array]:
+        position = {name: index for index, name in enumerate(self.schema.names)}
+        return [np.array([position[name] for name in names], dtype=np.intp) for names in groups]
+
+    @cached_property
+    def own(self) -> list[Array]:
+        """The matrix columns of each node."""
+        return self._positions(node.columns for node in self.nodes)
+
+    @cached_property
+    def inputs(self) -> list[Array]:
+        """The matrix columns of each node's parents."""
+        return self._positions(node.parents for node in self.nodes)
+
+    @cached_property
+    def owner(self) -> Array:
+        """The node of each matrix column."""
+        owner = np.empty(len(self.schema.columns), dtype=np.intp)
+        for index, columns in enumerate(self.own):
+            owner[columns] = index
+        return owner
+
+    def index(self, name: Hashable) -> int:
+        found = locate([name], self.dag.nodes).get(name)
+        if found is None:
+            hint = suggest(name, self.dag.nodes, "nodes")
+            raise GraphError(f"The model has no node {name!r}. {hint}")
+        return found
+
+    def ancestry(self, nodes: Iterable[int]) -> list[int]:
+        """These nodes and all of their ancestors, in order."""
+        found = set(nodes)
+        for index in reversed(range(len(self.nodes))):
+            if index in found:
+                found.update(self.owner[self.inputs[index]].tolist())
+        return sorted(found)
+
+    def batch(self, index: int, matrix: Array) -> Batch:
+        return self.nodes[index]._batch(matrix[:, self.inputs[index]])
+
+    def scalar_batch(self, index: int, matrix: Array) -> ScalarBatch:
+        return cast(ScalarBatch, self.batch(index, matrix))
+
+    def is_scalar(self, index: int) -> bool:
+        return len(self.own[index]) == 1
+
+    @cached_property
+    def fixed(self) -> Array:
+        """The code of each column that an intervention has set, and NaN for the others."""
+        fixed = np.full(len(self.schema.columns), np.nan)
+        for node, columns in zip(self.nodes, self.own, strict=True):
+            if isinstance(node._law, Fixed):
+                fixed[columns] = node._law.value
+        return fixed
+
+    def act(self, index: int, natural: Array) -> Array:
+        """A node's (n, d) codes after its policies."""
+        for node, policy in self.policies:
+            natural = policy(natural) if node == index else natural
+        return natural
+
+    def values(self, index: int, matrix: Array) -> Array:
+        """A node's values as its batch takes them: (n,), or (n, d) for a vector node."""
+        own = self.own[index]
+        return matrix[:, own[0] if len(own) == 1 else own]
+
+    def node_logpdf(self, index: int, matrix: Array) -> Array:
+        """One node's factor at rows that are complete for it and its parents."""
+        result = np.empty(len(matrix))
+        for block in blocks(len(matrix), BLOCK_ROWS):
+            rows = matrix[block]
+            batch = self.batch(index, rows)
+            result[block] = batch.logpdf(self.values(index, rows), np.arange(len(rows)))
+        return result

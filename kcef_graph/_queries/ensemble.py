@@ -1,0 +1,147 @@
+"""The joint density in the data's own units, and emcee's walkers on it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._errors import DataError
+from kcef_graph._hmc.sampler import HMC
+from kcef_graph._network import Network
+from kcef_graph._parallel import progress_bar
+from kcef_graph._queries.ancestral import complete
+from kcef_graph._queries.evidence import Evidence
+from kcef_graph._queries.incomplete import observed_factors
+from kcef_graph._queries.interventions import require_density
+from kcef_graph._queries.posterior import Posterior, warn_if_stuck
+from kcef_graph._queries.weighting import latent_cells
+from kcef_graph._samplers import Emcee
+from kcef_graph._table.kinds import Continuous
+from kcef_graph._types import Array
+
+
+class LogProb:
+    """The joint log-density as a function of the columns that are not given. It is picklable.
+
+    Call it with one point of shape (ndim,) or with many of shape (n, ndim). It never returns NaN:
+    a point outside the bounds or a given range has -inf.
+
+    Attributes:
+        columns: The free columns, in the order of a point's coordinates.
+        ndim: Their number.
+    """
+
+    def __init__(self, network: Network, evidence: Evidence) -> None:
+        require_density(network, "joint density")
+        self._network, self._evidence = network, evidence
+        self._free = np.flatnonzero(~evidence.observed[0])
+        free = [network.schema.columns[position] for position in self._free]
+        for column in free:
+            if not isinstance(column.kind, Continuous) or column.kind.atoms:
+                raise DataError(
+                    f"emcee moves continuous values, but {column.name!r} is {column.kind}. Give its "
+                    "value as evidence, declare it kg.Continuous() when fitting, or use kg.HMC()."
+                )
+        self.columns: tuple[Hashable, ...] = tuple(column.name for column in free)
+        self.ndim = len(free)
+
+    def _rows(self, points: Array) -> Array:
+        matrix = np.repeat(self._evidence.known, len(points), axis=0)
+        matrix[:, self._free] = points
+        return matrix
+
+    def __call__(self, points: Any) -> Any:
+        points = np.asarray(points, dtype=float)
+        if points.ndim not in (1, 2) or points.shape[-1] != self.ndim:
+            raise DataError(
+                f"A point has a value for each of {self.columns}, but the shape is {points.shape}."
+            )
+        matrix, (lower, upper) = self._rows(np.atleast_2d(points)), self._evidence
+        possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
+        logs = np.full(len(matrix), -np.inf)
+        logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
+        return logs if points.ndim == 2 else float(logs[0])
+
+
+def _walkers(function: LogProb, settings: Emcee, least: int) -> int:
+    walkers = settings.walkers or max(64, 4 * function.ndim, least)
+    if walkers < max(2 * function.ndim, least):
+        raise ValueError(
+            f"walkers must be at least {max(2 * function.ndim, least)} here, not {walkers}."
+        )
+    return walkers
+
+
+def _start(function: LogProb, walkers: int, rng: np.random.Generator) -> Array:
+    """Distinct draws near the target, so that every mode has walkers."""
+    network, evidence = function._network, function._evidence
+    known = np.repeat(evidence.known, walkers, axis=0)
+    if latent_cells(network, evidence).any():
+        known = Posterior(network, evidence).chains(walkers, 1, HMC(), rng, False).matrix
+    points = complete(network, known, HMC(), rng, progress=False).matrix[:, function._free]
+    nudged = points + 1e-6 * points.std(axis=0) * rng.standard_normal(points.shape)
+    return np.where(np.isfinite(function(nudged))[:, None], nudged, points)
+
+
+def _walk(
+    function: LogProb,
+    settings: Emcee,
+    walkers: int,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    """Rows of shape (walkers, draws, columns)."""
+    import emcee
+
+    if not function.ndim:
+        return function._rows(np.empty((walkers * draws, 0))).reshape(walkers, draws, -1)
+    # A differential move with a factor of 1 carries a walker from one mode to another.
+    moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.DEMove(gamma0=1.0), 0.2)]
+    sampler = emcee.EnsembleSampler(walkers, function.ndim, function, moves=moves, vectorize=True)
+    seed = np.random.RandomState(rng.integers(2**32)).get_state()
+    start = emcee.State(_start(function, walkers, rng), random_state=seed)
+    total, kept = settings.warmup + draws * settings.thin, []
+    with progress_bar("emcee", total, progress) as bar:
+        steps = sampler.sample(start, iterations=total, store=False, skip_initial_state_check=True)
+        for step, state in enumerate(steps, start=1 - settings.warmup):
+            if step > 0 and step % settings.thin == 0:
+                kept.append(function._rows(state.coords))
+            bar.update()
+    return np.stack(kept, axis=1)
+
+
+def sample(
+    network: Network,
+    evidence: Evidence,
+    settings: Emcee,
+    size: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    function = LogProb(network, evidence)
+    walkers = _walkers(function, settings, 1)
+    rows = _walk(function, settings, walkers, max(-(-size // walkers), 8), rng, progress)
+    warn_if_stuck(rows, size)
+    return rows.swapaxes(0, 1).reshape(-1, rows.shape[2])[:size]
+
+
+def chains(
+    network: Network,
+    evidence: Evidence,
+    settings: Emcee,
+    count: int,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    """Each chain joins the paths of its own share of the walkers, one after another."""
+    function = LogProb(network, evidence)
+    walkers = _walkers(function, settings, count)
+    share = walkers // count
+    rows = _walk(function, settings, walkers, -(-draws // share), rng, progress)
+    return (
+        rows[: share * count]
+        .reshape(count, -1, rows.shape[2])[:, :draws]
+        .reshape(count * draws, -1)
+    )

@@ -1,0 +1,135 @@
+"""What is known about each cell: a value, a range or nothing."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kcef_graph._errors import DataError
+from kcef_graph._network import Network
+from kcef_graph._node import warn_outside
+from kcef_graph._queries.interventions import check_mapping, encode_setting
+from kcef_graph._table.kinds import Categorical, Integer
+from kcef_graph._table.schema import Column
+from kcef_graph._types import Array
+
+Given = Mapping[Any, Any] | None
+
+
+@dataclass(frozen=True)
+class Between:
+    """Evidence that a value lies in a closed range. `None` leaves that end open.
+
+    The ends may be levels of an ordered categorical column.
+    """
+
+    lower: Any = None
+    upper: Any = None
+
+
+class Evidence(NamedTuple):
+    """Closed ranges of codes, of shape (rows, columns). An observed cell has equal ends."""
+
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Evidence":
+        """The evidence of rows in which NaN is unknown."""
+        missing = np.isnan(matrix)
+        return cls(np.where(missing, -np.inf, matrix), np.where(missing, np.inf, matrix))
+
+    @property
+    def observed(self) -> Array:
+        return np.asarray(self.lower == self.upper)
+
+    @property
+    def informative(self) -> Array:
+        return np.asarray(np.isfinite(self.lower) | np.isfinite(self.upper))
+
+    @property
+    def known(self) -> Array:
+        """The observed codes, and NaN elsewhere."""
+        return np.where(self.observed, self.lower, np.nan)
+
+    def take(self, rows: Array | slice) -> "Evidence":
+        return Evidence(self.lower[rows], self.upper[rows])
+
+
+def _level_range(column: Column, between: Between) -> tuple[float, float]:
+    if not any(isinstance(level, str) for level in column.levels):
+        low, high = _ends(column.name, between)
+        codes = [code for code, level in enumerate(column.levels) if low <= level <= high]
+        return (codes[0], codes[-1]) if codes else (1.0, 0.0)
+    if not column.ordered:
+        raise DataError(f"The levels of {column.name!r} have no order. Give one level as evidence.")
+    ends = ((between.lower, 0), (between.upper, len(column.levels) - 1))
+    low, high = (last if end is None else column.encode(end, strict=True)[0] for end, last in ends)
+    return low, high
+
+
+def _ends(name: Hashable, between: Between) -> tuple[float, float]:
+    try:
+        lower = -np.inf if between.lower is None else float(between.lower)
+        return lower, np.inf if between.upper is None else float(between.upper)
+    except (TypeError, ValueError):
+        raise DataError(f"The range for {name!r} needs numbers, not {between}.") from None
+
+
+def _range(column: Column, between: Between) -> tuple[float, float]:
+    kind = column.kind
+    if isinstance(kind, Categorical):
+        lower, upper = _level_range(column, between)
+        empty = lower > upper
+    else:
+        lower, upper = _ends(column.name, between)
+        if isinstance(kind, Integer):
+            lower, upper = float(np.ceil(lower)), float(np.floor(upper))
+        below = kind.lower is not None and upper < kind.lower
+        above = kind.upper is not None and lower > kind.upper
+        empty = not lower <= upper or below or above or np.inf in (lower, -upper)
+    if empty:
+        raise DataError(
+            f"The evidence {between} is impossible: {column.name!r} ({kind}) has no value there."
+        )
+    return lower, upper
+
+
+def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
+    """Column positions with their evidence. A vector-valued node may be named as a whole."""
+    cells = []
+    for name, value in given.items():
+        if name in network.dag.nodes and not network.is_scalar(index := network.index(name)):
+            codes = encode_setting(name, network.nodes[index]._columns, value)[0]
+            cells += list(zip(network.own[index].tolist(), codes, strict=True))
+        elif name in network.schema:
+            cells.append((network.schema.index(name), value))
+        else:
+            cells.append((int(network.own[network.index(name)][0]), value))
+    return cells
+
+
+def parse_evidence(network: Network, given: Given) -> Evidence:
+    """One row of evidence, with the values that interventions have set. Impossible ones raise."""
+    lower, upper = Evidence.of(np.full(len(network.fixed), np.nan))
+    for position, value in _cells(network, check_mapping("given", given)):
+        column, setting = network.schema.columns[position], network.fixed[position]
+        if any(index == network.owner[position] for index, _ in network.policies):
+            raise DataError(f"{column.name!r} is both given and under an intervention. Drop one.")
+        if isinstance(value, Between):
+            lower[position], upper[position] = _range(column, value)
+        else:
+            codes = column.encode(value, strict=True)
+            if len(codes) != 1 or np.isnan(codes[0]):
+                raise DataError(
+                    f"Give one value or a kg.Between for {column.name!r}, not {value!r}."
+                )
+            lower[position] = upper[position] = codes[0]
+        if setting < lower[position] or setting > upper[position]:
+            raise DataError(f"The evidence on {column.name!r} contradicts the value it is set to.")
+    nearest = np.clip(network.ranges.mean(axis=0), lower, upper)
+    warn_outside(network.schema, network.ranges, nearest[None], margin=0.0)
+    is_set = ~np.isnan(network.fixed)
+    lower[is_set] = upper[is_set] = network.fixed[is_set]
+    return Evidence(lower[None], upper[None])

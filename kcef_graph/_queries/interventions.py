@@ -1,0 +1,115 @@
+"""Setting nodes to values, or to functions of the values they would have had."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._errors import DataError
+from kcef_graph._laws.fixed import Fixed
+from kcef_graph._network import Network
+from kcef_graph._node import Report, warn_outside
+from kcef_graph._table.kinds import Categorical, Continuous
+from kcef_graph._table.schema import Schema
+from kcef_graph._types import Array
+
+Do = Mapping[Any, Any] | None
+
+
+def encode_setting(name: Hashable, columns: Schema, value: Any) -> Array:
+    """The (n, d) codes of what a node is set to. A number need not be one that it could take."""
+    if len(columns.columns) > 1 and not isinstance(value, Mapping | pd.DataFrame):
+        array = np.atleast_2d(np.asarray(value, dtype=object))
+        if array.shape[1] != len(columns.columns):
+            raise DataError(f"Node {name!r} needs one value for each of {list(columns.names)}.")
+        value = dict(zip(columns.names, array.T, strict=True))
+    free = [
+        c if isinstance(c.kind, Categorical) else replace(c, kind=Continuous())
+        for c in columns.columns
+    ]
+    if len(free) > 1:
+        codes = Schema(tuple(free)).encode(value, strict=True)
+    else:
+        codes = free[0].encode(value, strict=True)[:, None]
+    if np.isnan(codes).any():
+        raise DataError(f"The intervention on {name!r} gives a missing value. Set a real one.")
+    return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """A user's elementwise function, as a map of codes."""
+
+    name: Hashable
+    columns: Schema
+    function: Callable[[Any], Any]
+
+    def __call__(self, natural: Array) -> Array:
+        table = self.columns.decode(natural)
+        result = self.function(table if natural.shape[1] > 1 else table.iloc[:, 0])
+        return per_row(self.name, encode_setting(self.name, self.columns, result), len(natural))
+
+
+def per_row(name: Hashable, codes: Array, rows: int) -> Array:
+    if len(codes) not in (1, rows):
+        raise DataError(f"The intervention on {name!r} gives {len(codes)} values for {rows} rows.")
+    return np.broadcast_to(codes, (rows, codes.shape[1]))
+
+
+def warn_extrapolation(network: Network, nodes: list[int], matrix: Array) -> None:
+    """Warn if these nodes' values lie outside the training range."""
+    columns = [k for index in nodes for k in network.own[index]]
+    schema = Schema(tuple(network.schema.columns[k] for k in columns))
+    warn_outside(schema, network.ranges[:, columns], matrix[:, columns], margin=0.0)
+
+
+def _fix(network: Network, index: int, codes: Array) -> Network:
+    node = network.nodes[index]
+    if len(codes) != 1:
+        raise DataError(f"Set {node.name!r} to one value or a function, not {len(codes)} values.")
+    report = Report(0, 0, np.nan, "set by intervention", ())
+    fixed = replace(
+        node, _parents=Schema(()), _ranges=np.empty((2, 0)), _law=Fixed(codes[0]), _report=report
+    )
+    nodes, parents = list(network.nodes), list(network.dag.parents)
+    nodes[index], parents[index] = fixed, ()
+    policies = tuple(policy for policy in network.policies if policy[0] != index)
+    dag = replace(network.dag, parents=tuple(parents))
+    network = replace(network, dag=dag, nodes=tuple(nodes), policies=policies)
+    warn_extrapolation(network, [index], network.fixed[None])
+    return network
+
+
+def check_mapping(argument: str, value: object) -> Mapping[Any, Any]:
+    if isinstance(value, pd.Series):
+        return dict(value.items())
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"{argument} must map node names to values, as in {{'x': 1.5}}.")
+    return value or {}
+
+
+def intervene(network: Network, do: Do) -> Network:
+    """A value cuts the node from its parents. A function keeps them and acts on the result."""
+    for name, effect in check_mapping("do", do).items():
+        index = network.index(name)
+        node = network.nodes[index]
+        if not callable(effect):
+            network = _fix(network, index, encode_setting(name, node._columns, effect))
+            continue
+        policy = Policy(name, node._columns, effect)
+        if isinstance(node._law, Fixed):
+            network = _fix(network, index, policy(node._law.value[None]))
+        else:
+            network = replace(network, policies=(*network.policies, (index, policy)))
+    return network
+
+
+def require_density(network: Network, what: str) -> None:
+    """Refuse what needs each node's density, which an arbitrary function does not leave."""
+    for index, _ in network.policies:
+        raise DataError(
+            f"Node {network.nodes[index].name!r} is under an intervention that is a function, so "
+            f"the model can be sampled but has no {what}. Set the node to a value instead."
+        )

@@ -1,0 +1,102 @@
+"""The queries that take a table: from the user's frame to codes, and back."""
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._hmc.sampler import HMC
+from kcef_graph._network import BLOCK_ROWS, Network
+from kcef_graph._node import warn_outside
+from kcef_graph._parallel import blocks, parallel_map
+from kcef_graph._queries import counterfactual as ranks
+from kcef_graph._queries.ancestral import complete
+from kcef_graph._queries.incomplete import draw_latent, logpdf_by_node, warn_poor
+from kcef_graph._queries.interventions import Do, require_density
+from kcef_graph._table.names import locate
+from kcef_graph._table.schema import Column, Schema
+from kcef_graph._types import Array
+
+
+def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Array:
+    """The frame's codes. A column that an intervention has set may be left out."""
+    require_density(network, "density")
+    schema, is_set = network.schema, ~np.isnan(network.fixed)
+    present = locate(schema.names, frame.columns)
+    needed = [k for k, name in enumerate(schema.names) if name in present or not is_set[k]]
+    matrix = np.tile(network.fixed, (len(frame), 1))
+    matrix[:, needed] = Schema(tuple(schema.columns[k] for k in needed)).encode(
+        frame, strict=strict
+    )
+    return np.where(np.isnan(matrix), network.fixed, matrix) if is_set.any() else matrix
+
+
+def _warn_of_parents(network: Network, matrix: Array) -> None:
+    is_parent = np.isin(np.arange(matrix.shape[1]), np.concatenate(network.inputs))
+    warn_outside(network.schema, np.where(is_parent, network.ranges, np.nan), matrix)
+
+
+def logpdf(
+    network: Network, frame: pd.DataFrame, n_jobs: int | None, progress: bool | None
+) -> Array:
+    """Each node's term of each row's log-density."""
+    matrix = encode(network, frame)
+    _warn_of_parents(network, matrix)
+    tasks = [(network, matrix[block]) for block in blocks(len(matrix), 2 * BLOCK_ROWS)]
+    parts = parallel_map(logpdf_by_node, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
+    terms, poor = map(np.concatenate, zip(*parts, strict=True))
+    warn_poor(poor, "log-density")
+    return terms
+
+
+def _merged(original: pd.Series, column: Column, codes: Array, changed: Array) -> pd.Series:
+    """The original cells, but for the changed ones, in the original dtype if that holds them."""
+    new = column.decode(codes[changed])
+    if pd.api.types.is_float_dtype(original) and pd.api.types.is_numeric_dtype(new):
+        new = new.astype(original.dtype)
+    cells = original.to_numpy(dtype=object, copy=True)
+    cells[changed] = new.to_numpy(dtype=object)
+    merged = pd.Series(cells, index=original.index, dtype=object)
+    if isinstance(original.dtype, pd.CategoricalDtype):
+        unlisted = new[~new.isin(original.cat.categories)].unique()
+        return merged.astype(original.cat.add_categories(list(unlisted)).dtype)
+    try:
+        fits = (new.astype(original.dtype) == new).all()
+    except (TypeError, ValueError):
+        fits = False
+    return merged.astype(original.dtype) if fits else merged.infer_objects()
+
+
+def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Array) -> pd.DataFrame:
+    result, positions = frame.copy(), locate(schema.names, frame.columns)
+    for column, codes, rows in zip(schema.columns, matrix.T, changed.T, strict=True):
+        if rows.any() and column.name in positions:
+            position = positions[column.name]
+            result.isetitem(position, _merged(frame.iloc[:, position], column, codes, rows))
+    return result
+
+
+def _filled(
+    network: Network, matrix: Array, rng: np.random.Generator, progress: bool | None
+) -> Array:
+    rows, filled = np.isnan(matrix).any(axis=1), draw_latent(network, matrix, rng, progress)
+    filled[rows] = complete(network, filled[rows], HMC(), rng, progress=progress).matrix
+    return filled
+
+
+def impute(
+    network: Network, frame: pd.DataFrame, rng: np.random.Generator, progress: bool | None
+) -> pd.DataFrame:
+    matrix = encode(network, frame)
+    _warn_of_parents(network, matrix[np.isnan(matrix).any(axis=1)])
+    changed = np.isnan(matrix) | (matrix == network.fixed)
+    return _rewritten(network.schema, frame, _filled(network, matrix, rng, progress), changed)
+
+
+def counterfactual(
+    network: Network, frame: pd.DataFrame, do: Do, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Missing cells are drawn first, and stay missing unless the intervention changes them."""
+    matrix = encode(network, frame, strict=True)
+    _warn_of_parents(network, matrix)
+    factual = _filled(network, matrix, rng, None)
+    altered = ranks.counterfactual(network, factual, do, rng)
+    return _rewritten(network.schema, frame, altered, altered != factual)
