@@ -18,6 +18,7 @@ from kcef_graph._numerics.bases import BaseDensity, NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
 from kcef_graph._queries.evidence import Between
 from kcef_graph._samplers import Emcee, InverseCDF
+from kcef_graph._structure.api import learn_graph
 from kcef_graph._table.kinds import Categorical, Continuous, Integer
 from kcef_graph._tuning.estimator import KCEF
 
@@ -48,5 +49,6 @@ __all__ = [
     "diagnose",
     "fit",
     "fit_conditional",
+    "learn_graph",
     "load",
 ]

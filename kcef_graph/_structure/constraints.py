@@ -1,0 +1,94 @@
+"""What a learned graph must and must not contain."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import networkx as nx
+
+from kcef_graph._errors import GraphError
+from kcef_graph._table.names import locate, suggest
+
+Edge: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Edges are (parent, child) positions of columns."""
+
+    required: frozenset[Edge]
+    forbidden: frozenset[Edge]
+    max_parents: int
+
+
+def edge_list(edges: Any, role: str) -> list[tuple[Hashable, Hashable]]:
+    """Read a directed graph or an iterable of (parent, child) pairs."""
+    if isinstance(edges, nx.DiGraph):
+        return list(edges.edges())
+    if edges is None:
+        return []
+    remedy = f"Pass {role}=[(parent, child), ...] or a networkx.DiGraph."
+    if not isinstance(edges, Iterable) or isinstance(edges, str | dict | nx.Graph):
+        raise GraphError(f"A {type(edges).__name__} is not a list of directed edges. {remedy}")
+    pairs = []
+    for edge in edges:
+        ordered = isinstance(edge, Iterable) and not isinstance(
+            edge, str | Mapping | set | frozenset
+        )
+        pair = tuple(edge) if ordered else ()
+        if len(pair) != 2 or not all(isinstance(name, Hashable) for name in pair):
+            raise GraphError(f"The {role} edge {edge!r} is not a pair of names. {remedy}")
+        pairs.append((pair[0], pair[1]))
+    return pairs
+
+
+def parse(
+    names: Sequence[Hashable], required: Any, forbidden: Any, max_parents: int | None
+) -> Constraints:
+    """Match the constraints to the columns, and refuse any that no DAG can meet."""
+    whole = isinstance(max_parents, Integral) and not isinstance(max_parents, bool)
+    if max_parents is not None and not (whole and max_parents >= 0):
+        raise ValueError(
+            f"max_parents must be None or a whole number of at least 0, not {max_parents!r}."
+        )
+    constraints = Constraints(
+        _positions(required, "required", names),
+        _positions(forbidden, "forbidden", names),
+        len(names) if max_parents is None else int(max_parents),
+    )
+    _check(constraints, names)
+    return constraints
+
+
+def _positions(edges: Any, role: str, names: Sequence[Hashable]) -> frozenset[Edge]:
+    pairs = edge_list(edges, role)
+    found = locate((name for pair in pairs for name in pair), names)
+    for pair in pairs:
+        for name in pair:
+            if name not in found:
+                raise GraphError(
+                    f"The {role} edge {pair[0]!r} -> {pair[1]!r} names {name!r}, which is not "
+                    f"among the modelled columns. {suggest(name, names)}"
+                )
+    return frozenset((found[parent], found[child]) for parent, child in pairs)
+
+
+def _check(constraints: Constraints, names: Sequence[Hashable]) -> None:
+    if both := constraints.required & constraints.forbidden:
+        parent, child = min(both)
+        raise GraphError(
+            f"The edge {names[parent]!r} -> {names[child]!r} is both required and forbidden. "
+            "Remove it from one list."
+        )
+    graph = nx.DiGraph(sorted(constraints.required))
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = [names[edge[0]] for edge in nx.find_cycle(graph)]
+        path = " -> ".join(map(str, [*cycle, cycle[0]]))
+        raise GraphError(f"The required edges have a cycle: {path}. Remove or reverse one of them.")
+    for child, count in graph.in_degree:
+        if count > constraints.max_parents:
+            raise GraphError(
+                f"Node {names[child]!r} has {count} required parents, but max_parents is "
+                f"{constraints.max_parents}. Raise it, or require fewer edges."
+            )

@@ -1,0 +1,100 @@
+"""The cached score of a node given a set of parents."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations, islice
+from typing import Any, TypeAlias
+
+import joblib
+import numpy as np
+
+from kcef_graph._parallel import parallel_map
+from kcef_graph._structure.discrete import held_out_labels
+from kcef_graph._structure.numeric import held_out_numeric
+from kcef_graph._structure.variables import Variable
+from kcef_graph._table.limits import MIN_ROWS
+from kcef_graph._types import Array
+
+Family: TypeAlias = tuple[int, frozenset[int]]
+
+_INTERACTING_PAIRS, _INTERACTING_FEATURES = 15, 3
+_TASK_FAMILIES = 8
+
+
+def _design(parents: Sequence[Variable], rows: Array) -> Array:
+    """Each parent's features, products of the leading ones, and marks for missing cells."""
+    features = [parent.features[rows] for parent in parents]
+    leading = [block[:, :_INTERACTING_FEATURES] for block in features]
+    products = [
+        0.5 * (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
+        for a, b in islice(combinations(leading, 2), _INTERACTING_PAIRS)
+    ]
+    missing = [~parent.seen[rows] for parent in parents if not parent.seen[rows].all()]
+    return np.column_stack([np.empty((rows.sum(), 0)), *features, *products, *missing])
+
+
+def held_out(child: Variable, parents: Sequence[Variable], rows: Array) -> float:
+    """The child's held-out log-likelihood over these rows, up to a constant of its own."""
+    total = 0.0
+    if child.labels is not None:
+        total += held_out_labels(_design(parents, rows), child.labels[rows])
+    if child.scales and (numeric := rows & ~np.isnan(child.scales[0][0])).sum() >= MIN_ROWS:
+        design = _design(parents, numeric)
+        total += max(
+            held_out_numeric(design, values[numeric]) + float(log_slope[numeric].sum())
+            for values, log_slope in child.scales
+        )
+    return total
+
+
+def edge_cost(rows: Array) -> float:
+    """The nats that a parent must earn; the best of many useless ones earns a few by chance."""
+    return float(np.log(max(rows.sum(), 20)))
+
+
+def complete(family: Iterable[Variable]) -> Array:
+    """The rows in which all of these are present."""
+    return np.asarray(np.logical_and.reduce([variable.seen for variable in family]))
+
+
+def _score(child: Variable, parents: list[Variable]) -> float:
+    # A model is fitted to complete rows, so a family without enough of them is of no use.
+    if complete([child, *parents]).sum() < MIN_ROWS:
+        return -1e9 * len(parents)
+    return held_out(child, parents, child.seen) - edge_cost(child.seen) * len(parents)
+
+
+def _score_all(variables: Mapping[int, Variable], families: list[Family]) -> list[float]:
+    return [
+        _score(variables[child], [variables[parent] for parent in sorted(parents)])
+        for child, parents in families
+    ]
+
+
+class Scores:
+    """Penalised held-out log-likelihoods, each computed once."""
+
+    def __init__(self, variables: Sequence[Variable], n_jobs: int | None, bar: Any) -> None:
+        self._variables, self._n_jobs, self._bar = variables, n_jobs, bar
+        self._known: dict[Family, float] = {}
+
+    def __call__(self, families: Sequence[Family]) -> list[float]:
+        """The score of each family. The caller limits BLAS to one thread, as the workers do."""
+        new = [family for family in dict.fromkeys(families) if family not in self._known]
+        workers = joblib.effective_n_jobs(self._n_jobs) if len(new) > _TASK_FAMILIES else 1
+        if workers == 1:
+            for family in new:
+                self._record([family], _score_all(self._needed([family]), [family]))
+        else:
+            parts = [new[k : k + _TASK_FAMILIES] for k in range(0, len(new), _TASK_FAMILIES)]
+            tasks = [(self._needed(part), part) for part in parts]
+            results = parallel_map(_score_all, tasks, n_jobs=self._n_jobs)
+            for part, scores in zip(parts, results, strict=True):
+                self._record(part, scores)
+        return [self._known[family] for family in families]
+
+    def _needed(self, families: list[Family]) -> dict[int, Variable]:
+        return {k: self._variables[k] for child, parents in families for k in (child, *parents)}
+
+    def _record(self, families: list[Family], scores: list[float]) -> None:
+        self._known.update(zip(families, scores, strict=True))
+        self._bar.update(len(families))

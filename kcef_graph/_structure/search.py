@@ -1,0 +1,100 @@
+"""From an encoded table to a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from kcef_graph._parallel import progress_bar, single_threaded
+from kcef_graph._structure.climbing import Climber, Parents
+from kcef_graph._structure.constraints import Constraints, parse
+from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
+from kcef_graph._structure.variables import Variable, describe
+from kcef_graph._table.schema import Schema
+from kcef_graph._types import Array, Seed
+
+MOST_ROWS = 2000
+_MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4
+
+
+def learn(
+    schema: Schema,
+    matrix: Array,
+    *,
+    rng: Seed,
+    n_jobs: int | None,
+    progress: bool | None,
+    required: Any = (),
+    forbidden: Any = (),
+    max_parents: int | None = None,
+) -> nx.DiGraph:
+    """The best DAG found over the schema's columns, given `matrix = schema.encode(frame)`."""
+    names = schema.names
+    constraints = parse(names, required, forbidden, max_parents)
+    rng = np.random.default_rng(rng)
+    rows = matrix[rng.choice(len(matrix), min(len(matrix), MOST_ROWS), replace=False)]
+    with progress_bar("Scoring parent sets", None, progress) as bar:
+        found = single_threaded(_search, schema, rows, constraints, rng, n_jobs, bar)
+    graph = nx.DiGraph()
+    graph.add_nodes_from(names)
+    for child, parents in zip(names, found, strict=True):
+        graph.add_edges_from((names[parent], child) for parent in sorted(parents))
+    return graph
+
+
+def _search(
+    schema: Schema,
+    rows: Array,
+    constraints: Constraints,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    bar: Any,
+) -> Parents:
+    variables = [describe(column, rows[:, k], rng) for k, column in enumerate(schema.columns)]
+    scores = Scores(variables, n_jobs, bar)
+    graph = Climber(scores, _candidates(variables, constraints), constraints).best()
+    return tuple(_pruned(variables, k, parents, constraints) for k, parents in enumerate(graph))
+
+
+def _dependence(variables: Sequence[Variable]) -> Array:
+    """For each pair, the summed squared correlations between their leading features."""
+    count, width = len(variables), _SCREENING_FEATURES
+    unit = np.zeros((count, width, len(variables[0].seen)))
+    for block, variable in zip(unit, variables, strict=True):
+        leading = variable.features[:, :width]
+        block[: leading.shape[1]] = (leading / np.linalg.norm(leading, axis=0)).T
+    flat = unit.reshape(count * width, -1)
+    return np.array([((b @ flat.T) ** 2).reshape(width, count, width).sum((0, 2)) for b in unit])
+
+
+def _candidates(variables: Sequence[Variable], constraints: Constraints) -> Parents:
+    """Each node's most dependent columns, which keeps the fits linear in a table's width."""
+    varying = [variable.features.shape[1] > 0 for variable in variables]
+    chosen = []
+    for child, strengths in enumerate(_dependence(variables)):
+        allowed = [
+            parent
+            for parent in np.argsort(-strengths, kind="stable").tolist()
+            if parent != child and varying[parent] and (parent, child) not in constraints.forbidden
+        ]
+        chosen.append(frozenset(allowed[:_MOST_CANDIDATES] if varying[child] else ()))
+    return tuple(chosen)
+
+
+def _pruned(
+    variables: Sequence[Variable], child: int, parents: frozenset[int], constraints: Constraints
+) -> frozenset[int]:
+    """Drop parents that earn nothing on complete rows: they only stood in for missing cells."""
+    while optional := [p for p in sorted(parents) if (p, child) not in constraints.required]:
+        rows = complete(variables[k] for k in (child, *parents))
+        if rows.sum() == variables[child].seen.sum():
+            break
+        whole, *without = (
+            held_out(variables[child], [variables[k] for k in sorted(some)], rows)
+            for some in (parents, *(parents - {p} for p in optional))
+        )
+        if whole - max(without) > edge_cost(rows):
+            break
+        parents -= {optional[int(np.argmax(without))]}
+    return parents

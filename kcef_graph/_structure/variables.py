@@ -1,0 +1,116 @@
+"""Each column as the search sees it: features for its children, and a response for its parents."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from kcef_graph._table.kinds import Categorical, Continuous
+from kcef_graph._table.schema import Column
+from kcef_graph._types import Array
+
+_KNOTS = np.linspace(-3.0, 3.0, 25)
+_LENGTHS, _LENGTH_WEIGHTS = np.array([0.4, 1.2]), np.array([0.1, 1.0])
+_SMOOTH_FEATURES = 14
+_PARENT_LEVELS, _CHILD_LEVELS = 40, 12
+_SKEWED = 1.0
+_FAR = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One column.
+
+    Attributes:
+        seen: Whether each cell is present.
+        features: Centred functions of the column, largest first, and zero where it is missing.
+        labels: The level or atom of each row, if there is a choice; -1 where missing.
+        scales: The numeric part on one or two scales, as (values, log-slope of the map); NaN
+            where it is missing or on an atom.
+    """
+
+    seen: Array
+    features: Array
+    labels: Array | None
+    scales: tuple[tuple[Array, Array], ...]
+
+
+def describe(column: Column, codes: Array, rng: np.random.Generator) -> Variable:
+    """Prepare one column of the encoded table."""
+    seen = ~np.isnan(codes)
+    values = codes[seen]
+    if len(np.unique(values)) < 2:
+        return Variable(seen, np.empty((len(codes), 0)), None, ())
+    if isinstance(column.kind, Categorical):
+        features = _principal(_indicators(_pooled(values, _PARENT_LEVELS)), _PARENT_LEVELS)
+        labels = _spread(_pooled(values, _CHILD_LEVELS), seen, -1)
+        return Variable(seen, _spread(features, seen, 0.0), labels, ())
+    atoms = column.kind.atoms if isinstance(column.kind, Continuous) else ()
+    on_atom = np.isin(codes, atoms)
+    atom = _pooled(np.where(on_atom, codes, np.inf)[seen], _CHILD_LEVELS)
+    features = np.column_stack([_smooth(values), _indicators(atom)])
+    return Variable(
+        seen,
+        _spread(_principal(features, _SMOOTH_FEATURES), seen, 0.0),
+        _spread(atom, seen, -1) if atom.any() else None,
+        _scales(np.where(on_atom, np.nan, codes), rng),
+    )
+
+
+def _spread(values: Array, rows: Array, fill: float) -> Array:
+    result = np.full((len(rows), *values.shape[1:]), fill)
+    result[rows] = values
+    return result
+
+
+def _pooled(values: Array, most: int) -> Array:
+    """Codes by falling frequency, in which the rarest levels share the last."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    rank = np.argsort(np.argsort(-counts, kind="stable"))
+    return np.asarray(np.minimum(rank, most - 1)[codes])
+
+
+def _indicators(labels: Array) -> Array:
+    return np.eye(labels.max() + 1)[labels]
+
+
+def _standardised(values: Array) -> tuple[Array, float]:
+    """Distances from the median in units that outliers do not move, and that unit."""
+    offsets = values - np.median(values)
+    unit = float(np.quantile(np.abs(offsets[offsets != 0]), 0.68))
+    return offsets / unit, unit
+
+
+def _smooth(values: Array) -> Array:
+    """A linear term, and bumps of two widths along the column's normal scores."""
+    scores = special.ndtri((stats.rankdata(values) - 0.5) / len(values))
+    gaps = (scores[:, None, None] - _KNOTS[:, None]) / _LENGTHS
+    bumps = np.exp(-(gaps**2)) * np.sqrt(_LENGTH_WEIGHTS * 0.2 / _LENGTHS)
+    linear = np.clip(_standardised(values)[0], -_FAR, _FAR)
+    return np.column_stack([linear / linear.std(), bumps.reshape(len(values), -1)])
+
+
+def _principal(features: Array, most: int) -> Array:
+    centred = features - features.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    return np.asarray(centred @ axes[:, variances > 1e-9 * variances[-1]][:, ::-1][:, :most])
+
+
+def _scales(codes: Array, rng: np.random.Generator) -> tuple[tuple[Array, Array], ...]:
+    """The values as they are and, if they are skewed, on a roughly logarithmic scale too."""
+    rows = ~np.isnan(codes)
+    distinct = np.unique(codes[rows])
+    if len(distinct) < 2:
+        return ()
+    # Spread over their rounding step, tied values cannot earn an unbounded density.
+    step = np.median(np.diff(distinct))
+    values = _standardised(codes[rows] + step * rng.uniform(-0.5, 0.5, rows.sum()))[0]
+    scales = [(values, np.zeros(len(values)))]
+    skewness = stats.skew(values)
+    if abs(skewness) > _SKEWED:
+        origin = np.quantile(values, 0.01 if skewness > 0 else 0.99)
+        width = abs(origin) / 4 + 1e-3
+        ratio = (values - origin) / width
+        warped, unit = _standardised(np.arcsinh(ratio))
+        scales.append((warped, -np.log(np.hypot(1, ratio) * width * unit)))
+    return tuple((_spread(v, rows, np.nan), _spread(slope, rows, 0.0)) for v, slope in scales)
