@@ -1,0 +1,71 @@
+"""Checking that decoded objects make a working network."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._laws.mixture import Component
+from kcef_graph._network import Network
+from kcef_graph._parallel import single_threaded
+from kcef_graph._summary import summarise
+from kcef_graph._table.kinds import Categorical, Kind
+
+
+def checked_network(objects: list[Any]) -> Network:
+    """The last object, once it has passed. A fault may surface as any exception."""
+    network: Network = objects[-1]
+    _require(isinstance(network, Network) and not network.policies, "it holds no model")
+    for part in objects:
+        # This is the one size that is a bare number, and so is not bounded by the file's own.
+        if isinstance(part, Component):
+            _require(part.tilt.shape[1] == part.axis.cells - 3, "a spline does not fit its axis")
+    _check_columns(network)
+    _check_graph(network)
+    summarise(network)
+    with warnings.catch_warnings(action="ignore"):
+        single_threaded(_try_nodes, network)
+    return network
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _check_columns(network: Network) -> None:
+    columns = network.schema.columns
+    owned = sorted(position for own in network.own for position in own)
+    _require(columns and owned == list(range(len(columns))), "the nodes do not cover the columns")
+    _require(network.ranges.shape == (2, len(columns)), "the ranges do not match the columns")
+    for column in columns:
+        labelled = isinstance(column.kind, Categorical)
+        sound = isinstance(column.kind, Kind) and labelled == bool(column.levels)
+        _require(sound, f"column {column.name!r} has no valid kind")
+    network.schema.decode(network.ranges)
+
+
+def _check_graph(network: Network) -> None:
+    dag, columns = network.dag, network.schema.columns
+    earlier: dict[Hashable, tuple[Hashable, ...]] = {}
+    for index, (node, name, parents, own) in enumerate(
+        zip(network.nodes, dag.nodes, dag.parents, dag.columns, strict=True)
+    ):
+        _require(set(parents) <= earlier.keys(), f"node {name!r} precedes one of its parents")
+        inputs = tuple(column for parent in parents for column in earlier[parent])
+        used = tuple(columns[k] for k in (*network.own[index], *network.inputs[index]))
+        _require(
+            name not in earlier
+            and (node.name, node.columns, node.parents) == (name, own, inputs)
+            and node._columns.columns + node._parents.columns == used
+            and node._ranges.shape == (2, len(inputs)),
+            f"node {name!r} does not match the graph",
+        )
+        earlier[name] = own
+
+
+def _try_nodes(network: Network) -> None:
+    for index, name in enumerate(network.dag.nodes):
+        density = network.node_logpdf(index, network.ranges)
+        _require(not np.isnan(density).any(), f"node {name!r} has no density")

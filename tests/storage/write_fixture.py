@@ -1,0 +1,66 @@
+"""Write the fixture of the current format version: python tests/storage/write_fixture.py
+
+A released version's fixture is never written again: it stands for the files that users have.
+"""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+import kcef_graph as kg
+from kcef_graph._storage import registry
+
+FOLDER = Path(__file__).parent
+
+
+def make_table(rows=200):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, rows)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "wave": np.sin(3 * x) + rng.normal(0, 0.15, rows),
+            "group": np.where(x + rng.normal(size=rows) > 0, "größer", "kleiner"),
+            "count": rng.poisson(np.exp(2 + x / 2)),
+            "rain": np.where(rng.random(rows) < 0.5, 0.0, rng.lognormal(size=rows)),
+            "u": x + rng.normal(size=rows),
+            "v": rng.normal(size=rows),
+            "set": rng.normal(size=rows),
+        }
+    )
+
+
+def make_model(table):
+    """A model that holds every class that a file can."""
+    graph = nx.DiGraph([("x", "wave"), ("x", "group"), ("x", "count"), ("x", "pair")])
+    graph.add_nodes_from(["rain", "set"])
+    graph.nodes["pair"]["columns"] = ["u", "v"]
+    quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}
+    quick |= {"solver": "low_rank", "rank": 8}
+    estimators = dict.fromkeys(["x", "count", "rain", "set"], kg.KCEF(**quick))
+    estimators["pair"] = kg.KCEF(x_kernel=kg.CauchyKernel(), **quick)
+    return kg.fit(table, graph, estimator=estimators).intervene({"set": 0.5})
+
+
+def field_names():
+    return {tag: sorted(f.name for f in fields(kind)) for tag, kind in registry.CLASSES.items()}
+
+
+def main():
+    table = make_table()
+    model, rows = make_model(table), table.head(8).assign(set=0.5)
+    model.save(FOLDER / f"version-{registry.VERSION}.kcef")
+    expected = {
+        "fields": field_names(),
+        "rows": rows.to_dict("list"),
+        "logpdf": model.logpdf(rows, by_node=True).to_dict("list"),
+    }
+    (FOLDER / f"version-{registry.VERSION}.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
