@@ -26,8 +26,8 @@ def learn_graph(
     """Search for the DAG with the best held-out likelihood, on at most 2,000 random rows.
 
     Each node is scored by a quick nonlinear, heteroscedastic regression, and each edge must earn
-    log(rows) nats. An edge's direction is evidence of cause only under strong assumptions, and is
-    arbitrary where both directions fit equally well, as for linear Gaussian or categorical pairs.
+    log(rows × columns) nats. A direction is evidence of cause only under strong assumptions, and
+    arbitrary where both fit equally well, as for linear Gaussian or categorical pairs.
 
     Args:
         data: A table in any form that `kg.fit` takes. Cells may be missing.

@@ -39,8 +39,13 @@ def _scale(ridge: _Ridge, residuals: Array) -> Array:
     """Each row's spread, as predicted from the other rows."""
     # The offset stops residuals near zero from dominating a regression on logarithms.
     size = np.log(np.abs(residuals) + 0.3 * _typical(residuals))
-    scale = np.exp(np.clip(size - ridge.residuals(size), size.min(), size.max()))
-    return np.asarray(scale * _typical(residuals / scale * scale.mean()) / scale.mean())
+    fitted = np.clip(size - ridge.residuals(size), size.min(), size.max())
+    # One scoring step of a Laplace likelihood removes the offset's bias where the spread is small.
+    ratios = np.abs(residuals) / np.exp(fitted) + 1e-9
+    ratios = np.minimum(ratios, 6 * np.median(ratios))
+    working = fitted + ratios / ratios.mean() - 1
+    shape = np.exp(np.clip(working - ridge.residuals(working), working.min(), working.max()))
+    return np.asarray(shape / shape.mean() * _typical(residuals * shape.mean() / shape))
 
 
 def _noise_likelihood(z: Array) -> float:

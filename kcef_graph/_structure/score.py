@@ -46,9 +46,9 @@ def held_out(child: Variable, parents: Sequence[Variable], rows: Array) -> float
     return total
 
 
-def edge_cost(rows: Array) -> float:
+def edge_cost(rows: Array, columns: int) -> float:
     """The nats that a parent must earn; the best of many useless ones earns a few by chance."""
-    return float(np.log(max(rows.sum(), 20)))
+    return float(np.log(max(rows.sum(), 20) * columns))
 
 
 def complete(family: Iterable[Variable]) -> Array:
@@ -56,16 +56,18 @@ def complete(family: Iterable[Variable]) -> Array:
     return np.asarray(np.logical_and.reduce([variable.seen for variable in family]))
 
 
-def _score(child: Variable, parents: list[Variable]) -> float:
+def _score(child: Variable, parents: list[Variable], columns: int) -> float:
     # A model is fitted to complete rows, so a family without enough of them is of no use.
     if complete([child, *parents]).sum() < MIN_ROWS:
         return -1e9 * len(parents)
-    return held_out(child, parents, child.seen) - edge_cost(child.seen) * len(parents)
+    return held_out(child, parents, child.seen) - edge_cost(child.seen, columns) * len(parents)
 
 
-def _score_all(variables: Mapping[int, Variable], families: list[Family]) -> list[float]:
+def _score_all(
+    variables: Mapping[int, Variable], families: list[Family], columns: int
+) -> list[float]:
     return [
-        _score(variables[child], [variables[parent] for parent in sorted(parents)])
+        _score(variables[child], [variables[parent] for parent in sorted(parents)], columns)
         for child, parents in families
     ]
 
@@ -83,10 +85,12 @@ class Scores:
         workers = joblib.effective_n_jobs(self._n_jobs) if len(new) > _TASK_FAMILIES else 1
         if workers == 1:
             for family in new:
-                self._record([family], _score_all(self._needed([family]), [family]))
+                self._record(
+                    [family], _score_all(self._needed([family]), [family], len(self._variables))
+                )
         else:
             parts = [new[k : k + _TASK_FAMILIES] for k in range(0, len(new), _TASK_FAMILIES)]
-            tasks = [(self._needed(part), part) for part in parts]
+            tasks = [(self._needed(part), part, len(self._variables)) for part in parts]
             results = parallel_map(_score_all, tasks, n_jobs=self._n_jobs)
             for part, scores in zip(parts, results, strict=True):
                 self._record(part, scores)

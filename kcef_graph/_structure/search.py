@@ -11,10 +11,11 @@ from kcef_graph._structure.climbing import Climber, Parents
 from kcef_graph._structure.constraints import Constraints, parse
 from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
 from kcef_graph._structure.variables import Variable, describe
+from kcef_graph._table.limits import MIN_ROWS
 from kcef_graph._table.schema import Schema
 from kcef_graph._types import Array, Seed
 
-MOST_ROWS = 2000
+_MOST_ROWS, _ENOUGH_COMPLETE = 2000, 300
 _MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4
 
 
@@ -33,7 +34,7 @@ def learn(
     names = schema.names
     constraints = parse(names, required, forbidden, max_parents)
     rng = np.random.default_rng(rng)
-    rows = matrix[rng.choice(len(matrix), min(len(matrix), MOST_ROWS), replace=False)]
+    rows = _sample(matrix, rng)
     with progress_bar("Scoring parent sets", None, progress) as bar:
         found = single_threaded(_search, schema, rows, constraints, rng, n_jobs, bar)
     graph = nx.DiGraph()
@@ -41,6 +42,17 @@ def learn(
     for child, parents in zip(names, found, strict=True):
         graph.add_edges_from((names[parent], child) for parent in sorted(parents))
     return graph
+
+
+def _sample(matrix: Array, rng: np.random.Generator) -> Array:
+    """Rows in random order: complete ones only, if they are enough.
+
+    Where a cell is missing, its column's neighbours look directly linked.
+    """
+    whole = np.flatnonzero(~np.isnan(matrix).any(axis=1))
+    enough = len(whole) >= min(len(matrix) / 2, _ENOUGH_COMPLETE) and len(whole) >= MIN_ROWS
+    pool = whole if enough else np.arange(len(matrix))
+    return np.asarray(matrix[rng.choice(pool, min(len(pool), _MOST_ROWS), replace=False)])
 
 
 def _search(
@@ -94,7 +106,7 @@ def _pruned(
             held_out(variables[child], [variables[k] for k in sorted(some)], rows)
             for some in (parents, *(parents - {p} for p in optional))
         )
-        if whole - max(without) > edge_cost(rows):
+        if whole - max(without) > edge_cost(rows, len(variables)):
             break
         parents -= {optional[int(np.argmax(without))]}
     return parents
