@@ -1,6 +1,8 @@
 """The names that `kcef_graph` exports."""
 
 from kcef_graph._api import fit, fit_conditional, load
+from kcef_graph._comparison.discrepancy import mmd, relative_similarity
+from kcef_graph._comparison.likelihood import compare
 from kcef_graph._diagnostics.verdict import diagnose
 from kcef_graph._distribution import Distribution
 from kcef_graph._errors import (
@@ -46,9 +48,12 @@ __all__ = [
     "NormalBase",
     "SamplingWarning",
     "StudentBase",
+    "compare",
     "diagnose",
     "fit",
     "fit_conditional",
     "learn_graph",
     "load",
+    "mmd",
+    "relative_similarity",
 ]

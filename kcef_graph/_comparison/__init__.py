@@ -1,0 +1,1 @@
+"""Comparing samples and models with held-out data."""
