@@ -65,6 +65,15 @@ class Shapes:
             gradient += self._m * ((weights * f[1]) @ self.slopes + bend)
         return gradient
 
+    def gradients(self, y: Array) -> Array:
+        """∇ψ_l(y), of shape (rows, dimensions, shapes)."""
+        (f, ladder), m = self._ladder(y, 1), self._m[:, None]
+        e = m * (y[:, :, None] - self.centres.T)
+        result: Array = e * ladder[1][:, None]
+        if f:
+            result += m * (f[1][:, None] * self.slopes.T + 2 * self.curvature * f[2][:, None] * e)
+        return result
+
     def laplacian(self, y: Array) -> Array:
         (f, ladder), m = self._ladder(y, 2), self._m
         result: Array = m.sum() * ladder[1] + self._squares(y, m) * ladder[2]

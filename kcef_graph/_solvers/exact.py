@@ -44,14 +44,19 @@ def _gram(family: Family, weights: Array, a: Array, y: Array) -> Array:
     return np.asarray(matrix)
 
 
+def _xi(family: Family, x: Array, y: Array) -> Expansion:
+    """The paper's ξ, with one shape for each row's term."""
+    # The paper's ∂ acts on the kernel's first argument, so it is minus the shapes' gradient.
+    slopes = -family.base.grad_logpdf(y) / len(y)
+    shapes = Shapes(family.y_kernel, family.y_bandwidths, y, 0.0, slopes, 1 / len(y))
+    return Expansion(family.x_kernel, family.x_bandwidths, x, None, shapes)
+
+
 def solve_exact(family: Family, x: Array, y: Array, regularizations: Array) -> list[Expansion]:
     """T = -ξ/λ + Σ β k_X ∂k, where (G + nλI) β = h/λ, for each λ."""
     n, d = y.shape
-    # The paper's ∂ acts on the kernel's first argument, so it is minus the shapes' gradient.
-    xi = Shapes(
-        family.y_kernel, family.y_bandwidths, y, 0.0, -family.base.grad_logpdf(y) / n, 1 / n
-    )
-    template = Expansion(family.x_kernel, family.x_bandwidths, x, None, xi)
+    template = _xi(family, x, y)
+    xi = template.shapes
     matrix, h = np.empty((n, d, n, d)), np.empty((n, d))
     for block in blocks(n, max(1, 40_000 // (n * d))):
         weights = template.weights(x[block])
@@ -67,3 +72,28 @@ def solve_exact(family: Family, x: Array, y: Array, regularizations: Array) -> l
         )
         for lam, b in zip(regularizations.tolist(), path, strict=True)
     ]
+
+
+def leave_one_out(family: Family, x: Array, y: Array, regularizations: Array) -> Array:
+    """Each row's score-matching loss under the fit to all other rows, of shape (λ, rows).
+
+    A row's loss is ½|∇T|² + ⟨ξ_a, T⟩. Leaving it out takes ξ_a from ξ and a block of rank d from
+    the system, so by Woodbury's identity one eigendecomposition serves every row and λ.
+    """
+    (n, d), xi = y.shape, _xi(family, x, y)
+    weights = xi.weights(x)
+    # h[a, :, b] is the gradient of ξ_b at row a, and inner[a, b] is ⟨ξ_a, ξ_b⟩.
+    h = n * weights[:, None] * xi.shapes.gradients(y)
+    inner = n * weights * xi.shapes.laplacian(y)
+    inner += np.einsum("ai,aib->ab", family.base.grad_logpdf(y), h)
+    values, vectors = np.linalg.eigh(_gram(family, weights, y, y).reshape(n * d, n * d))
+    own = h.reshape(n * d, n).T @ vectors
+    others, vectors = own.sum(axis=0) - own, vectors.reshape(n, d, n * d)
+
+    penalties = (n - 1) * regularizations
+    inverse = 1 / (np.maximum(values, 0.0)[:, None] + penalties)
+    slack = np.array([(vectors * column) @ vectors.mT for column in (penalties * inverse).T])
+    pull, push = (np.moveaxis((vectors * v[:, None]) @ inverse, -1, 0) for v in (others, own))
+    gradients = -np.linalg.solve(slack, pull[..., None])[..., 0]
+    shared = (inner.sum(axis=1) - inner.diagonal())[:, None] - (own * others) @ inverse
+    return np.asarray(np.vecdot(gradients, 0.5 * gradients + push) - (shared / penalties).T)

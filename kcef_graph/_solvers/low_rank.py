@@ -6,7 +6,6 @@ import numpy as np
 
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._numerics.bases import BaseDensity
-from kcef_graph._numerics.kernels import squared_distances
 from kcef_graph._parallel import blocks
 from kcef_graph._solvers.nystrom import radial_landmarks
 from kcef_graph._solvers.score import Family, ridge_path, score_sums
@@ -33,12 +32,7 @@ class _Basis:
 
     def _sums(self, x: Array, y: Array) -> Sums:
         shapes = self.expansion.shapes
-        scale = shapes.bandwidths
-        first = shapes.kernel.profile(
-            np.abs(squared_distances(y / scale, shapes.centres / scale)), 1
-        )
-        e = (y[:, :, None] - shapes.centres.T) * (2 / scale**2)[:, None]
-        slopes, curvatures = (first[:, None] * e) @ self.right, shapes.laplacian(y) @ self.right
+        slopes, curvatures = shapes.gradients(y) @ self.right, shapes.laplacian(y) @ self.right
         features = self.expansion.features(x) @ self.left
         return *score_sums(features, slopes, curvatures, self.base.grad_logpdf(y)), np.array(len(y))
 
