@@ -1,7 +1,7 @@
 """The functions that make a model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -14,13 +14,30 @@ from kcef_graph._fitting import Estimators, fit_network, fit_node, with_vector_n
 from kcef_graph._model import Model
 from kcef_graph._node import Node
 from kcef_graph._parallel import single_threaded
+from kcef_graph._partitioned.host import is_partitioned
+from kcef_graph._partitioned.training import survey
 from kcef_graph._random import streams
 from kcef_graph._solvers.source import Source, with_keys
+from kcef_graph._structure.search import learn
 from kcef_graph._table.frames import as_frame, from_columns
 from kcef_graph._table.infer import infer_schema
 from kcef_graph._table.kinds import Kind
+from kcef_graph._table.schema import Schema
 from kcef_graph._tuning.estimator import KCEF
 from kcef_graph._types import Seed
+
+
+def _training_rows(
+    data: Any,
+    names: Sequence[Hashable] | None,
+    columns: Mapping[Any, Kind] | None,
+    rng: np.random.Generator,
+) -> tuple[Schema, Source]:
+    if is_partitioned(data):
+        return survey(data, names, columns, rng)
+    frame = as_frame(data)
+    schema = infer_schema(frame, names, columns)
+    return schema, Source.of(with_keys(schema.encode(frame), rng))
 
 
 def fit(
@@ -53,13 +70,13 @@ def fit(
         DataError: A column cannot be used, or has too few rows.
         GraphError: The graph has a cycle, or a node without a column.
     """
-    frame, rng = as_frame(data), np.random.default_rng(rng)
-    schema = infer_schema(frame, graph_columns(graph), columns)
+    order, search, stream = streams(rng, 3)
+    schema, source = _training_rows(data, graph_columns(graph), columns, order)
+    if isinstance(graph, str) and graph == "learn":
+        graph = learn(schema, source.held[:, :-1], rng=search, n_jobs=n_jobs, progress=progress)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    order, *node_streams = streams(rng, 1 + len(dag.nodes))
-    source = Source.of(with_keys(schema.encode(frame), order))
-    return Model(fit_network(schema, dag, source, estimator, node_streams, n_jobs, progress))
+    return Model(fit_network(schema, dag, source, estimator, stream, n_jobs, progress))
 
 
 def fit_conditional(
@@ -98,11 +115,10 @@ def fit_conditional(
     node = names[0] if len(names) == 1 else tuple(names)
     graph = nx.DiGraph([(parent, node) for parent in parents.columns])
     graph.add_node(node, columns=names)
-    schema = infer_schema(frame, labels, columns)
+    order, stream = streams(rng, 2)
+    schema, source = _training_rows(frame, labels, columns, order)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    order, stream = streams(rng, 2)
-    source = Source.of(with_keys(schema.encode(frame), order))
     return single_threaded(fit_node, schema, dag, len(dag.nodes) - 1, source, estimator, stream)
 
 

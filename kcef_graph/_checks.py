@@ -80,6 +80,7 @@ def warn_of(faults: Mapping[Hashable, list[str]]) -> None:
     if found:
         warn(
             f"These draws should not be trusted. At {'. At '.join(found)}. Use kg.HMC() with its "
-            "defaults or more transitions, or kg.InverseCDF(); for a posterior, ask for more draws.",
+            "defaults or more transitions, or kg.InverseCDF(); for a posterior, ask for more "
+            "draws.",
             SamplingWarning,
         )

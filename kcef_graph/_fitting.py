@@ -12,6 +12,7 @@ from kcef_graph._errors import DataError, GraphError
 from kcef_graph._network import Network
 from kcef_graph._node import Node, Report, design_groups, design_matrix
 from kcef_graph._parallel import parallel_map
+from kcef_graph._random import streams
 from kcef_graph._solvers.source import Source
 from kcef_graph._table.kinds import Categorical, Continuous
 from kcef_graph._table.limits import MIN_ROWS
@@ -53,7 +54,7 @@ def fit_node(
     if not isinstance(estimator, KCEF | None):
         raise TypeError(f"An estimator must be a kg.KCEF(...), not {estimator!r}.")
     source = table.map(partial(_complete, inputs + outputs))
-    count, total = source.count, table.store.rows if table.store else len(table.held)
+    count, total = source.exact_count(), table.store.rows if table.store else len(table.held)
     if count < MIN_ROWS:
         raise DataError(
             f"Node {name!r} has only {count} rows that are complete for it and its parents, and "
@@ -101,7 +102,7 @@ def fit_network(
     dag: Dag,
     table: Source,
     estimator: Estimators,
-    streams: list[np.random.Generator],
+    rng: np.random.Generator,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Network:
@@ -112,8 +113,11 @@ def fit_network(
             hint = suggest(name, dag.nodes, "nodes")
             raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
     tasks = [
-        (schema, dag, k, table, chosen.get(name), streams[k]) for k, name in enumerate(dag.nodes)
+        (schema, dag, index, table, chosen.get(dag.nodes[index]), stream)
+        for index, stream in enumerate(streams(rng, len(dag.nodes)))
     ]
+    if table.store:
+        n_jobs = 1  # the store's own workers take each pass
     # Later nodes tend to have more parents, and workers finish together if those start first.
     nodes = parallel_map(fit_node, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress)
     return Network(schema, dag, tuple(nodes)[::-1], table.ranges(list(range(len(schema.columns)))))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Any, Literal, overload
 
 import networkx as nx
@@ -15,6 +16,8 @@ from kcef_graph._hmc.sampler import check_count
 from kcef_graph._network import Network
 from kcef_graph._node import Node
 from kcef_graph._parallel import single_threaded
+from kcef_graph._partitioned.host import is_partitioned
+from kcef_graph._partitioned.mapping import generate, map_rows
 from kcef_graph._queries import residuals, tables
 from kcef_graph._queries.evidence import Given, parse_evidence
 from kcef_graph._queries.interventions import Do, intervene
@@ -109,13 +112,20 @@ class Model:
         """Each row's normalised log-density in the data's own units; probabilities if discrete.
 
         Missing cells are integrated out. With `by_node`, the result is a table of each node's
-        term, which sum to the row's value.
+        term, which sum to the row's value. A Dask frame gives a lazy Dask series or frame.
         """
-        frame = as_frame(data)
+        if is_partitioned(data):
+            return map_rows(partial(self._scores, by_node, None, False), data)
+        scores = self._scores(by_node, n_jobs, progress, as_frame(data))
+        return scores if by_node else scores.to_numpy(copy=True)
+
+    def _scores(
+        self, by_node: bool, n_jobs: int | None, progress: bool | None, frame: pd.DataFrame
+    ) -> Any:
         terms = tables.logpdf(self._network, frame, n_jobs, progress)
         if by_node:
             return pd.DataFrame(terms, index=frame.index, columns=name_index(self))
-        return terms.sum(axis=1)
+        return pd.Series(terms.sum(axis=1), index=frame.index, name="logpdf")
 
     def _query(self, do: Do, given: Given, *options: Any) -> Query:
         network = intervene(self._network, do)
@@ -134,11 +144,28 @@ class Model:
     ) -> pd.DataFrame:
         """Draw n rows with the table's columns and dtypes; by default, by ancestral HMC.
 
-        The draws are checked against each node's own cdf, and a `SamplingWarning` says if they fail.
+        The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
+        fail.
         """
         check_count("n", n, 0)
         query = self._query(do, given, sampler, n_jobs, progress)
         return self._network.schema.decode(query.sample(n, np.random.default_rng(rng)))
+
+    def sample_partitions(
+        self,
+        n: int,
+        *,
+        partition_rows: int = 250_000,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+    ) -> Any:
+        """`sample` as a lazy Dask frame, for more rows than fit in memory."""
+        check_count("n", n, 0)
+        check_count("partition_rows", partition_rows, 1)
+        draw = partial(self.sample, do=do, given=given, sampler=sampler, progress=False)
+        return generate(draw, n, partition_rows, np.random.default_rng(rng))
 
     def sample_chains(
         self,

@@ -17,6 +17,7 @@ from kcef_graph._table.schema import Column, Schema
 from kcef_graph._types import Array
 
 _RANGE_MARGIN = 0.25
+_NAMED = 5
 
 
 def design_groups(parents: Schema) -> tuple[Array, Array]:
@@ -57,6 +58,7 @@ def warn_outside(
         if rows.any() and not isinstance(column.kind, Categorical)
     ]
     if found:
+        found[_NAMED:] = [f"and so do {len(found) - _NAMED} more"] * (len(found) > _NAMED)
         warn(f"{'; '.join(found)}. The model is extrapolating there.", ExtrapolationWarning)
 
 

@@ -14,6 +14,8 @@ from kcef_graph._hmc.transition import Density, State, jump, transition
 from kcef_graph._types import Array
 
 _PILOT_CHAINS = 128
+_PILOT_STEPS = 3
+"""Leapfrog's energy error does not grow along a stable path, so short ones show it."""
 
 
 class Target(Density, Protocol):
@@ -91,7 +93,7 @@ def _multiplier(settings: HMC, target: Target, rng: np.random.Generator) -> floa
     state, search = _start(settings, pilot, rng), DualAveraging.start(0.7)
     for _ in range(settings.warmup):
         step = jittered(search.current * pilot.spread, rng)
-        state, record = transition(pilot, state, step, settings.steps, rng)
+        state, record = transition(pilot, state, step, min(settings.steps, _PILOT_STEPS), rng)
         search = search.update(float(record["acceptance_rate"].mean()))
     return search.averaged
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kcef_graph._laws.location import CACHE_ENTRIES
 from kcef_graph._laws.protocol import Piece, choose
 from kcef_graph._laws.tilted import Tilted
 from kcef_graph._laws.view import Context, Features, View
@@ -60,7 +61,7 @@ class Component:
         size = len(context.location)
         location, scale = np.empty((2, size))
         tilts = np.empty((0 if self._shared else size, self.tilt.shape[1]))
-        for block in blocks(size, 256):
+        for block in blocks(size, max(64, CACHE_ENTRIES // len(self.tilt))):
             some = context.take(block)
             features = self.features(some.inputs)
             location[block], scale[block] = self.place(some, features, warp, bounds)

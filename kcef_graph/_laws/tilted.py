@@ -131,7 +131,7 @@ class Tilted:
         return self.density.logpdf(position[:, 0], self.source)
 
     def gradient(self, position: Array) -> Array:
-        return self.density.slope(position[:, 0], self.source)[:, None]
+        return self.density.force(position[:, 0], self.source)[:, None]
 
     def contains(self, position: Array) -> Array:
         return np.asarray((position[:, 0] >= self._limits[0]) & (position[:, 0] <= self._limits[1]))

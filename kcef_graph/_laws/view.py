@@ -1,12 +1,14 @@
 """What a KCEF sees of its parents."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._laws.location import Location
-from kcef_graph._numerics.kernels import Kernel, gram
+from kcef_graph._numerics.kernels import Kernel, against, lifted
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._types import Array
 
@@ -53,8 +55,12 @@ class Features:
     shift: Array
     gain: Array
 
+    @cached_property
+    def _near(self) -> Callable[[Array], Array]:
+        return against(self.kernel, self.centres)
+
     def __call__(self, inputs: Array) -> Array:
-        near = gram(self.kernel, inputs * self.inverse_bandwidths, self.centres)
+        near = self._near(lifted(inputs * self.inverse_bandwidths))
         return np.column_stack([near, self.linear(inputs)])
 
     def linear(self, inputs: Array) -> Array:

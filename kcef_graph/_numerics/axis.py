@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import interpolate, linalg
 
 from kcef_graph._numerics.bases import BaseDensity
+from kcef_graph._numerics.quadrature import POWER_FORM
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._types import Array
-
-# Row k holds the t^k coefficients of the four B-splines that are not zero in a cell.
-_POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +17,8 @@ class Axis:
     """The coordinate u = stretch(z), where z follows `base`, with `cells` cells from `start`.
 
     A tilt is a sum of the `cells - 3` cubic B-splines that vanish outside the cells. Inside them
-    the base's log-density is its cubic Hermite interpolant, so a tilted log-density is one cubic
-    per cell; outside them it is the base's own.
+    the base's log-density is its clamped spline interpolant, so a tilted log-density is one spline
+    of `cells + 3` coefficients; outside them it is the base's own.
     """
 
     base: BaseDensity
@@ -61,25 +59,22 @@ class Axis:
         return np.maximum(masses, 1e-300)
 
     @cached_property
-    def _base_cubics(self) -> Array:
-        value, slope = self.base_logpdf(self.knots), self.base_slope(self.knots) * self.width
-        rise, left, right = np.diff(value), slope[:-1], slope[1:]
-        return np.array([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise])
-
-    def cubics(self, tilts: Array) -> Array:
-        """The tilted log-density of each row in each cell, of shape (4, rows, cells)."""
-        shifted = np.zeros((4, len(tilts), self.cells))
-        for k in range(4):
-            shifted[k, :, 3 - k : self.cells - k] = tilts
-        cubics: Array = (_POWER_FORM @ shifted.reshape(4, -1)).reshape(shifted.shape)
-        cubics += self._base_cubics[:, None, :]
-        return cubics
+    def base_coefficients(self) -> Array:
+        """The spline of the base's log-density."""
+        first, last = self.base_slope(self.knots[[0, -1]]) * self.width
+        spline = interpolate.make_interp_spline(
+            np.arange(self.cells + 1.0),
+            self.base_logpdf(self.knots),
+            t=np.arange(-3.0, self.cells + 4),
+            bc_type=([(1, first)], [(1, last)]),
+        )
+        return np.asarray(spline.c)
 
     def basis(self, u: Array, order: int = 0) -> Array:
         """The B-splines' derivatives of the given order, of shape (len(u), cells - 3)."""
         position = np.clip((u - self.start) / self.width, 0, self.cells)
         cell = np.minimum(position.astype(int), self.cells - 1)
-        form = np.polynomial.polynomial.polyder(_POWER_FORM, order, 1 / self.width)
+        form = np.polynomial.polynomial.polyder(POWER_FORM, order, 1 / self.width)
         values = np.vander(position - cell, 4 - order, increasing=True) @ form
         padded = np.zeros((len(u), self.cells + 3))
         np.put_along_axis(padded, cell[:, None] + np.arange(4), values, axis=1)

@@ -1,7 +1,9 @@
 """Radial kernels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -55,6 +57,30 @@ def lifted_centres(centres: Array) -> Array:
     return np.vstack([-2.0 * centres.T, np.ones(len(centres)), norms])
 
 
+def against(kernel: Kernel, centres: Array) -> Callable[[Array], Array]:
+    """The kernel between `lifted` points and these centres, as a function of the points.
+
+    This is the hot loop of scoring and sampling. The built-in kernels fold their arithmetic into
+    the matrix product, which leaves one pass in place.
+    """
+    right = lifted_centres(centres)
+    if type(kernel) is GaussianKernel:
+        return partial(_in_place, np.exp2, -0.5 / math.log(2) * right)
+    if type(kernel) is CauchyKernel:
+        right[-1] += 1.0
+        return partial(_in_place, partial(np.divide, 1.0), right)
+    return partial(_by_profile, kernel, right)
+
+
+def _in_place(function: Callable[..., Array], right: Array, points: Array) -> Array:
+    product = points @ right
+    return function(product, out=product)
+
+
+def _by_profile(kernel: Kernel, right: Array, points: Array) -> Array:
+    return kernel.profile(np.abs(points @ right))
+
+
 def squared_distances(a: Array, b: Array) -> Array:
     """|a_i - b_j|² by one matrix product; rounding can leave a zero slightly negative."""
     distances: Array = lifted(a) @ lifted_centres(b)
@@ -63,4 +89,4 @@ def squared_distances(a: Array, b: Array) -> Array:
 
 def gram(kernel: Kernel, a: Array, b: Array) -> Array:
     """The kernel between rows that are already divided by their bandwidths."""
-    return kernel.profile(squared_distances(a, b))
+    return against(kernel, b)(lifted(a))

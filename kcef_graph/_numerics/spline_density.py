@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from kcef_graph._numerics.axis import Axis
-from kcef_graph._numerics.quadrature import NEGLIGIBLE, log_integrals, restrict
+from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict, spline_integrals
 from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
-_PANELS_IN_CACHE = 12_000
+_WINDOW = np.arange(4)[:, None]
+_PANELS_IN_CACHE = 32_000
 
 
 class SplineDensity:
@@ -21,27 +22,20 @@ class SplineDensity:
 
     def __init__(self, axis: Axis, tilts: Array) -> None:
         self.axis = axis
-        size, cells = len(tilts), axis.cells
-        cubics = np.empty((4, size, cells))
-        self.masses = np.empty((size, cells + 2))
-        self.log_normaliser = np.empty(size)
-        for block in blocks(size, max(1, _PANELS_IN_CACHE // cells)):
-            part = axis.cubics(tilts[block])
-            self.masses[block], self.log_normaliser[block] = self._integrate(part)
-            part[0] -= self.log_normaliser[block, None]
-            cubics[:, block] = part
-        self._cubics = cubics.reshape(4, -1)
+        self._coefficients = np.tile(axis.base_coefficients, (len(tilts), 1))
+        self._coefficients[:, 3:-3] += tilts
+        self.masses = np.empty((len(tilts), axis.cells + 2))
+        self.log_normaliser = np.empty(len(tilts))
+        for block in blocks(len(tilts), max(1, _PANELS_IN_CACHE // axis.cells)):
+            self._integrate(block)
+        self._coefficients -= self.log_normaliser[:, None]
 
-    def _integrate(self, cubics: Array) -> tuple[Array, Array]:
-        axis = self.axis
-        floor = np.repeat(cubics[0].max(axis=1) - NEGLIGIBLE, axis.cells)
-        logs = np.empty((cubics.shape[1], axis.cells + 2))
-        logs[:, 1:-1] = log_integrals(cubics.reshape(4, -1), floor).reshape(-1, axis.cells)
-        logs[:, [0, -1]] = np.log(axis.tails / axis.width)
-        top = logs.max(axis=1, keepdims=True)
-        masses = np.exp(logs - top)
-        total = masses.sum(axis=1, keepdims=True)
-        return masses / total, (top + np.log(total * axis.width))[:, 0]
+    def _integrate(self, block: slice) -> None:
+        masses, top = spline_integrals(self._coefficients[block])
+        inner = top + np.log(masses.sum(axis=1) * self.axis.width)
+        total = self.log_normaliser[block] = np.logaddexp(inner, np.log(self.axis.tails.sum()))
+        self.masses[block, 1:-1] = masses * (self.axis.width * np.exp(top - total))[:, None]
+        self.masses[block, [0, -1]] = np.exp(np.log(self.axis.tails) - total[:, None])
 
     @cached_property
     def _below(self) -> Array:
@@ -57,15 +51,21 @@ class SplineDensity:
         above[:, :-1] = np.cumsum(self.masses[:, :0:-1], axis=1)[:, ::-1]
         return above
 
-    def _locate(self, u: Array) -> tuple[Array, Array, Array]:
-        """Each value's cell, its place in the cell, and the indices of values outside all cells."""
+    def _place(self, u: Array) -> tuple[Array, Array, Array]:
+        """Each value's position in cells, the nearest cell, and the nearest place in that."""
         position = (u - self.axis.start) / self.axis.width
         inner = np.fmin(np.fmax(position, 0.0), self.axis.cells * (1 - 1e-15))
-        cell = inner.astype(np.intp)
-        return cell, inner - cell, np.flatnonzero(inner != position)
+        cell = np.floor(inner)
+        return position, cell.astype(np.intp), inner - cell
+
+    def _locate(self, u: Array) -> tuple[Array, Array, Array]:
+        """Each value's cell, its place in the cell, and the indices of values outside all cells."""
+        position, cell, t = self._place(u)
+        return cell, t, np.flatnonzero(cell + t != position)
 
     def _cubic(self, cell: Array, rows: Array) -> Array:
-        return self._cubics.take(rows * self.axis.cells + cell, axis=1)
+        first = rows * (self.axis.cells + 3) + cell
+        return np.asarray(POWER_FORM @ self._coefficients.take(first + _WINDOW))
 
     def _in_tails(self, result: Array, outside: Array, function: Callable[[Array], Array]) -> Array:
         if outside.size:
@@ -82,12 +82,19 @@ class SplineDensity:
         inner = c0 + t * (c1 + t * (c2 + t * c3))
         return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
 
+    def _inner_slope(self, cell: Array, t: Array, rows: Array) -> Array:
+        _, c1, c2, c3 = self._cubic(cell, rows)
+        return np.asarray((c1 + t * (2 * c2 + 3 * t * c3)) / self.axis.width)
+
     def slope(self, u: Array, rows: Array) -> Array:
         """The derivative of `logpdf`."""
         cell, t, outside = self._locate(u)
-        c1, c2, c3 = self._cubics[1:].take(rows * self.axis.cells + cell, axis=1)
-        inner = (c1 + t * (2 * c2 + 3 * t * c3)) / self.axis.width
+        inner = self._inner_slope(cell, t, rows)
         return self._in_tails(inner, outside, lambda i: self.axis.base_slope(u[i]))
+
+    def force(self, u: Array, rows: Array) -> Array:
+        """`slope`, held constant beyond the cells, which is cheaper and keeps leapfrog valid."""
+        return self._inner_slope(*self._place(u)[1:], rows)
 
     def tail(self, u: Array, rows: Array, upper: bool = False) -> Array:
         """The mass below u, or above it."""
@@ -139,9 +146,9 @@ class SplineDensity:
 
     @cached_property
     def spread(self) -> Array:
-        """Each row's Fisher information to the power -1/2: the width of its modes, not its range."""
-        _, c1, c2, c3 = self._cubics.reshape(4, -1, self.axis.cells)
-        mean_slope, bend = c1 + c2 + c3, 2 * c2 + 3 * c3
+        """Each row's Fisher information to the power -1/2: the width of its modes."""
+        slopes = np.diff(self._coefficients)
+        mean_slope, bend = slopes[:, 1:-1], (slopes[:, 2:] - slopes[:, :-2]) / 2
         squares = mean_slope * mean_slope + bend * bend / 12
         inner = self.masses[:, 1:-1]
         information = np.einsum("ij,ij->i", inner, squares) / (inner.sum(axis=1) + 1e-300)

@@ -63,8 +63,11 @@ class Warp:
             return (y - self.centre) * slope - self.shift / self.scale, slope
         inner = np.minimum(np.maximum(y, self.lower), self.upper)
         ratio = (inner - self.centre) / self.width
-        slope = 1 / (np.sqrt(1 + ratio * ratio) * (self.width * self.scale))
-        return (np.arcsinh(ratio) - self.shift) / self.scale + (y - inner) * slope, slope
+        root = np.sqrt(1 + ratio * ratio)
+        slope = 1 / (root * (self.width * self.scale))
+        # This is asinh, at under half of the library function's cost.
+        angle = np.copysign(np.log(np.abs(ratio) + root), ratio)
+        return (angle - self.shift) / self.scale + (y - inner) * slope, slope
 
     def log_slope_gradient(self, y: Array) -> Array:
         """d log(dv/dy) / dy."""
@@ -75,9 +78,14 @@ class Warp:
     def inverse(self, v: Array) -> Array:
         """The y that maps to v."""
         angle = v * self.scale + self.shift
-        ends = (np.arcsinh((end - self.centre) / self.width) for end in (self.lower, self.upper))
-        inner = np.clip(angle, *ends)
-        ratio = np.sinh(inner)
-        return np.asarray(
-            self.centre + self.width * (ratio + (angle - inner) * np.sqrt(1 + ratio * ratio))
-        )
+        if self.straight:
+            return np.asarray(self.centre + self.width * angle)
+        inner = np.minimum(np.maximum(angle, self._angles[0]), self._angles[1])
+        rising = 0.5 * np.exp(inner)
+        falling = 0.25 / rising
+        ratio = rising - falling + (angle - inner) * (rising + falling)
+        return np.asarray(self.centre + self.width * ratio)
+
+    @cached_property
+    def _angles(self) -> list[Array]:
+        return [np.arcsinh((end - self.centre) / self.width) for end in (self.lower, self.upper)]

@@ -34,7 +34,7 @@ class Chains(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """The posterior under one row of evidence, over the normal scores of its latent cells' ranks."""
+    """The posterior under one row of evidence, in the normal scores of latent cells' ranks."""
 
     network: Network
     evidence: Evidence
@@ -128,7 +128,8 @@ def warn_if_stuck(chains: Array, size: int) -> None:
     effective = len(chains) * np.min(total[between > 0] / between[between > 0], initial=np.inf)
     if effective < size / 5 or effective < 1.25 * len(chains):
         warn(
-            f"The Markov chains mixed slowly: these {size:,} draws are worth about {effective:,.0f} "
-            "independent ones. Use kg.HMC(transitions=30), or model.sample_chains to look at them.",
+            f"The Markov chains mixed slowly: these {size:,} draws are worth about "
+            f"{effective:,.0f} independent ones. Use kg.HMC(transitions=30), or "
+            "model.sample_chains to look at them.",
             SamplingWarning,
         )

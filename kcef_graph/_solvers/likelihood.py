@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from kcef_graph._types import Array
 
@@ -30,8 +30,12 @@ class Likelihood:
         )
 
     def _probabilities(self, weights: Array) -> Array:
-        logits = self.features @ weights @ self.basis.T + self.offsets
-        return np.asarray(special.softmax(logits, axis=1))
+        logits = self.features @ weights @ self.basis.T
+        logits += self.offsets
+        logits -= logits.max(axis=1, keepdims=True)
+        odds = np.exp(logits.astype(np.float32).clip(-60.0, 0.0)).astype(float)
+        odds /= odds.sum(axis=1, keepdims=True)
+        return np.asarray(odds)
 
     def gradient(self, weights: Array) -> Array:
         """The gradient of the log-likelihood, which is a sum over rows."""
@@ -64,7 +68,7 @@ class Likelihood:
             logits += offsets
             top = logits.max(axis=0)
             logits -= top
-            odds = np.exp(np.maximum(logits, -40.0, out=logits), out=logits)
+            odds = np.exp(np.clip(logits, -40.0, 0.0, out=logits), out=logits)
             totals = odds.sum(axis=0)
             expected = features @ ((basis.T @ odds) / totals).T
             value = (top + np.log(totals)).sum(dtype=float) - baseline

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from kcef_graph._laws.location import Covariance, Term
-from kcef_graph._numerics.kernels import Kernel, squared_distances
+from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, gram
 from kcef_graph._solvers.nystrom import inverse_cholesky
 from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
@@ -22,7 +22,7 @@ class Parameters:
     to the identity and mixes the columns ahead of the bandwidths.
     """
 
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[GaussianKernel | CauchyKernel, ...]
     groups: Array
 
     @property
@@ -68,11 +68,13 @@ class Parameters:
         matrix, terms = linear @ linear.T.copy(), []
         for term in covariance.terms:
             z = x @ term.metric
-            s = squared_distances(z, z)
-            kernel, slope = term.kernel.profile(s), term.kernel.profile(s, 1)
+            kernel = gram(term.kernel, z, z)
+            # f' is -f/2 for the Gaussian kernel, and -f² for the Cauchy.
+            gaussian = isinstance(term.kernel, GaussianKernel)
+            slope, factor = (kernel, -1.0) if gaussian else (kernel * kernel, -2 * term.amplitude)
             kernel *= term.amplitude
             matrix += kernel
-            terms.append((z, kernel, slope, 2 * term.amplitude))
+            terms.append((z, kernel, slope, factor))
         matrix.flat[:: rows + 1] += covariance.noise + 1e-13 * matrix.trace()
         root = inverse_cholesky(matrix)
         precision = root.T @ root

@@ -1,16 +1,25 @@
 """Regressions for the base's location, each with its leave-one-out predictions."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from kcef_graph._laws.location import Covariance, Location
-from kcef_graph._solvers.nystrom import Landmarks, inverse_cholesky, pivot, times_lower_transposed
+from kcef_graph._laws.location import Covariance, KernelSum, Location
+from kcef_graph._solvers.nystrom import (
+    Landmarks,
+    inverse_cholesky,
+    pivot,
+    radial_landmarks,
+    times_lower_transposed,
+)
 from kcef_graph._solvers.source import Source, Sums, add
 from kcef_graph._types import Array
 
 _EXACT_ROWS = 1500
+_SHORTENING_ERROR = 1e-3
+"""The share of the noise variance that a shorter trend may add; half of it is lost in nats."""
 
 
 class Regression(NamedTuple):
@@ -21,10 +30,28 @@ class Regression(NamedTuple):
     centre_rows: Array
 
 
+def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
+    """The projection on the fewest landmarks whose mean squared error is within `allowed`."""
+    term, weights = full.term, full.weights
+    points = full.centres @ term.metric
+    found = radial_landmarks(term.kernel, points, max(1, len(points) // 3), 1e-10, rng)
+    exact = np.zeros(len(points))
+    deque(full.add_to(exact, full.centres), maxlen=0)
+    coefficients = weights @ found.features
+    partial_sums = term.amplitude * np.cumsum(found.features * coefficients, axis=1)
+    enough = np.flatnonzero(np.square(partial_sums - exact[:, None]).mean(axis=0) <= allowed)
+    if not enough.size:
+        return full
+    rank = enough[0] + 1
+    weights = found.whitener()[:rank, :rank] @ coefficients[:rank]
+    return KernelSum(term, full.centres[found.rows[:rank]], weights)
+
+
 def _location(covariance: Covariance, centres: Array, weights: Array) -> Location:
     slope = covariance.linear / centres.shape[1] * (weights @ centres)
     intercept = covariance.linear * float(weights.sum())
-    return Location(intercept, slope, covariance.terms, centres, weights, covariance.noise)
+    sums = tuple(KernelSum(term, centres, weights) for term in covariance.terms)
+    return Location(intercept, slope, sums, covariance.noise)
 
 
 def _exact(covariance: Covariance, x: Array, y: Array) -> Regression:
@@ -79,13 +106,18 @@ def gaussian_process(
     count = len(x) + (rest.count if rest else 0)
     small = rest is None and count <= _EXACT_ROWS
     limit = max(1, count // 5) if small else int(np.clip(np.sqrt(1e11 / count), 400, 1000))
-    tolerance = 1e-3 * covariance.noise / np.sqrt(count)
+    tolerance = 4e-3 * covariance.noise / np.sqrt(count)
     landmarks = pivot(
         lambda rows: covariance(x[rows], x), covariance.diagonal(x), limit, tolerance, rng
     )
     if small and not landmarks.converged:
-        return _exact(covariance, x, y)
-    return _low_rank(covariance, x, y, landmarks, rest)
+        regression = _exact(covariance, x, y)
+    else:
+        regression = _low_rank(covariance, x, y, landmarks, rest)
+    # The smooth trend needs far fewer centres than the local term, and every draw pays for them.
+    trend, local = regression.location.sums
+    trend = _shortened(trend, _SHORTENING_ERROR * covariance.noise, rng)
+    return regression._replace(location=replace(regression.location, sums=(trend, local)))
 
 
 def ridge(x: Array, y: Array) -> Regression:
@@ -102,7 +134,7 @@ def ridge(x: Array, y: Array) -> Regression:
     errors = (y - level - (shrink * projected) @ left.T) / (1 - leverage)
     best = np.argmin(np.vecdot(errors, errors))
     slope = right.T @ (projected * sizes / (sizes**2 + penalties[best]))
-    location = Location.linear(level - float(centre @ slope), slope)
+    location = Location(level - float(centre @ slope), slope)
     return Regression(location, y - errors[best], leverage[best], np.empty(0, dtype=np.intp))
 
 

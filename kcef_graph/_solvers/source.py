@@ -54,12 +54,13 @@ def _prepared(steps: tuple[Step, ...], matrix: Array) -> Iterator[Array]:
         yield rows
 
 
-def _sum_blocks(statistic: Statistic, steps: tuple[Step, ...], matrix: Array) -> Sums:
-    return add(statistic(rows[:, :-1]) for rows in _prepared(steps, matrix) if len(rows))
+def _sum_blocks(statistic: Statistic, steps: tuple[Step, ...], after: float, matrix: Array) -> Sums:
+    parts = (rows[rows[:, -1] > after, :-1] for rows in _prepared(steps, matrix))
+    return add(statistic(rows) for rows in parts if len(rows))
 
 
-def _after(key: float, rows: Array) -> Array:
-    return np.asarray(rows[rows[:, -1] > key])
+def _size(rows: Array) -> Sums:
+    return (np.array(len(rows)),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +70,13 @@ class Source:
     Attributes:
         held: The rows in memory, sorted by key: all of them, or a sample of the `store`.
         steps: Maps applied to each block. They may drop rows, and keep the key last.
+        after: Rows whose keys are at most this have been split off, and enter no count or total.
     """
 
     held: Array
     store: Store | None = None
     steps: tuple[Step, ...] = ()
+    after: float = -1.0
 
     @classmethod
     def of(cls, keyed: Array, store: Store | None = None) -> "Source":
@@ -94,8 +97,13 @@ class Source:
     @cached_property
     def count(self) -> int:
         """The number of rows; for a store, as estimated from the rows held."""
-        kept = sum(map(len, _prepared(self.steps, self.held)))
-        return round(kept * self.store.rows / len(self.held)) if self.store else kept
+        if self.store is None:
+            return self.exact_count()
+        share = replace(self, store=None, after=-1.0).count / len(self.held)
+        return round(share * self.store.rows * min(1 - self.after, 1.0))
+
+    def exact_count(self) -> int:
+        return int(sum(self.total(_size)))
 
     def split(self, size: int) -> tuple[Array, "Source | None"]:
         """A random sample of at most `size` rows, without keys, and the other rows if any."""
@@ -107,9 +115,9 @@ class Source:
                 break
         sample = np.concatenate(parts)[:size]
         more = len(sample) and (found > size or self.store is not None)
-        return sample[:, :-1], self.map(partial(_after, sample[-1, -1])) if more else None
+        return sample[:, :-1], replace(self, after=sample[-1, -1]) if more else None
 
     def total(self, statistic: Statistic) -> Sums:
         """The sum of `statistic` over blocks of all rows, which it gets without keys."""
-        blockwise = partial(_sum_blocks, statistic, self.steps)
+        blockwise = partial(_sum_blocks, statistic, self.steps, self.after)
         return self.store.total(blockwise) if self.store else blockwise(self.held)

@@ -12,7 +12,7 @@ from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._laws.fixed import Fixed
 from kcef_graph._laws.levels import Levels
-from kcef_graph._laws.location import Location, Term
+from kcef_graph._laws.location import KernelSum, Location, Term
 from kcef_graph._laws.mixture import Component, Mixture
 from kcef_graph._laws.rounded import Rounded
 from kcef_graph._laws.spiked import Spiked
@@ -43,6 +43,7 @@ CLASSES: dict[str, type] = {
     "fixed": Fixed,
     "gaussian_kernel": GaussianKernel,
     "integer": Integer,
+    "kernel_sum": KernelSum,
     "levels": Levels,
     "location": Location,
     "mixture": Mixture,

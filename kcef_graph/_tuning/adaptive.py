@@ -17,6 +17,10 @@ from kcef_graph._tuning.task import Fit, Folds, Task
 from kcef_graph._tuning.views import Frame
 from kcef_graph._types import Array
 
+_FEW_ROWS = 800
+"""Up to here both views are averaged. With more rows a second view doubles every cost and adds
+under 0.01 nats, so only the one that suits the linear model better is fitted."""
+
 
 def standardise_keyed(units: Warp, rows: Array) -> Array:
     return np.column_stack([snap(units(rows[:, :-1])), rows[:, -1]])
@@ -25,24 +29,26 @@ def standardise_keyed(units: Warp, rows: Array) -> Array:
 def _candidates(
     task: Task, rows: Array, rest: Source | None, folds: Folds, rng: np.random.Generator
 ) -> tuple[list[Candidate], Array]:
-    """The candidates, the linear one first, and the parents' relevance to the location."""
+    """The candidates, a linear one first, and the parents' relevance to the location."""
     warps = {"": Warp.stack([Warp.affine()] * rows.shape[1])}
     if task.estimator.warp and not (warp := straighten_all(rows)).straight:
         warps["warped "] = warp
     groups = task.groups if task.uses("bandwidths") else np.zeros_like(task.groups)
     task = replace(task, groups=groups)
-    candidates, start, relevance = [], None, np.zeros(len(groups))
     builder_for = partial(Builder, task, folds=folds, rng=rng, bandwidths={})
-    for prefix, warp in warps.items():
-        frame = Frame(rows, warp)
-        candidates.append(builder_for(frame.linear()).plain(f"{prefix}linear"))
+    frames = {prefix: Frame(rows, warp) for prefix, warp in warps.items()}
+    builders = {prefix: builder_for(frame.linear()) for prefix, frame in frames.items()}
+    linear = {prefix: builder.plain(f"{prefix}linear") for prefix, builder in builders.items()}
+    order = sorted(frames, key=lambda prefix: -linear[prefix].held_out.mean())
+    candidates, start, relevance = [], None, np.zeros(len(groups))
+    for prefix in order if len(rows) <= _FEW_ROWS else order[:1]:
+        builder = builders[prefix]
+        candidates.append(linear[prefix])
         if len(groups) and task.uses("location"):
-            fitted, start = frame.smooth(groups, rest, start, rng)
+            fitted, start = frames[prefix].smooth(groups, rest, start, rng)
             builder = builder_for(fitted)
             candidates.append(builder.residual(f"{prefix}residual"))
             relevance = np.maximum(relevance, fitted.relevance)
-        else:
-            builder = builder_for(frame.constant())
         if task.uses("response"):
             candidates.append(builder.response(f"{prefix}response"))
     return candidates, relevance
@@ -92,7 +98,7 @@ def fit_adaptive(task: Task, rng: np.random.Generator) -> Fit[Mixture]:
     inner, folds = replace(task, bounds=(lower, upper)), Folds.of(len(rows))
 
     candidates, relevance = _candidates(inner, rows, rest, folds, rng)
-    kept, shares, held_out = stack(np.array([candidate.held_out for candidate in candidates]))
+    kept, shares, held_out = stack(np.array([c.held_out for c in candidates]), len(rows))
     chosen = [candidates[index] for index in kept]
     views = list(dict.fromkeys(candidate.view for candidate in chosen))
     components = tuple(

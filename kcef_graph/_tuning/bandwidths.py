@@ -149,7 +149,7 @@ def tune_location(
     """Search on random blocks, which see the trend, and then on local ones."""
     size, columns = x.shape
     search = Search.of(parameters, size, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
-    y, block = y[:, None], 128 if size < 2000 else 240
+    y, block = y[:, None], 128 if size < 2000 else 160
     if size <= 300:
         return search.run([search.mean if start is None else start], x, y, [np.arange(size)], 20)
     fresh = start is None
@@ -157,7 +157,7 @@ def tune_location(
         start = search.run([search.mean], x, y, _random_blocks(size, 4 * block, block), 6)
     for round_ in range(1 if size < 2000 else 2):
         metric = parameters.inverse_bandwidths(start).sum(axis=0)
-        blocks = _local_blocks(x * metric, 8 * block, block, rng)
+        blocks = _local_blocks(x * metric, 1024 if size < 2000 else 1920, block, rng)
         if fresh and not round_:
             start = search.run([start, _echo(parameters, start)], x, y, blocks, 8, favour=20.0)
         elif len(start) > parameters.unsheared or (round_ and size >= 40 * columns**2 > 40):

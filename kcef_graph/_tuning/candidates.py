@@ -41,8 +41,8 @@ class Candidate:
         features, warp = self.component.features(context.inputs), self.view.y_warp
         location, scale = self.component.place(context, features, warp, bounds)
         z, limits = _standardised(self.view, warp(y), location, scale, bounds)
-        problem = self.problem.on(features @ self.transform, z, limits)
-        return problem.likelihood.gradient(self.choice.weights[0])
+        problem = self.problem.on(features, z, limits).likelihood
+        return self.transform.T @ problem.gradient(self.transform @ self.choice.weights[0])
 
 
 def _standardised(

@@ -40,7 +40,7 @@ def scalar_law(
         tilt[0] = table.sum(axis=0)
     features = Features(expansion.kernel, scales, centres, padding, padding)
     component = Component(0, features, False, 0.0, np.zeros(len(tilt)), axis, tilt)
-    location = Location.linear(0.0, np.zeros(columns))
+    location = Location(0.0, np.zeros(columns))
     view = View(units.columns(slice(-1)), units.columns(-1), np.zeros((2, columns)), location)
     return Mixture((view,), (component,), np.ones(1), bounds)
 

@@ -9,19 +9,19 @@ _WORTH_KEEPING = 1e-3
 """The gain in nats per row that pays for one more component's time."""
 
 
-def _weights(odds: Array, rounds: int = 40) -> tuple[Array, float]:
-    """Expectation maximisation, with one imaginary row for each component."""
+def _weights(odds: Array, imaginary: float = 1.0, rounds: int = 40) -> tuple[Array, float]:
+    """Expectation maximisation, with `imaginary` rows for each component."""
     weights = np.full(len(odds), 1 / len(odds))
     for _ in range(rounds):
-        counts = weights * (odds @ (1 / (weights @ odds))) + 1
+        counts = weights * (odds @ (1 / (weights @ odds))) + imaginary
         weights = counts / counts.sum()
     return weights, float(np.log(weights @ odds).sum())
 
 
-def stack(held_out: Array) -> tuple[list[int], Array, Array]:
+def stack(held_out: Array, rows: int) -> tuple[list[int], Array, Array]:
     """The components worth keeping, their weights, and their average's log-likelihoods.
 
-    `held_out` is (components, rows). The first component is always kept.
+    `held_out` is (components, held-out rows) of `rows` in all. The first component is always kept.
     """
     odds = np.exp(np.maximum(held_out - held_out.max(axis=0), -300.0))
     kept = list(range(len(odds)))
@@ -36,5 +36,5 @@ def stack(held_out: Array) -> tuple[list[int], Array, Array]:
         if results[best][1] < total - price:
             break
         kept, total = trials[best], results[best][1]
-    weights, _ = _weights(odds[kept], rounds=300)
+    weights, _ = _weights(odds[kept], odds.shape[1] / rows, rounds=300)
     return kept, weights, special.logsumexp(held_out[kept], axis=0, b=weights[:, None])

@@ -16,6 +16,11 @@ _TUNING_ROWS = 10_000
 _HELD_OUT_ROWS = 300
 
 
+def tuning_rows(count: int) -> int:
+    """How many rows to tune on: a number that grows slowly with the table."""
+    return int(_TUNING_ROWS * min(max(count / _TUNING_ROWS, 1.0) ** 0.25, 4.0))
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """One node's training problem.
@@ -33,9 +38,8 @@ class Task:
     bounds: Bounds = UNBOUNDED
 
     def split(self) -> tuple[Array, Source | None]:
-        """The rows to tune on, whose number grows slowly with the table, and the others."""
-        growth = min(max(self.source.count / _TUNING_ROWS, 1.0) ** 0.25, 4.0)
-        return self.source.split(int(_TUNING_ROWS * growth))
+        """The rows to tune on, and the others."""
+        return self.source.split(tuning_rows(self.source.count))
 
     def uses(self, part: str) -> bool:
         return part not in self.estimator._without

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from kcef_graph._laws.location import Location
 from kcef_graph._laws.view import Context, View
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._solvers.regression import Regression, gaussian_process, ridge
@@ -71,10 +70,6 @@ class Frame:
         context.location[self._inliers] = regression.held_out
         context.inputs[:, -3], leverage[self._inliers] = context.location, regression.leverage
         return FittedView(view, context, self._warped[:, -1], np.log(self._slopes[:, -1]), leverage)
-
-    def constant(self) -> FittedView:
-        location, zeros = Location.linear(0.0, np.zeros(self._x.shape[1])), np.zeros(len(self._y))
-        return self._fitted(Regression(location, zeros, zeros, np.empty(0, dtype=np.intp)))
 
     def linear(self) -> FittedView:
         return self._fitted(ridge(self._x, self._y))

@@ -1,0 +1,34 @@
+"""Scoring and sampling a partition at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._parallel import blocks
+from kcef_graph._partitioned.host import dask, once
+from kcef_graph._random import streams
+
+
+def map_rows(function: Callable[[pd.DataFrame], Any], table: Any) -> Any:
+    """A lazy Dask frame or series of `function`, which keeps each partition's index."""
+    return table.map_partitions(partial(function), meta=function(table._meta))
+
+
+def _draw(function: Callable[..., pd.DataFrame], rows: slice, rng: np.random.Generator) -> Any:
+    # A task may run twice, as after a worker is lost, and must then start from the same state.
+    fresh = np.random.default_rng(rng.bit_generator.seed_seq)
+    return function(rows.stop - rows.start, rng=fresh).set_axis(range(rows.start, rows.stop))
+
+
+def generate(
+    function: Callable[..., pd.DataFrame], size: int, partition_rows: int, rng: np.random.Generator
+) -> Any:
+    """A lazy Dask frame of `size` rows, from calls to `function(rows, rng=)`."""
+    parts, task = list(blocks(size, partition_rows)), once(partial(_draw, function))
+    delayed = [task(part, own) for part, own in zip(parts, streams(rng, len(parts)), strict=True)]
+    divisions = [*(part.start for part in parts), max(size - 1, 0)]
+    meta = function(0, rng=rng)
+    return dask().dataframe.from_delayed(delayed, meta, divisions, verify_meta=False)
