@@ -39,8 +39,8 @@ class LogProb:
         for column in free:
             if not isinstance(column.kind, Continuous) or column.kind.atoms:
                 raise DataError(
-                    f"emcee moves continuous values, but {column.name!r} is {column.kind}. Give its "
-                    "value as evidence, declare it kg.Continuous() when fitting, or use kg.HMC()."
+                    f"emcee moves continuous values, but {column.name!r} is {column.kind}. Give "
+                    "its value as evidence, fit it as kg.Continuous(), or use kg.HMC()."
                 )
         self.columns: tuple[Hashable, ...] = tuple(column.name for column in free)
         self.ndim = len(free)
@@ -59,15 +59,18 @@ class LogProb:
         matrix, (lower, upper) = self._rows(np.atleast_2d(points)), self._evidence
         possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
         logs = np.full(len(matrix), -np.inf)
-        logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
+        with np.errstate(all="ignore"):
+            logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
+        logs[np.isnan(logs)] = -np.inf
         return logs if points.ndim == 2 else float(logs[0])
 
 
-def _walkers(function: LogProb, settings: Emcee, least: int) -> int:
-    walkers = settings.walkers or max(64, 4 * function.ndim, least)
-    if walkers < max(2 * function.ndim, least):
+def _walkers(function: LogProb, settings: Emcee, chains: int) -> int:
+    walkers = settings.walkers or max(64, 4 * function.ndim, chains)
+    if walkers < (least := max(2 * function.ndim, chains)):
         raise ValueError(
-            f"walkers must be at least {max(2 * function.ndim, least)} here, not {walkers}."
+            f"walkers must be at least {least} here, not {walkers}: two for each free column, and "
+            "one for each chain."
         )
     return walkers
 
@@ -77,8 +80,9 @@ def _start(function: LogProb, walkers: int, rng: np.random.Generator) -> Array:
     network, evidence = function._network, function._evidence
     known = np.repeat(evidence.known, walkers, axis=0)
     if latent_cells(network, evidence).any():
-        known = Posterior(network, evidence).chains(walkers, 1, HMC(), rng, False).matrix
+        known = Posterior(network, evidence).sample(walkers, HMC(), rng, False)
     points = complete(network, known, HMC(), rng, progress=False).matrix[:, function._free]
+    # Resampling repeats some draws, and a differential move needs walkers that differ.
     nudged = points + 1e-6 * points.std(axis=0) * rng.standard_normal(points.shape)
     return np.where(np.isfinite(function(nudged))[:, None], nudged, points)
 
@@ -140,8 +144,5 @@ def chains(
     walkers = _walkers(function, settings, count)
     share = walkers // count
     rows = _walk(function, settings, walkers, -(-draws // share), rng, progress)
-    return (
-        rows[: share * count]
-        .reshape(count, -1, rows.shape[2])[:, :draws]
-        .reshape(count * draws, -1)
-    )
+    joined = rows[: share * count].reshape(count, -1, rows.shape[2])
+    return joined[:, :draws].reshape(count * draws, -1)

@@ -1,0 +1,28 @@
+"""A model's log-density in the form that emcee takes."""
+
+from kcef_graph._errors import DataError
+from kcef_graph._model import Model
+from kcef_graph._queries.ensemble import LogProb
+from kcef_graph._queries.evidence import Given, parse_evidence
+from kcef_graph.bridges._guards import network_of
+
+__all__ = ["log_prob_fn"]
+
+
+def log_prob_fn(model: Model, given: Given = None) -> LogProb:
+    """The joint log-density as a picklable function of the columns that `given` does not fix.
+
+    The function takes one point of shape (ndim,), or many of shape (n, ndim) for emcee's
+    `vectorize=True`. Its `columns` name a point's coordinates, and `ndim` counts them. Outside
+    the bounds or a given range it is -inf, and it is never NaN.
+
+    Args:
+        model: A fitted model whose free columns are continuous, without atoms.
+        given: A value or a `kg.Between` for any node. The result is then the log-posterior, up
+            to a constant.
+    """
+    network = network_of(model)
+    function = LogProb(network, parse_evidence(network, given))
+    if not function.ndim:
+        raise DataError("Every column is given or set, so none is left to sample. Use logpdf.")
+    return function
