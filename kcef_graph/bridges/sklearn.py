@@ -1,0 +1,187 @@
+"""A regressor and a density estimator for scikit-learn."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._api import fit, fit_conditional
+from kcef_graph._distribution import Distribution
+from kcef_graph._errors import DataError
+from kcef_graph._fitting import Estimators
+from kcef_graph._table.kinds import Continuous, Integer, Kind
+from kcef_graph._table.limits import MIN_ROWS
+from kcef_graph._tuning.estimator import KCEF
+from kcef_graph._types import Array, Seed
+from kcef_graph.bridges._guards import importing
+
+with importing("sklearn"):
+    from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
+    from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["KCEFDensity", "KCEFRegressor"]
+
+
+def _seed(random_state: Any) -> Seed:
+    """`None` means NumPy's global state to scikit-learn, and fresh entropy to us."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    return np.random.default_rng(random_state)
+
+
+def _require_numbers(X: Any) -> None:
+    """scikit-learn's own messages for text and gaps do not say which column holds them."""
+    for name, column in X.items() if isinstance(X, pd.DataFrame) else ():
+        if pd.to_numeric(column, errors="coerce").isna().any():
+            raise DataError(
+                f"Column {name!r} has text or NaN. Encode or impute it earlier in the pipeline, "
+                "or use kg.fit, which takes both."
+            )
+
+
+def _validated(estimator: Any, X: Any, *y: Any, reset: bool = False, **checks: Any) -> Any:
+    if not reset:
+        check_is_fitted(estimator)
+    _require_numbers(X)
+    least = MIN_ROWS if reset else 1
+    return validate_data(
+        estimator, X, *y, reset=reset, dtype=np.float64, ensure_min_samples=least, **checks
+    )
+
+
+def _table(estimator: Any, X: Array) -> pd.DataFrame:
+    return pd.DataFrame(X, columns=getattr(estimator, "feature_names_in_", None))
+
+
+class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A regressor that predicts the whole distribution of the target.
+
+    Every feature is a real number, whatever values it takes in training. `score` is R².
+
+    Args:
+        estimator: A `kg.KCEF`; the tuned default if not given.
+        target: The target's kind, as in `kg.Continuous(lower=0)` or `kg.Integer(lower=0)`. It is
+            an unbounded real number if not given, so that no held-out value is impossible.
+        random_state: A seed, a NumPy generator or `RandomState`, or `None` for the global state.
+
+    Attributes:
+        node_: The fitted `kg.Node`.
+    """
+
+    def __init__(
+        self,
+        estimator: KCEF | None = None,
+        *,
+        target: Continuous | Integer | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.target = target
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit p(y | X) to at least five rows."""
+        if not isinstance(self.target, Continuous | Integer | None):
+            raise DataError(
+                f"target must be kg.Continuous(...) or kg.Integer(...), not {self.target!r}."
+            )
+        X, y = _validated(self, X, y, reset=True, y_numeric=True)
+        features, name = _table(self, X), "y"
+        while name in features.columns:
+            name += "_"
+        self.node_ = fit_conditional(
+            features,
+            pd.Series(y, name=name, dtype=np.float64),
+            columns={**dict.fromkeys(features, Continuous()), name: self.target or Continuous()},
+            estimator=self.estimator,
+            rng=_seed(self.random_state),
+        )
+        return self
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        """One distribution per row, with `pdf`, `cdf`, `ppf`, `hdr`, `sample` and the rest."""
+        X = _validated(self, X)
+        return self.node_.given(X)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each row's mean; with `return_std`, the means and the standard deviations."""
+        distribution = self.predict_distribution(X)
+        return (distribution.mean(), distribution.std()) if return_std else distribution.mean()
+
+    def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> Array:
+        """Quantiles of shape (n, len(quantiles)), or (n,) for a single number. They never cross."""
+        levels = np.asarray(quantiles, dtype=float)
+        return np.moveaxis(self.predict_distribution(X).ppf(levels[..., None]), -1, 0)
+
+    def predict_interval(self, X: Any, confidence: float = 0.9) -> Array:
+        """The ends of each row's central interval of this probability, of shape (n, 2)."""
+        return np.column_stack(self.predict_distribution(X).interval(confidence))
+
+    def logpdf(self, X: Any, y: Any) -> Array:
+        """Each row's normalised log p(y | X)."""
+        check_consistent_length(X, y)
+        return self.predict_distribution(X).logpdf(column_or_1d(y))
+
+
+class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
+    """A density estimator: one KCEF per feature, given its parents in a graph.
+
+    Args:
+        graph: As in `kg.fit`. Nodes are a DataFrame's column names, or else positions.
+        columns: The kind of any feature. The rest are unbounded real numbers, so that no held-out
+            row is impossible.
+        estimator: One `kg.KCEF`, or a mapping from nodes to their own.
+        random_state: A seed, a NumPy generator or `RandomState`, or `None` for the global state.
+        n_jobs: How many nodes to fit at once, as in joblib.
+
+    Attributes:
+        model_: The fitted `kg.Model`.
+    """
+
+    def __init__(
+        self,
+        graph: Any = "full",
+        *,
+        columns: Mapping[Hashable, Kind] | None = None,
+        estimator: Estimators = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.graph = graph
+        self.columns = columns
+        self.estimator = estimator
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the density to at least five rows. `y` is ignored."""
+        if not isinstance(self.columns, Mapping | None):
+            raise DataError("columns must map features to kinds, as in {'age': kg.Integer()}.")
+        table = _table(self, _validated(self, X, reset=True))
+        self.model_ = fit(
+            table,
+            self.graph,
+            columns={**dict.fromkeys(table, Continuous()), **(self.columns or {})},
+            estimator=self.estimator,
+            rng=_seed(self.random_state),
+            n_jobs=self.n_jobs,
+            progress=False,
+        )
+        return self
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's normalised log-density."""
+        table = _table(self, _validated(self, X))
+        return self.model_.logpdf(table, progress=False)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density per row. `y` is ignored."""
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draws of the graph's features, in their order in X."""
+        check_is_fitted(self)
+        draws = self.model_.sample(n_samples, rng=_seed(random_state), progress=False)
+        return np.asarray(draws, dtype=np.float64)
