@@ -1,0 +1,249 @@
+"""KCEF nodes as causal mechanisms for `dowhy.gcm`. A node's noise is its conditional rank."""
+
+from collections.abc import Hashable
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from kcef_graph._api import fit_conditional
+from kcef_graph._errors import DataError, GraphError
+from kcef_graph._laws.protocol import random_rank
+from kcef_graph._model import Model
+from kcef_graph._node import Node, outside, warn_outside
+from kcef_graph._queries.interventions import require_density
+from kcef_graph._table.frames import from_columns
+from kcef_graph._table.kinds import Categorical, Continuous, Kind
+from kcef_graph._table.names import listing
+from kcef_graph._table.schema import Column
+from kcef_graph._tuning.estimator import KCEF
+from kcef_graph._types import Array, Seed
+from kcef_graph.bridges._guards import importing, network_of
+from kcef_graph.bridges._rows import at_rows, encode_parent, quantiles
+
+with importing("dowhy"):
+    from dowhy.gcm import InvertibleStructuralCausalModel
+    from dowhy.gcm.causal_mechanisms import (
+        InvertibleFunctionalCausalModel,
+        ProbabilityEstimatorModel,
+        StochasticModel,
+    )
+    from dowhy.gcm.causal_models import PARENTS_DURING_FIT
+
+__all__ = ["KCEFLabelMechanism", "KCEFMechanism", "KCEFRootMechanism", "to_scm"]
+
+
+def _generator() -> np.random.Generator:
+    """DoWhy's users seed NumPy's global state, so ours is drawn from it."""
+    return np.random.default_rng(np.random.randint(2**31 - 1, size=4))  # noqa: NPY002
+
+
+def _matrix(samples: Any) -> Array:
+    array = np.asarray(samples)
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _series(values: Array, known: Column | None) -> pd.Series:
+    """DoWhy's arrays lose their columns' dtypes, and with them the order of a category's levels."""
+    series = pd.Series(values).infer_objects()
+    if known is None or known.dtype != "category":
+        return series
+    new = [value for value in series.dropna().unique() if value not in known.levels]
+    return series.astype(pd.CategoricalDtype([*known.levels, *new], known.ordered))
+
+
+def _parent_kind(series: pd.Series) -> Kind:
+    """A mechanism does not know what its parents can take, so any number is allowed."""
+    return Continuous() if series.dtype.kind in "iuf" else Categorical()
+
+
+class _Mechanism:
+    """What the mechanisms share: the choices for a fit, and the node that it gives."""
+
+    def __init__(
+        self, estimator: KCEF | None = None, *, kind: Kind | None = None, rng: Seed = 0
+    ) -> None:
+        self._estimator, self._kind, self._rng = estimator, kind, rng
+        self._node: Node | None = None
+        self._target: Column | None = None
+        self._inputs: tuple[Column, ...] = ()
+        """The parents in DoWhy's order, which need not be the node's."""
+
+    @property
+    def node(self) -> Node:
+        """The fitted `kg.Node`."""
+        if self._node is None:
+            raise RuntimeError(f"{self} is not fitted. Call gcm.fit(causal_model, data) first.")
+        return self._node
+
+    def clone(self) -> Self:
+        """An unfitted mechanism with the same choices."""
+        twin = copy(self)
+        twin._node = None
+        return twin
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + (f" of {self._target.name!r}" if self._target else "")
+
+    def _adopt(self, node: Node, order: list[Hashable]) -> None:
+        self._node, self._target = node, node._column
+        self._inputs = tuple(node._parents[name] for name in order)
+
+    def _fit(self, X: Array, Y: Array) -> None:
+        name = self._target.name if self._target else "target"
+        # After an edit of the graph, the old names say nothing about the new parents.
+        names = [column.name for column in self._inputs]
+        names = names if len(names) == X.shape[1] else [f"parent {k}" for k in range(X.shape[1])]
+        parents = {label: _series(values, None) for label, values in zip(names, X.T, strict=True)}
+        kinds = {label: _parent_kind(series) for label, series in parents.items()}
+        index = pd.RangeIndex(len(Y))
+        node = fit_conditional(
+            from_columns(parents, index) if parents else None,
+            from_columns({name: _series(np.ravel(Y), self._target)}, index),
+            columns=kinds | ({name: self._kind} if self._kind else {}),
+            estimator=self._estimator,
+            rng=self._rng,
+        )
+        self._adopt(node, names)
+
+    def _codes(self, parent_samples: Any) -> Array:
+        node, samples = self.node, _matrix(parent_samples)
+        if samples.shape[1] != len(self._inputs):
+            raise DataError(
+                f"Node {node.name!r} takes {listing(c.name for c in self._inputs)}, but the array "
+                f"has shape {samples.shape}. Pass one column for each, or call gcm.fit again."
+            )
+        codes = np.empty(samples.shape)
+        for column, values in zip(self._inputs, samples.T, strict=True):
+            codes[:, node.parents.index(column.name)] = encode_parent(column, values)
+        # A few far rows are the tails of DoWhy's own draws; most of them are an intervention.
+        if 2 * outside(node._ranges, codes).any(axis=1).sum() > len(codes):
+            warn_outside(node._parents, node._ranges, codes)
+        return codes
+
+    def _values(self, parents: Array, ranks: Array) -> Array:
+        codes = quantiles(self.node, parents, ranks)
+        return np.array(self.node._column.decode(codes))[:, None]
+
+
+class KCEFRootMechanism(_Mechanism, StochasticModel):  # type: ignore[misc]
+    """The distribution of a node without parents. It takes the arguments of `KCEFMechanism`."""
+
+    def fit(self, X: Array) -> None:
+        """Fit the node to its values."""
+        self._fit(np.empty((len(X), 0)), X)
+
+    def draw_samples(self, num_samples: int) -> Array:
+        """Exact draws, of shape (num_samples, 1)."""
+        return self._values(np.empty((num_samples, 0)), _generator().random(num_samples))
+
+
+class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignore[misc]
+    """Y = F⁻¹(N | parents), where F is a node's conditional cdf and N is uniform on (0, 1).
+
+    Parents are an array with one column each, in the sorted order of their names.
+
+    Args:
+        estimator: The `kg.KCEF` that `fit` uses; the tuned default if not given.
+        kind: The node's `kg.Continuous`, `kg.Integer` or `kg.Categorical`; inferred if not given.
+        rng: The seed of `fit`. Draws follow NumPy's global seed, as all of DoWhy's do.
+    """
+
+    def fit(self, X: Array, Y: Array) -> None:
+        """Fit the node to its parents X and its values Y."""
+        self._fit(_matrix(X), Y)
+
+    def draw_noise_samples(self, num_samples: int) -> Array:
+        """Uniform ranks, of shape (num_samples, 1)."""
+        return _generator().random((num_samples, 1))
+
+    def evaluate(self, parent_samples: Array, noise_samples: Array) -> Array:
+        """The quantiles at these ranks, of shape (n, 1)."""
+        parents, ranks = self._codes(parent_samples), np.ravel(noise_samples).astype(float)
+        if len(ranks) != len(parents) or not ((ranks >= 0) & (ranks <= 1)).all():
+            raise DataError(
+                f"The noise of {self.node.name!r} is a rank. Give one number from 0 to 1 per row."
+            )
+        return self._values(parents, ranks)
+
+    def estimate_noise(self, target_samples: Array, parent_samples: Array) -> Array:
+        """The cdf at each value, of shape (n, 1). At a point mass it is drawn within the step."""
+        parents = self._codes(parent_samples)
+        values = self.node._column.encode(np.ravel(target_samples), strict=True)
+        if len(values) != len(parents) or np.isnan(values).any():
+            raise DataError(
+                f"Node {self.node.name!r} needs a value in every row. Fill the missing ones, for "
+                "example with model.impute, or drop their rows."
+            )
+        return at_rows(self.node, parents, values, partial(random_rank, rng=_generator()))[:, None]
+
+
+class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ignore[misc]
+    """A `KCEFMechanism` for text or booleans, which DoWhy compares by their probabilities."""
+
+    def __init__(self, estimator: KCEF | None = None, *, rng: Seed = 0) -> None:
+        super().__init__(estimator, kind=Categorical(), rng=rng)
+
+    def estimate_probabilities(self, parent_samples: Array) -> Array:
+        """Each level's probability, of shape (n, levels)."""
+        parents = self._codes(parent_samples)
+        levels = np.arange(len(self.node._column.levels), dtype=float)
+        values = np.tile(levels, len(parents))
+        logs = at_rows(
+            self.node,
+            np.repeat(parents, len(levels), axis=0),
+            values,
+            lambda batch, some, rows: batch.logpdf(some, rows),
+        )
+        return np.exp(logs).reshape(len(parents), len(levels))
+
+    def get_class_names(self, class_indices: Array) -> list[Any]:
+        """The levels at these columns of `estimate_probabilities`."""
+        return [self.node._column.levels[index] for index in class_indices]
+
+
+def _sorted_parents(node: Node) -> list[Hashable]:
+    try:
+        return sorted(node.parents)  # type: ignore[type-var]
+    except TypeError:
+        raise GraphError(
+            f"DoWhy sorts parents by name, but those of {node.name!r} cannot be compared: "
+            f"{listing(node.parents)}. Rename the columns to strings and fit again."
+        ) from None
+
+
+def _mechanism(node: Node, estimator: KCEF | None) -> _Mechanism:
+    column = node._column
+    if not node.parents:
+        return KCEFRootMechanism(estimator, kind=column.kind)
+    if any(isinstance(level, str | bool) for level in column.levels):
+        return KCEFLabelMechanism(estimator)
+    return KCEFMechanism(estimator, kind=column.kind)
+
+
+def to_scm(model: Model, *, estimator: KCEF | None = None) -> Any:
+    """The model as a fitted `gcm.InvertibleStructuralCausalModel` with a graph of its own.
+
+    Args:
+        model: A fitted model with one column per node.
+        estimator: The `kg.KCEF` for when DoWhy fits the mechanisms again, as `gcm.fit` does; the
+            tuned default if not given. Such a fit keeps each column's kind.
+    """
+    network = network_of(model)
+    require_density(network, "causal mechanism there")
+    scm = InvertibleStructuralCausalModel(nx.DiGraph())
+    for node in network.nodes:
+        if node.columns != (node.name,):
+            raise GraphError(
+                f"Node {node.name!r} stands for {listing(node.columns)}, but a DoWhy node is one "
+                "column of the same name. Give each column a node, as graph='full' does."
+            )
+        order, mechanism = _sorted_parents(node), _mechanism(node, estimator)
+        mechanism._adopt(node, order)
+        scm.graph.add_node(node.name, **{PARENTS_DURING_FIT: order})
+        scm.graph.add_edges_from((parent, node.name) for parent in order)
+        scm.set_causal_mechanism(node.name, mechanism)
+    return scm
