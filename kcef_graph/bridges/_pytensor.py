@@ -1,0 +1,157 @@
+"""A node as the PyTensor operations and callbacks that `pm.CustomDist` takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Constant, Op, graph_inputs
+from pytensor.link.numba.dispatch import numba_funcify
+
+from kcef_graph._errors import DataError
+from kcef_graph._hmc.sampler import HMC
+from kcef_graph._node import Node
+from kcef_graph._samplers import draw
+from kcef_graph._table.kinds import Categorical
+from kcef_graph._table.names import listing
+from kcef_graph._types import Array
+from kcef_graph.bridges._rows import quantiles
+from kcef_graph.bridges._slopes import logpdf_and_slopes, valid_parents
+
+
+class LogDensity(Op):  # type: ignore[misc]
+    """From an (n, k) matrix of points to their log-densities and slopes."""
+
+    __props__ = ("fitted", "moving")
+
+    def __init__(self, fitted: Node, moving: tuple[int, ...]) -> None:
+        self.fitted, self.moving = fitted, moving
+
+    def __str__(self) -> str:
+        return f"KCEFLogDensity{{{self.fitted.name}}}"
+
+    def make_node(self, points: Any) -> Any:
+        return Apply(self, [points], [pt.dvector(), pt.dmatrix()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        outputs[0][0], outputs[1][0] = logpdf_and_slopes(self.fitted, inputs[0], self.moving)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        if not isinstance(cotangents[1].type, DisconnectedType):
+            return [grad_not_implemented(self, 0, inputs[0], "It has first derivatives only.")]
+        return [cotangents[0][:, None] * outputs[1]]
+
+    # The name before PyTensor 3.
+    L_op = pullback
+
+
+@numba_funcify.register(LogDensity)  # type: ignore[untyped-decorator]
+def _for_numba(op: LogDensity, **_: Any) -> Any:
+    """PyTensor's own fallback does the same, but warns for each node at every compilation."""
+
+    def evaluate(points: Array) -> tuple[Array, Array]:
+        return logpdf_and_slopes(op.fitted, points, op.moving)
+
+    def compiled(points: Array) -> tuple[Array, Array]:
+        with numba.objmode(logs="float64[:]", slopes="float64[:, :]"):
+            logs, slopes = evaluate(points)
+        return logs, slopes
+
+    return numba.njit(compiled)
+
+
+class Start(Op):  # type: ignore[misc]
+    """From an (n, p) matrix of parents to (n, d) typical values, where a chain can begin."""
+
+    __props__ = ("fitted",)
+
+    def __init__(self, fitted: Node) -> None:
+        self.fitted = fitted
+
+    def __str__(self) -> str:
+        return f"KCEFStart{{{self.fitted.name}}}"
+
+    def make_node(self, parents: Any) -> Any:
+        return Apply(self, [parents], [pt.dmatrix()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        ranks = np.full(len(inputs[0]), 0.5)
+        outputs[0][0] = _draw(self.fitted, inputs[0], ranks, np.random.default_rng(0))
+
+
+def _require_valid(node: Node, parents: Array) -> None:
+    for column, valid in zip(node._parents.columns, valid_parents(node, parents).T, strict=True):
+        if not valid.all():
+            levels = f"one of {listing(column.levels)} (for text, its position from 0)"
+            raise DataError(
+                f"Parent {column.name!r} of {node.name!r} took a value that is not "
+                f"{levels if column.levels else 'finite'}. Change the variable that you gave it."
+            )
+
+
+def _draw(node: Node, parents: Array, ranks: Array, rng: np.random.Generator) -> Array:
+    """(n, d) codes: a scalar node's quantiles at `ranks`, or a vector node's draws by HMC."""
+    _require_valid(node, parents)
+    if len(node.columns) == 1:
+        return quantiles(node, parents, ranks)[:, None]
+    return draw(node._batch(parents), HMC(), rng).values
+
+
+def _moves(variable: Any) -> bool:
+    """Whether a gradient in it can be asked for, which constants and whole numbers never need."""
+    is_constant = all(isinstance(source, Constant) for source in graph_inputs([variable]))
+    return variable.dtype.startswith("float") and not is_constant
+
+
+def _matrix(columns: list[Any], shape: Any) -> Any:
+    if not columns:
+        return pt.zeros((pt.prod(shape).astype("int64"), 0), dtype="float64")
+    flat = [pt.broadcast_to(column.astype("float64"), shape).ravel() for column in columns]
+    return pt.stack(flat, axis=1)
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """Parameters are the parents. A vector node has one more, whose length tells PyMC its own."""
+
+    node: Node
+
+    @property
+    def _event(self) -> tuple[int, ...]:
+        return (len(self.node.columns),) if len(self.node.columns) > 1 else ()
+
+    def parameters(self, parents: list[Any]) -> list[Any]:
+        return [*parents, *map(np.zeros, self._event)]
+
+    @property
+    def signature(self) -> str:
+        own = "(d)" if self._event else "()"
+        return f"{','.join(['()'] * len(self.node.parents) + [own] * len(self._event))}->{own}"
+
+    def logp(self, value: Any, *parameters: Any) -> Any:
+        own = [value[..., k] for k in range(*self._event)] if self._event else [value]
+        inputs = [*own, *parameters[: len(self.node.parents)]]
+        columns = (*self.node._columns.columns, *self.node._parents.columns)
+        moving = tuple(
+            k
+            for k, (column, variable) in enumerate(zip(columns, inputs, strict=True))
+            if _moves(variable) and not isinstance(column.kind, Categorical)
+        )
+        like = pt.broadcast_arrays(*inputs)[0]
+        logs = LogDensity(self.node, moving)(_matrix(inputs, like.shape))[0]
+        return pt.specify_shape(logs.reshape(like.shape, ndim=like.ndim), like.type.shape)
+
+    def support_point(self, rv: Any, size: Any, *parameters: Any) -> Any:
+        shape = tuple(rv.shape)[: rv.ndim - len(self._event)]
+        parents = _matrix(list(parameters[: len(self.node.parents)]), shape)
+        return Start(self.node)(parents).reshape(rv.shape, ndim=rv.ndim).astype(rv.dtype)
+
+    def random(self, *parameters: Any, rng: np.random.Generator, size: Any) -> Array:
+        given = parameters[: len(self.node.parents)]
+        shape = np.broadcast_shapes(*map(np.shape, given)) if size is None else tuple(size)
+        parents = np.empty((int(np.prod(shape)), len(given)))
+        for k, parent in enumerate(given):
+            parents[:, k] = np.broadcast_to(parent, shape).ravel()
+        return _draw(self.node, parents, rng.random(len(parents)), rng).reshape(shape + self._event)

@@ -1,0 +1,197 @@
+"""Fitted nodes as PyMC distributions, and a fitted model as a prior."""
+
+from collections.abc import Hashable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._diagnostics.export import labels
+from kcef_graph._errors import DataError
+from kcef_graph._laws.fixed import Fixed
+from kcef_graph._model import Model
+from kcef_graph._node import Node, warn_outside
+from kcef_graph._queries.interventions import require_density
+from kcef_graph._table.kinds import Continuous
+from kcef_graph._table.names import listing, locate
+from kcef_graph._table.schema import Column, Schema
+from kcef_graph._types import Array
+from kcef_graph.bridges._guards import importing, network_of
+from kcef_graph.bridges._rows import encode_parent
+
+with importing("pymc"):
+    import pymc as pm
+    import pytensor.tensor as pt
+    from pytensor.graph import Variable
+
+    from kcef_graph.bridges._pytensor import Callbacks
+
+__all__ = ["node", "prior"]
+
+
+def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> Any:
+    """Add a variable that follows a fitted node to the enclosing `pm.Model`, and return it.
+
+    Its log-density is normalised and has gradients in the value and the parents. Integer and
+    categorical nodes give discrete variables. As in `model.sample_chains`, a variable holds a
+    number as it is and any other level as its position; plain data hold the levels themselves.
+    If the levels are numbers other than 0, 1, ..., PyMC samples their position as `<name>_level`.
+
+    Args:
+        name: The variable's name.
+        fitted_node: A node, as from `model[name]` or `kg.fit_conditional`.
+        parents: A mapping or a DataFrame with a variable, number or array for each parent, or a
+            list of them in the order of `fitted_node.parents`. They broadcast together.
+        **kwargs: Passed to `pm.CustomDist`: `observed`, `shape`, `dims`, `initval` and so on.
+
+    Raises:
+        DataError: A parent is absent or invalid, or the node has point masses and is not observed.
+    """
+    if not isinstance(fitted_node, Node):
+        raise TypeError(
+            f"fitted_node must be a kg.Node, as from model[name], not a "
+            f"{type(fitted_node).__name__}. For a whole model, use prior(model)."
+        )
+    inputs = [_parent(fitted_node, k, v) for k, v in enumerate(_ordered(fitted_node, parents))]
+    if kwargs.get("observed") is None:
+        _require_movable(fitted_node)
+    else:
+        kwargs["observed"] = _observed(fitted_node, kwargs["observed"])
+    callbacks, column = Callbacks(fitted_node), fitted_node._column
+    codes = pm.CustomDist(
+        f"{name}_level" if _is_recoded(column) else name,
+        *callbacks.parameters(inputs),
+        logp=callbacks.logp,
+        random=callbacks.random,
+        support_point=callbacks.support_point,
+        signature=callbacks.signature,
+        **{"class_name": "KCEF", **_support(column), **kwargs},
+    )
+    if not _is_recoded(column):
+        return codes
+    return pm.Deterministic(name, _numbers(column, codes), dims=kwargs.get("dims"))
+
+
+def prior(model: Model) -> dict[Hashable, Any]:
+    """Add one variable per node to the enclosing `pm.Model`, and return them by node name.
+
+    Names that ArviZ does not accept are changed as `model.sample_chains` changes them. A node
+    that an intervention has set is a constant.
+
+    Raises:
+        DataError: A node has point masses, or is under an intervention that is a function.
+    """
+    network = network_of(model)
+    require_density(network, "density")
+    variables: dict[Hashable, Any] = {}
+    columns: dict[Hashable, Any] = {}
+    for label, fitted, own in zip(labels(model), network.nodes, network.own, strict=True):
+        if np.isnan(network.fixed[own]).all():
+            variable = node(label, fitted, columns)
+        else:
+            variable = pm.Deterministic(label, _setting(fitted._column, network.fixed[own]))
+        variables[fitted.name] = variable
+        for k, column in enumerate(fitted.columns):
+            columns[column] = variable[k] if variable.ndim else variable
+    return variables
+
+
+def _is_recoded(column: Column) -> bool:
+    """Whether the levels are numbers that differ from their positions."""
+    numeric = all(isinstance(level, Real) for level in column.levels)
+    return numeric and column.levels != tuple(range(len(column.levels)))
+
+
+def _numbers(column: Column, positions: Any) -> Any:
+    # A sampler may propose a position that does not exist, which the density then rejects.
+    inside = pt.clip(positions, 0, len(column.levels) - 1)
+    return pt.constant(np.array(column.levels) + 0)[inside]
+
+
+def _codes(column: Column, variable: Any) -> Any:
+    """A number that is not a level gets -1. PyMC observes only elementwise functions of data."""
+    if not _is_recoded(column):
+        return variable
+    codes = pt.constant(-1, dtype="int64")
+    for position, level in enumerate(column.levels):
+        codes = pt.switch(pt.eq(variable, np.float64(level)), position, codes)
+    return codes
+
+
+def _setting(column: Column, codes: Array) -> Any:
+    value = pt.constant(codes.squeeze().astype("int64" if column.levels else "float64"))
+    return _numbers(column, value) if _is_recoded(column) else value
+
+
+def _ordered(fitted: Node, parents: Any) -> list[Any]:
+    names = fitted.parents
+    if isinstance(parents, Mapping | pd.DataFrame):
+        keys = list(parents)
+        found = locate(names, keys)
+        if absent := [name for name in names if name not in found]:
+            raise DataError(f"Node {fitted.name!r} needs {listing(absent)}. Add it to parents.")
+        return [parents[keys[found[name]]] for name in names]
+    given = [] if parents is None else parents if isinstance(parents, list | tuple) else [parents]
+    if len(given) != len(names):
+        raise DataError(
+            f"Node {fitted.name!r} has {len(names)} parents ({listing(names)}), but got "
+            f"{len(given)}. Pass a mapping from their names, or a list with one entry for each."
+        )
+    return list(given)
+
+
+def _parent(fitted: Node, position: int, value: Any) -> Any:
+    column = fitted._parents.columns[position]
+    if isinstance(value, Variable):
+        return _codes(column, value)
+    cells = np.asarray(value, dtype=object)
+    codes = encode_parent(column, cells.ravel())
+    warn_outside(Schema((column,)), fitted._ranges[:, [position]], codes[:, None])
+    return codes.reshape(cells.shape)
+
+
+def _observed(fitted: Node, value: Any) -> Any:
+    """Codes, in which a missing cell stays NaN for PyMC to impute."""
+    if isinstance(value, Variable):
+        return _codes(fitted._column, value)
+    if len(fitted.columns) > 1:
+        return _observed_vectors(fitted, value)
+    cells = np.ma.filled(np.asanyarray(value, dtype=object), np.nan)
+    codes = fitted._column.encode(cells.ravel(), strict=True).reshape(cells.shape)
+    if np.isnan(codes).any():
+        _require_movable(fitted)
+    return codes
+
+
+def _observed_vectors(fitted: Node, value: Any) -> Array:
+    is_table = isinstance(value, Mapping | pd.DataFrame)
+    codes = fitted._columns.encode(value) if is_table else np.asarray(value, dtype=float)
+    if codes.shape[-1:] != (len(fitted.columns),) or np.isnan(codes).any():
+        raise DataError(
+            f"Node {fitted.name!r} is observed as a whole. Give a table, or an array whose last "
+            f"axis is {listing(fitted.columns)}, without missing cells."
+        )
+    return codes
+
+
+def _require_movable(fitted: Node) -> None:
+    kind = fitted._column.kind
+    if isinstance(fitted._law, Fixed):
+        raise DataError(f"An intervention has set {fitted.name!r}. Use its value as a constant.")
+    if isinstance(kind, Continuous) and kind.atoms:
+        raise DataError(
+            f"Node {fitted.name!r} has point masses at {listing(kind.atoms)}, which PyMC's "
+            "samplers cannot reach. Observe it in full with node(..., observed=), set it with "
+            "model.intervene, or refit it as kg.Continuous() without atoms."
+        )
+
+
+def _support(column: Column) -> dict[str, Any]:
+    """The dtype and the transform."""
+    kind = column.kind
+    if not isinstance(kind, Continuous):
+        return {"dtype": "int64"}
+    if kind.lower is None and kind.upper is None:
+        return {}
+    return {"default_transform": pm.distributions.transforms.Interval(kind.lower, kind.upper)}
