@@ -1,0 +1,8 @@
+"""Pictures of a model. Each function takes Matplotlib axes, or makes new ones, and returns them."""
+
+from kcef_graph.plots._calibration import calibration
+from kcef_graph.plots._conditional import conditional
+from kcef_graph.plots._graph import graph
+from kcef_graph.plots._pairs import pairs
+
+__all__ = ["calibration", "conditional", "graph", "pairs"]

@@ -1,0 +1,132 @@
+"""The three forms of a conditional plot. `data` holds the observed (parent, response) codes."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from kcef_graph._types import Array
+from kcef_graph.plots import _style as style
+from kcef_graph.plots._profile import Profile
+from kcef_graph.plots._scale import Scale, thinned
+
+GRID = 120
+_CELLS = 200
+_REGIONS, _SHADES = (0.5, 0.8, 0.95), ("#5ba3d9", "#a3cbea", "#dcebf7")
+_ATOM = "#7a5195"
+
+Entries = list[tuple[Artist, str]]
+
+
+def _atoms(y: Scale) -> tuple[float, ...]:
+    return getattr(y.column.kind, "atoms", ())
+
+
+def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
+    """A root's density or probabilities, over a histogram of its values."""
+    edges, atoms = y.edges(_CELLS), _atoms(y)
+    masses = profile.probabilities(y.levels) if y.labelled else profile.masses(edges, atoms)
+    heights, centres = masses[:, 0] / np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    [line] = ax.plot(centres, heights, "o" if y.coarse else "-", color=style.MODEL, linewidth=2)
+    entries: Entries = [(line, "model")]
+    if len(values):
+        bins = y.edges(26 if y.coarse else int(np.clip(2 * len(values) ** 0.5, 10, 50)))
+        shares = np.histogram(values[~np.isin(values, atoms)], bins)[0] / len(values)
+        width = bins[1] - bins[0]
+        drawn = width * (0.8 if y.coarse else 1.0)
+        ax.bar(bins[1:] - width / 2, shares / width, drawn, color=style.DATA, alpha=0.3)
+        entries.append((Patch(color=style.DATA, alpha=0.3, linewidth=0), "data"))
+    for atom, mass in zip(atoms, profile.probabilities(atoms)[:, 0], strict=True):
+        seen = f" (data {np.mean(values == atom):.0%})" if len(values) else ""
+        entries.append((ax.axvline(atom, color=_ATOM), f"{mass:.0%} at {atom:.4g}{seen}"))
+    ax.set(xlim=y.limits(), ylim=(0, None), ylabel="probability" if y.discrete else "density")
+    y.mark(ax.xaxis)
+    return entries
+
+
+def _shade(ax: Axes, x: Scale, y: Scale, levels: Array) -> None:
+    grid, edges, bounds = x.grid(GRID), y.edges(_CELLS), (-1.0, *_REGIONS)
+    if not (x.coarse or y.coarse):
+        # The outer rows carry the bands up to a bound, past the centres of the last cells.
+        heights = np.r_[edges[0], (edges[1:] + edges[:-1]) / 2, edges[-1]]
+        ax.contourf(grid, heights, np.pad(levels, [(1, 1), (0, 0)], "edge"), bounds, colors=_SHADES)
+        return
+    shown = np.where(levels < _REGIONS[-1], levels, np.nan)
+    if x.coarse:
+        sides = (grid[:, None] + [-0.4, 0.4]).ravel()
+        shown = np.insert(shown, np.arange(1, len(grid)), np.nan, axis=1)
+    else:
+        sides = np.r_[grid[0], (grid[1:] + grid[:-1]) / 2, grid[-1]]
+    colours, norm = ListedColormap(_SHADES), BoundaryNorm(bounds, len(_SHADES))
+    ax.pcolormesh(sides, edges, shown, cmap=colours, norm=norm, rasterized=True)
+
+
+def _ribbon(ax: Axes, x: Scale, atom: float, half_widths: Array) -> None:
+    grid = x.grid(GRID)
+    if x.coarse:
+        ax.bar(grid, 2 * half_widths, 0.8, atom - half_widths, color=_ATOM, alpha=0.5)
+    else:
+        ax.fill_between(grid, atom - half_widths, atom + half_widths, color=_ATOM, alpha=0.5, lw=0)
+
+
+def regions(
+    ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array, rng: np.random.Generator
+) -> Entries:
+    """A numeric node's highest-density regions, and ribbons as thick as its atoms are likely."""
+    atoms = _atoms(y)
+    _shade(ax, x, y, profile.region_levels(y.edges(_CELLS), atoms))
+    entries: Entries = [
+        (Patch(color=c), f"{r:.0%}") for c, r in zip(_SHADES, _REGIONS, strict=True)
+    ]
+    for atom, masses in zip(atoms, profile.probabilities(atoms), strict=True):
+        _ribbon(ax, x, atom, 0.04 * (y.high - y.low) * masses)
+    if atoms:
+        entries.append((Patch(color=_ATOM, alpha=0.5, linewidth=0), "atom"))
+    if len(data):
+        data = thinned(data, rng)
+        style.points(ax, x.jittered(data[:, 0], rng), y.jittered(data[:, 1], rng), style.DATA)
+        entries.append((style.dot(style.DATA), "data"))
+    ax.set(xlim=x.limits(0.01), ylim=y.limits(0.05 if atoms else 0.01))
+    x.mark(ax.xaxis)
+    y.mark(ax.yaxis)
+    return entries
+
+
+def _observed_shares(x: Scale, data: Array, code: float) -> Array:
+    """Rows of (position, share of the level), for groups of rows with similar parent values."""
+    values, hits = data[:, 0], data[:, 1] == code
+    cuts = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 25, 2, 12)) + 1)[1:-1])
+    _, group = np.unique(values if x.coarse else np.searchsorted(cuts, values), return_inverse=True)
+    return (
+        np.array([np.bincount(group, values), np.bincount(group, hits)]).T
+        / np.bincount(group)[:, None]
+    )
+
+
+def shares(ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array) -> Entries:
+    """The probabilities of a node's likeliest levels, with the observed shares."""
+    grid, table = x.grid(GRID), profile.probabilities(y.levels)
+    table[:, ~profile.weights.any(axis=1)] = np.nan
+    chosen = np.sort(np.argsort(-np.nansum(table, axis=1), kind="stable")[: len(style.PALETTE)])
+    width, entries = 0.8 / len(chosen), Entries()
+    for slot, (level, colour) in enumerate(zip(chosen, style.PALETTE, strict=False)):
+        shift = (slot + 0.5) * width - 0.4 if x.labelled else 0.0
+        if x.labelled:
+            ax.bar(grid + shift, table[level], 0.9 * width, color=colour, alpha=0.55)
+        else:
+            ax.plot(grid, table[level], color=colour, linewidth=2)
+        if len(data):
+            where, share = _observed_shares(x, data, y.low + level).T
+            ax.scatter(
+                where + shift, share, 24, colour, edgecolors="white", linewidths=0.6, zorder=3
+            )
+        entries.append((Line2D([], [], color=colour, lw=3), style.label(y.levels[level], 18)))
+    entries += [(style.dot(style.GREY), "data")] * bool(len(data))
+    top = 1.03 if len(chosen) == len(table) else None
+    ax.set(
+        xlim=x.limits(), ylim=(-0.03 * bool(top), top), ylabel=f"P({style.label(y.column.name)})"
+    )
+    x.mark(ax.xaxis)
+    return entries

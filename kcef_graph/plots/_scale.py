@@ -1,0 +1,107 @@
+"""One column along one axis: its cells, its ticks and the positions of its values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
+
+from kcef_graph._table.kinds import Categorical, Integer
+from kcef_graph._table.schema import Column, Schema
+from kcef_graph._types import Array
+from kcef_graph.plots._style import label
+
+_MOST_TICKS, _MOST_POINTS, _FEW_INTEGERS = 12, 2000, 5
+
+
+def codes(schema: Schema, table: Any) -> Array:
+    """The table as numbers, with NaN for missing cells and for levels that the model lacks."""
+    matrix = schema.encode(table)
+    labelled = np.array([isinstance(column.kind, Categorical) for column in schema.columns])
+    return np.where(labelled & (matrix < 0), np.nan, matrix)
+
+
+def thinned(rows: Array, rng: np.random.Generator, most: int = _MOST_POINTS) -> Array:
+    """A random choice of the rows, if there are too many to draw."""
+    return rows if len(rows) <= most else rows[rng.choice(len(rows), most, replace=False)]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The range of codes that an axis shows."""
+
+    column: Column
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, column: Column, values: Array, margin: float = 0.0) -> "Scale":
+        """The range of these values, widened by a share of itself as far as the bounds allow."""
+        kind = column.kind
+        if isinstance(kind, Categorical):
+            return cls(column, 0, len(column.levels) - 1)
+        least, most = float(np.nanmin(values)), float(np.nanmax(values))
+        slack = margin * (most - least) if most > least else abs(most) / 2 or 1.0
+        low = max(least - slack, -np.inf if kind.lower is None else min(kind.lower, least))
+        high = min(most + slack, np.inf if kind.upper is None else max(kind.upper, most))
+        if isinstance(kind, Integer):
+            return cls(column, np.floor(low), np.ceil(high))
+        return cls(column, low, high)
+
+    @property
+    def labelled(self) -> bool:
+        return isinstance(self.column.kind, Categorical)
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.column.kind, Categorical | Integer)
+
+    @property
+    def coarse(self) -> bool:
+        """Whether the steps between values are wide enough to see."""
+        return self.labelled or (self.discrete and self.high - self.low <= 25)
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """The values of a column that is best shown value by value, and otherwise nothing."""
+        if isinstance(self.column.kind, Integer) and self.high - self.low < _FEW_INTEGERS:
+            return tuple(range(int(self.low), int(self.high) + 1))
+        return self.column.levels
+
+    def edges(self, cells: int) -> Array:
+        """The ends of at most this many equal cells, or of one cell per level."""
+        if not self.discrete:
+            return np.linspace(self.low, self.high, cells + 1)
+        count = self.high - self.low + 1
+        width = 1.0 if self.labelled else np.ceil(count / cells)
+        return np.asarray(self.low - 0.5 + width * np.arange(np.ceil(count / width) + 1))
+
+    def grid(self, size: int) -> Array:
+        """Values that the column can take, from end to end."""
+        if self.labelled:
+            return np.arange(self.high + 1.0)
+        grid = np.linspace(self.low, self.high, size)
+        return np.unique(np.rint(grid)) if self.discrete else grid
+
+    def jittered(self, values: Array, rng: np.random.Generator) -> Array:
+        """Positions at which equal discrete values do not hide each other."""
+        return values + rng.uniform(-0.28, 0.28, len(values)) if self.coarse else values
+
+    def limits(self, margin: float = 0.02) -> tuple[float, float]:
+        slack = 0.5 if self.coarse else margin * (self.high - self.low)
+        return self.low - slack, self.high + slack
+
+    def mark(self, axis: Axis, room: int = 48) -> None:
+        """Set the axis's name and ticks. `room` is how many characters fit side by side."""
+        axis.set_label_text(label(self.column.name, max(room, 20)))
+        if not self.labelled:
+            ticks = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=self.discrete, min_n_ticks=2)
+            axis.set_major_locator(ticks)
+            return
+        levels = self.column.levels
+        shown = range(0, len(levels), -(-len(levels) // min(_MOST_TICKS, room // 3)))
+        texts = [label(levels[k], 16) for k in shown]
+        crowded = axis is axis.axes.xaxis and len(texts) * (max(map(len, texts)) + 1) > room
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        axis.set_ticks(list(shown), texts, **(slant if crowded else {}))
