@@ -21,8 +21,10 @@ from kcef_graph._table.frames import as_frame
 WRITABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
-def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
+def read_table(path: str | os.PathLike[str], *, numbered: bool = False) -> pd.DataFrame:
     """Read delimited text, Parquet or xlsx, telling them apart by content.
+
+    If `numbered`, the index holds each row's line in the text or sheet, which messages then cite.
 
     Raises:
         DataError: The file is absent, too large, damaged or ambiguous.
@@ -38,7 +40,8 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
         else:
             rows, separator = delimited.split(_table_text(content))
             grid = layout.find_grid(rows)
-        return layout.without_total(typed_frame(grid, separator), grid.lines)
+        frame = layout.without_total(typed_frame(grid, separator), grid.lines)
+        return frame.set_axis(grid.lines[: len(frame)]) if numbered else frame
 
 
 def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:

@@ -1,0 +1,167 @@
+"""Reading the NAME=VALUE of --column, --do and --given."""
+
+import ast
+import math
+import operator
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from kcef_graph._errors import DataError
+from kcef_graph._model import Model
+from kcef_graph._queries.evidence import Between
+from kcef_graph._table.cells import number, tidy
+from kcef_graph._table.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._table.names import suggest
+from kcef_graph._table.schema import Column
+
+_CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
+_KINDS: dict[str, tuple[Callable[..., Kind], tuple[str, ...]]] = {
+    "categorical": (Categorical, ()),
+    "integer": (Integer, ("lower", "upper")),
+    "continuous": (Continuous, ("lower", "upper", "atom")),
+}
+
+
+def _matches(text: str, names: Sequence[Hashable]) -> list[Hashable]:
+    """The names that text spells, best first. A Python literal tells 1 from '1'."""
+    found = []
+    faults = (ValueError, SyntaxError, TypeError, RecursionError)
+    with suppress(*faults), warnings.catch_warnings(action="ignore"):
+        found.append(names[names.index(ast.literal_eval(text.strip()))])
+    found += [name for name in names if str(name) == text]
+    return found + [name for name in names if tidy(str(name)) == tidy(text)]
+
+
+def column_name(option: str, text: str, names: Sequence[Hashable]) -> Hashable:
+    """The name that text spells."""
+    for name in _matches(text, names):
+        return name
+    raise DataError(f"{option}: There is no column {text!r}. {suggest(text, names)}")
+
+
+def _split(text: str, names: Sequence[Hashable], changes: str) -> tuple[Hashable, str, str]:
+    """The name, any operator and the value. Names may hold "=", and the longest one wins."""
+    cuts = [k for k, character in enumerate(text) if character == "="]
+    for cut in reversed(cuts):
+        left, value = text[:cut], text[cut + 1 :]
+        for name in _matches(left, names):
+            return name, "", value
+        for name in _matches(left[:-1], names) if left.endswith(tuple(changes)) else ():
+            return name, left[-1], value
+    left = text.partition("=")[0]
+    if "<" in left or ">" in left:
+        raise DataError("Write a range for --given as NAME=LOW..HIGH, and leave out an open end.")
+    if not cuts:
+        raise DataError("Write it as NAME=VALUE.")
+    raise DataError(f"Nothing is named {left!r}. {suggest(left, names, 'names')}")
+
+
+@contextmanager
+def _blaming(option: str, text: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{option} {text}: {error}") from None
+
+
+def _collect(
+    option: str,
+    texts: Iterable[str],
+    names: Sequence[Hashable],
+    read: Callable[[Hashable, str, str], Any],
+    changes: str = "",
+) -> dict[Hashable, Any]:
+    found: dict[Hashable, Any] = {}
+    for text in texts:
+        with _blaming(option, text):
+            name, change, value = _split(text, names, changes)
+            if name in found:
+                raise DataError(f"{name!r} is named twice. Keep one of them.")
+            found[name] = read(name, change, value)
+    return found
+
+
+def _number(text: str) -> float:
+    value = number(text)
+    if value is None or not math.isfinite(value):
+        raise DataError(f"{text!r} is not a finite number.")
+    return value
+
+
+def _kind(text: str) -> Kind:
+    word, *settings = (part.strip().lower() for part in text.split(","))
+    if word not in _KINDS:
+        raise DataError(f"The type must be one of {', '.join(_KINDS)}.")
+    build, keys = _KINDS[word]
+    arguments: dict[str, Any] = {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
+        if key not in keys:
+            allowed = ", ".join(f"{key}=X" for key in keys) or "nothing"
+            raise DataError(f"After {word} may come {allowed}, but not {setting!r}.")
+        if key == "atom":
+            arguments.setdefault("atoms", []).append(_number(value))
+        else:
+            arguments[key] = _number(value)
+    return build(**arguments)
+
+
+def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Kind]:
+    """The `columns` of `kg.fit`."""
+    return _collect("--column", texts, names, lambda name, change, value: _kind(value))
+
+
+def _value(columns: Sequence[Column], text: str) -> Any:
+    if len(columns) == 1:
+        return columns[0].parse(text)
+    parts = text.split(",")
+    if len(parts) != len(columns):
+        listed = ",".join(str(column.name) for column in columns)
+        raise DataError(f"Give {len(columns)} values with commas between them, for {listed}.")
+    return [column.parse(part) for column, part in zip(columns, parts, strict=True)]
+
+
+def _changed(change: str, amount: float, natural: Any) -> Any:
+    # A narrow integer type would wrap around.
+    return _CHANGES[change](natural.astype(float), amount)
+
+
+def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
+    """The `do` of `Model.sample`."""
+
+    def read(name: Hashable, change: str, text: str) -> Any:
+        columns = model[name]._columns.columns
+        if not change:
+            return _value(columns, text)
+        if isinstance(columns[0].kind, Categorical):
+            raise DataError(f"{name!r} is categorical. Set it to one of its levels.")
+        return partial(_changed, change, _number(text))
+
+    return _collect("--do", texts, list(model), read, "".join(_CHANGES))
+
+
+def _range(column: Column, text: str) -> Between:
+    ends = [end.strip() for end in text.split("..")]
+    if len(ends) != 2 or not any(ends) or "..." in text:
+        raise DataError("Write a range as LOW..HIGH, LOW.. or ..HIGH, and .5 as 0.5.")
+    read = column.parse if any(isinstance(level, str) for level in column.levels) else _number
+    return Between(*(read(end) if end else None for end in ends))
+
+
+def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
+    """The `given` of `Model.sample`, for whole nodes or single columns of vector-valued ones."""
+    targets: dict[Hashable, tuple[Column, ...]] = {
+        c.name: (c,) for c in model._network.schema.columns
+    }
+    targets |= {name: model[name]._columns.columns for name in model}
+
+    def read(name: Hashable, change: str, text: str) -> Any:
+        first, *others = targets[name]
+        if ".." in text and not others and text not in map(str, first.levels):
+            return _range(first, text)
+        return _value(targets[name], text)
+
+    return _collect("--given", texts, list(targets), read)

@@ -1,0 +1,100 @@
+"""How the program meets the terminal: encodings, warnings, errors and signals."""
+
+import io
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+_FAILED, _INTERRUPTED = 1, 130
+# The library's messages give their remedies in Python.
+_REMEDIES = {
+    "declare its kind in columns=": "declare its type with --column",
+    "declare the column Categorical()": "pass --column NAME=categorical",
+    "kg.HMC() with its defaults or more transitions, or kg.InverseCDF()": "another --sampler",
+    "kg.InverseCDF()": "--sampler inverse-cdf",
+    "kg.HMC()": "--sampler hmc",
+}
+
+
+def run(program: click.Command, arguments: Sequence[str] | None) -> int:
+    """Run a command, and turn each failure that a user can cause into one line and a status.
+
+    click itself ends the program in silence when the reader of its output has gone.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        with _one_line_warnings(), _termination_as_exit():
+            return int(program.main(arguments, "kcef-graph", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "kcef-graph"
+        _say("Error", f"{error.format_message()} See `{command} --help`.")
+        return error.exit_code
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        return _INTERRUPTED
+    except (ValueError, OSError, MemoryError) as error:
+        _say("Error", _explain(error))
+        _drop_unwritable_output()
+        return _FAILED
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use fewer rows, or fewer --jobs."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+def _say(kind: str, message: str) -> None:
+    for python, shell in _REMEDIES.items():
+        message = message.replace(python, shell)
+    line = " ".join(part.strip() for part in message.splitlines() if part.strip())
+    click.echo(
+        f"{kind}: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), err=True
+    )
+
+
+def _drop_unwritable_output() -> None:
+    """After a full disk, Python would try the buffered output again on exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _one_line_warnings() -> Iterator[None]:
+    said: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            _say("Warning", str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _termination_as_exit() -> Iterator[None]:
+    """Let `kill` unwind the stack as Ctrl-C does, so that temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
