@@ -152,7 +152,7 @@ class Distribution:
 
     def var(self) -> Array:
         """The variance of each distribution."""
-        return np.maximum(self._moments()[1], 0.0)
+        return np.asarray(np.maximum(self._moments()[1], 0.0))
 
     def std(self) -> Array:
         """The standard deviation of each distribution."""

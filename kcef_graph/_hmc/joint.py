@@ -1,7 +1,6 @@
 """Markov chains on one posterior: a standard normal prior times a costly likelihood."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from kcef_graph._types import Array
 
 _DIFFERENCE = 1e-3
 _PILOT_CHAINS = 16
-_DRAWS_PER_PATH = 16
+_DRAWS_PER_PATH = 25
 
 
-@dataclass(frozen=True, eq=False)
 class _Whitened:
     """The posterior at points = position @ root.T.
 
@@ -24,17 +22,26 @@ class _Whitened:
     acceptance alone, since a leapfrog path under any fixed force is reversible and keeps volume.
     """
 
-    log_likelihood: LogLikelihood
-    root: Array
+    def __init__(self, log_likelihood: LogLikelihood, root: Array) -> None:
+        self._log_likelihood, self._root = log_likelihood, root
+        self._position: Array = np.empty(0)
+        self._values: Array = np.empty(0)
+
+    def _around(self, position: Array) -> Array:
+        """The log-density at each position and beside it, kept for the other method's call."""
+        if position is not self._position:
+            d = position.shape[1]
+            nudged = (position[:, None] + _DIFFERENCE * np.eye(d + 1, d, k=-1)).reshape(-1, d)
+            points = np.clip(np.nan_to_num(nudged), -1e6, 1e6) @ self._root.T
+            values = self._log_likelihood(points) + log_prior(points)
+            self._position, self._values = position, values.reshape(-1, d + 1)
+        return self._values
 
     def log_density(self, position: Array) -> Array:
-        points = np.clip(np.nan_to_num(position), -1e6, 1e6) @ self.root.T
-        return np.asarray(self.log_likelihood(points) + log_prior(points))
+        return self._around(position)[:, 0]
 
     def gradient(self, position: Array) -> Array:
-        d = position.shape[1]
-        nudged = position[:, None] + _DIFFERENCE * np.eye(d + 1, d, k=-1)
-        values = self.log_density(nudged.reshape(-1, d)).reshape(-1, d + 1)
+        values = self._around(position)
         with np.errstate(invalid="ignore"):
             slope = (values[:, 1:] - values[:, :1]) / _DIFFERENCE
         # A step of a discrete node inside the difference is no force.

@@ -102,10 +102,8 @@ def anneal(
         for move in range(2 * _MOVES):
             if move % 2:
                 lengths = np.exp(rng.uniform(-2, 1, (size, 1))) / np.sqrt(d)
-                trial, odds = (
-                    points + lengths * rng.standard_normal((size, d)) @ clusters.root.T,
-                    0.0,
-                )
+                trial = points + lengths * rng.standard_normal((size, d)) @ clusters.root.T
+                odds: Array = np.zeros(size)
             else:
                 trial = clusters.sample(size, rng)
                 odds = clusters.logpdf(points) - clusters.logpdf(trial)

@@ -30,8 +30,7 @@ class LevelsBatch:
     def __init__(self, log_probabilities: Array) -> None:
         self.log_probabilities = log_probabilities
         self.probabilities = np.exp(log_probabilities)
-        self.size, levels = log_probabilities.shape
-        self._codes = np.arange(levels)
+        self.size, self._codes = len(log_probabilities), np.arange(log_probabilities.shape[1])
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         code = np.clip(y, 0, self._codes[-1]).astype(np.intp)
@@ -41,10 +40,14 @@ class LevelsBatch:
         return np.zeros(len(y))
 
     def cdf(self, y: Array, rows: Array) -> Array:
-        return np.minimum(np.vecdot(self.probabilities[rows], self._codes <= y[:, None]), 1.0)
+        return np.asarray(
+            np.minimum(np.vecdot(self.probabilities[rows], self._codes <= y[:, None]), 1.0)
+        )
 
     def sf(self, y: Array, rows: Array) -> Array:
-        return np.minimum(np.vecdot(self.probabilities[rows], self._codes > y[:, None]), 1.0)
+        return np.asarray(
+            np.minimum(np.vecdot(self.probabilities[rows], self._codes > y[:, None]), 1.0)
+        )
 
     def ppf(self, q: Array, rows: Array) -> Array:
         return choose(self.probabilities[rows], q * (1 - 1e-13)).astype(float)

@@ -68,8 +68,8 @@ class RoundedBatch:
         edges = [self.cdf(median + offset, rows) for offset in (-_WINDOW - 1, *offsets)]
         sums = np.vander(offsets, 3, increasing=True).T @ np.diff(edges, axis=0)
         far = np.full(self.size, np.inf)
-        for ends in ((-far, median - _WINDOW - 0.5), (median + _WINDOW + 0.5, far)):
-            sums += self._latent.partial_moments(*ends, median)
+        sums += self._latent.partial_moments(-far, median - _WINDOW - 0.5, median)
+        sums += self._latent.partial_moments(median + _WINDOW + 0.5, far, median)
         return median + sums[1], sums[2] - sums[1] ** 2
 
     def _decode(self, decode: Callable[[Array, Array], Array], u: Array, rows: Array) -> Array:

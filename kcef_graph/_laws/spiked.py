@@ -39,11 +39,11 @@ class SpikedBatch:
 
     def cdf(self, y: Array, rows: Array) -> Array:
         spikes = np.vecdot(self._masses[rows], self._atoms <= y[:, None])
-        return np.minimum(spikes + self._rest[rows] * self._body.cdf(y, rows), 1.0)
+        return np.asarray(np.minimum(spikes + self._rest[rows] * self._body.cdf(y, rows), 1.0))
 
     def sf(self, y: Array, rows: Array) -> Array:
         spikes = np.vecdot(self._masses[rows], self._atoms > y[:, None])
-        return np.minimum(spikes + self._rest[rows] * self._body.sf(y, rows), 1.0)
+        return np.asarray(np.minimum(spikes + self._rest[rows] * self._body.sf(y, rows), 1.0))
 
     def ppf(self, q: Array, rows: Array) -> Array:
         y, passed = np.full(len(q), np.nan), np.zeros(len(q))

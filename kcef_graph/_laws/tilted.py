@@ -60,7 +60,7 @@ class Tilted:
 
     @cached_property
     def _kept(self) -> Array:
-        return np.maximum(1 - self._lost[0] - self._lost[1], 1e-15)
+        return np.asarray(np.maximum(1 - self._lost[0] - self._lost[1], 1e-15))
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         """The log-density at values within the bounds."""

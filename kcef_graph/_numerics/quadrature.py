@@ -1,5 +1,7 @@
 """Integrals of exp(cubic) over many panels at once, refined until two rules agree."""
 
+from functools import reduce
+
 import numpy as np
 
 from kcef_graph._types import Array
@@ -59,41 +61,40 @@ def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) ->
     return result
 
 
+def _first_pass(line: Array) -> tuple[Array, Array]:
+    """Each cell's integral and whether it is in doubt, for one long spline that peaks near 0."""
+    shifted = (line[k : len(line) - 3 + k] for k in range(4))
+    values: Array = reduce(np.add, map(np.outer, _SPLINES_AT_NODES.T, shifted))
+    highest = values.max(axis=0)
+    np.exp(np.clip(values, *_SINGLE_RANGE, out=values), out=values)
+    ends, sides = values[0, :-1] + values[0, 1:], values[1, :-1] + values[3, :-1]
+    mass, gap = (a * ends + b * sides + c * values[2, :-1] for a, b, c in _RULES[:, :3].tolist())
+    bend = np.abs(np.diff(line, 2))
+    rise = float(_HIDDEN_RISE) * np.maximum(bend[1:-1], bend[:-2])
+    matters = np.maximum(highest[1:], highest[:-1]) + rise > -_NEGLIGIBLE
+    return mass, _doubtful(mass, gap, rise) & matters
+
+
 def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
     """∫ exp(spline - top) over each unit cell, and top, for rows of B-spline coefficients.
 
-    This is the hot loop of every normaliser. Its first pass is in single
-    precision, which is good to 1e-6 where the mass is; doubtful cells go to `log_integrals`.
+    This is the hot loop of every normaliser. Its first pass is in single precision, which is good
+    to 1e-6 where the mass is; doubtful cells go to `log_integrals`.
     """
     knots = coefficients[:, :-2] + 4 * coefficients[:, 1:-1] + coefficients[:, 2:]
-    top, width = knots.max(axis=1, keepdims=True) / 6, coefficients.shape[1]
+    top = knots.max(axis=1) / 6
     # Rows run end to end, so that each step is one contiguous pass; three cells a row are waste.
     line = np.zeros(coefficients.size + 4, np.float32)
-    line[:-4] = (coefficients - top).ravel()
-    values = sum(_SPLINES_AT_NODES[:, [k]] * line[k : len(line) - 3 + k] for k in range(4))
-    highest = values.max(axis=0)
-    np.exp(np.clip(values, *_SINGLE_RANGE, out=values), out=values)
-    ends, sides, middle = (
-        values[0, :-1] + values[0, 1:],
-        values[1, :-1] + values[3, :-1],
-        values[2, :-1],
-    )
-    masses, gap = (
-        end * ends + side * sides + mid * middle for end, side, mid in _RULES[:, :3].tolist()
-    )
-    bend = np.abs(np.diff(line, 2))
-    rise = np.float32(_HIDDEN_RISE) * np.maximum(bend[1:-1], bend[:-2])
-    matters = np.maximum(highest[1:], highest[:-1]) + rise > -_NEGLIGIBLE
-    doubtful = (_doubtful(masses, gap, rise) & matters).reshape(-1, width)[:, :-3]
-    masses, redo = masses.reshape(-1, width)[:, :-3].astype(float), np.nonzero(doubtful)
-    if redo[0].size:
-        cubics = POWER_FORM @ coefficients[redo[0], redo[1] + np.arange(4)[:, None]]
-        logs = log_integrals(cubics, top[redo[0], 0] - _NEGLIGIBLE)
-        lower, top = top, top.copy()
-        np.maximum.at(top[:, 0], redo[0], logs)
-        masses *= np.exp(lower - top)
-        masses[redo] = np.exp(logs - top[redo[0], 0])
-    return masses, top[:, 0]
+    line[:-4] = (coefficients - top[:, None]).ravel()
+    masses, doubtful = (part.reshape(coefficients.shape)[:, :-3] for part in _first_pass(line))
+    masses, (rows, cells) = masses.astype(float), np.nonzero(doubtful)
+    if rows.size:
+        cubics = POWER_FORM @ coefficients[rows, cells + np.arange(4)[:, None]]
+        logs, first_top = log_integrals(cubics, top[rows] - _NEGLIGIBLE), top.copy()
+        np.maximum.at(top, rows, logs)
+        masses *= np.exp(first_top - top)[:, None]
+        masses[rows, cells] = np.exp(logs - top[rows])
+    return masses, top
 
 
 def restrict(cubics: Array, end: Array, from_right: bool) -> Array:

@@ -1,6 +1,7 @@
 """Scoring and sampling a partition at a time."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ def map_rows(function: Callable[[pd.DataFrame], Any], table: Any) -> Any:
 
 def _draw(function: Callable[..., pd.DataFrame], rows: slice, rng: np.random.Generator) -> Any:
     # A task may run twice, as after a worker is lost, and must then start from the same state.
-    fresh = np.random.default_rng(rng.bit_generator.seed_seq)
+    fresh = deepcopy(rng)
     return function(rows.stop - rows.start, rng=fresh).set_axis(range(rows.start, rows.stop))
 
 

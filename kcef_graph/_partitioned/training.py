@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,29 +48,37 @@ def _kept(frame: pd.DataFrame, keys: Array, share: float) -> tuple[pd.DataFrame,
     return frame[kept], keys[kept]
 
 
-def _survey(frame: pd.DataFrame, seed: tuple[int, int], share: float) -> tuple[pd.DataFrame, Array]:
-    return _kept(frame, np.random.default_rng(seed).random(len(frame)), share)
+class _Keys(NamedTuple):
+    """A partition's place in the stream of keys that the whole table would get in memory.
+
+    So the fit does not depend on the partitions, and a lost one is recomputed exactly.
+    """
+
+    seed: Any
+    offset: int
+
+    def generator(self) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(self.seed).advance(self.offset))
 
 
-def _on_partition(
-    schema: Schema, statistic: Statistic, frame: pd.DataFrame, seed: tuple[int, int]
-) -> Sums:
-    return statistic(with_keys(schema.encode(frame, strict=True), np.random.default_rng(seed)))
+def _survey(frame: pd.DataFrame, keys: _Keys, share: float) -> tuple[pd.DataFrame, Array]:
+    return _kept(frame, keys.generator().random(len(frame)), share)
+
+
+def _on_partition(schema: Schema, statistic: Statistic, frame: pd.DataFrame, keys: _Keys) -> Sums:
+    return statistic(with_keys(schema.encode(frame, strict=True), keys.generator()))
 
 
 @dataclass(frozen=True, eq=False)
 class _Partitions:
-    """A partition's keys come from its number, so a lost one is recomputed exactly."""
-
-    parts: list[Any]
-    seed: int
+    parts: list[tuple[Any, _Keys]]
     schema: Schema
     rows: int
     ranges: Array
 
     def total(self, statistic: Statistic) -> Sums:
         delayed, task = dask().delayed, once(partial(_on_partition, self.schema, statistic))
-        sums = [task(part, (self.seed, index)) for index, part in enumerate(self.parts)]
+        sums = [task(*part) for part in self.parts]
         while len(sums) > 1:
             sums = [delayed(add)(sums[k : k + _FAN_IN]) for k in range(0, len(sums), _FAN_IN)]
         total: Sums = sums[0].compute()
@@ -82,18 +91,24 @@ def survey(
     declared: Mapping[Any, Kind] | None,
     rng: np.random.Generator,
 ) -> tuple[Schema, Source]:
-    """Infer the schema and take the tuning sample, in one pass after counting the rows."""
+    """Infer the schema and take the tuning sample, in one pass after counting the rows.
+
+    `rng` must be an unused generator from `streams`.
+    """
     wanted = [*(names or ()), *(declared or ())]
     positions = locate(wanted, as_frame(table._meta).columns)
     if names is not None and positions.keys() >= set(wanted):
         table = table[table.columns[sorted(set(positions.values()))]]
-    rows, parts, seed = len(table), table.to_delayed(), int(rng.integers(2**63))
+    pieces = table.to_delayed()
+    *offsets, rows = accumulate(dask().compute(*map(dask().delayed(len), pieces)), initial=0)
+    seed = rng.bit_generator.seed_seq
+    parts = [(piece, _Keys(seed, offset)) for piece, offset in zip(pieces, offsets, strict=True)]
     share = _SPARE * tuning_rows(rows) / max(rows, 1)
-    surveys = [dask().delayed(_survey)(part, (seed, k), share) for k, part in enumerate(parts)]
+    surveys = [dask().delayed(_survey)(*part, share) for part in parts]
     frames, keys = zip(*dask().compute(*surveys), strict=True)
     frame, key = _kept(pd.concat(frames), np.concatenate(keys), share)
     schema = infer_schema(frame, names, declared)
     matrix = schema.encode(frame)
     ranges = np.array([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
-    store = _Partitions(parts, seed, schema, rows, ranges) if share < 1 else None
+    store = _Partitions(parts, schema, rows, ranges) if share < 1 else None
     return schema, Source.of(np.column_stack([matrix, key])[key < share], store)

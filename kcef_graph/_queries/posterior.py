@@ -20,8 +20,8 @@ from kcef_graph._types import Array
 
 _PILOT = 2048
 _BLOCK = 16_384
-_LEAST_EFFICIENCY = 0.1
-"""Below this effective share of the particles, Markov chains cost less than resampling."""
+_CHAIN_COST = (20_000, 20)
+"""What Markov chains cost, in particles: to start them, and for each draw."""
 _CHAINS = 64
 
 
@@ -107,12 +107,12 @@ class Posterior:
         """Importance resampling where it is efficient, and short parallel chains elsewhere."""
         pilot = self._pilot(rng)
         efficiency = float(normalised(pilot[1])[1]) / _PILOT
-        if efficiency >= _LEAST_EFFICIENCY:
-            # Twice the effective size needed keeps repeated rows rare; equal weights need no spare.
-            wanted = size if efficiency > 1 - 1e-9 else int(2 * max(size, 200) / efficiency)
-            matrix, logs = self._particles(rng.standard_normal((max(wanted, 1), self.latent.sum())))
+        # Twice the effective size needed keeps repeated rows rare; equal weights need no spare.
+        wanted = size if efficiency > 1 - 1e-9 else int(2 * max(size, 100) / efficiency)
+        if wanted <= _CHAIN_COST[0] + _CHAIN_COST[1] * size:
+            matrix, logs = self._particles(rng.standard_normal((wanted, self.latent.sum())))
             weights, effective = normalised(logs)
-            if effective >= size / 2:
+            if effective >= wanted * efficiency / 4:
                 return np.asarray(matrix[resample(weights, size, rng)])
         draws = max(-(-size // _CHAINS), 8)
         matrix = self._run(pilot, settings, (_CHAINS, draws), rng, progress).matrix

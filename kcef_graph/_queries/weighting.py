@@ -92,7 +92,7 @@ def weigh(network: Network, evidence: Evidence, ranks: Array) -> Particles:
     matrix, factors = evidence.known[origin], np.zeros((len(origin), len(network.nodes)))
     for index, (own, inputs) in enumerate(zip(network.own, network.inputs, strict=True)):
         child = evidence.observed[:, own].all(axis=1) & latent[:, inputs].any(axis=1)
-        chosen = np.flatnonzero((child | latent[:, own].any(axis=1))[origin])
+        chosen = np.flatnonzero(np.repeat(child | latent[:, own].any(axis=1), count))
         for some, batch, rows in _batches(network, index, matrix, chosen) if chosen.size else ():
             cells = np.ix_(origin[some], own)
             ends, q = (

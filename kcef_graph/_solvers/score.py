@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from kcef_graph._laws.expansion import Expansion
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.kernels import Kernel
 from kcef_graph._types import Array
@@ -20,14 +19,6 @@ class Family:
     y_kernel: Kernel
     y_bandwidths: Array
     base: BaseDensity
-
-
-def score_loss(expansion: Expansion, base: BaseDensity, x: Array, y: Array) -> Array:
-    """½|∇T|² + ΔT + ∇T·∇log q0 at each row."""
-    weights = expansion.weights(x)
-    gradient = expansion.shapes.gradient(y, weights)
-    curvature = np.vecdot(expansion.shapes.laplacian(y), weights)
-    return np.asarray(np.vecdot(gradient, 0.5 * gradient + base.grad_logpdf(y)) + curvature)
 
 
 def score_sums(

@@ -78,7 +78,10 @@ class Column:
     def parse(self, text: str) -> Any:
         """Read command-line text as one of the column's levels, or as a number."""
         if isinstance(self.kind, Categorical):
-            return self.levels[int(self.encode(text, strict=True)[0])]
+            code = self.encode(text, strict=True)[0]
+            if np.isnan(code):
+                raise DataError(f"Column {self.name!r} needs one of {listing(self.levels)}.")
+            return self.levels[int(code)]
         value = cells.number(text)
         if value is None or not np.isfinite(value):
             raise DataError(f"Column {self.name!r} needs a finite number, not {text!r}.")

@@ -11,7 +11,7 @@ from kcef_graph._solvers.regression import linear_gaussian_held_out
 from kcef_graph._solvers.source import Source, Sums
 from kcef_graph._tuning import path
 from kcef_graph._tuning.candidates import Builder, Candidate
-from kcef_graph._tuning.scaling import snap, standardiser, straighten_all
+from kcef_graph._tuning.scaling import snap, squeezes_a_mode, standardiser, straighten_all
 from kcef_graph._tuning.stacking import stack
 from kcef_graph._tuning.task import Fit, Folds, Task
 from kcef_graph._tuning.views import Frame
@@ -40,15 +40,17 @@ def _candidates(
     builders = {prefix: builder_for(frame.linear()) for prefix, frame in frames.items()}
     linear = {prefix: builder.plain(f"{prefix}linear") for prefix, builder in builders.items()}
     order = sorted(frames, key=lambda prefix: -linear[prefix].held_out.mean())
+    if len(order) > 1 and len(rows) > _FEW_ROWS:
+        order = [""] if squeezes_a_mode(warp.columns(-1), rows[:, -1]) else order[:1]
     candidates, start, relevance = [], None, np.zeros(len(groups))
-    for prefix in order if len(rows) <= _FEW_ROWS else order[:1]:
+    for prefix in order:
         builder = builders[prefix]
         candidates.append(linear[prefix])
         if len(groups) and task.uses("location"):
-            fitted, start = frames[prefix].smooth(groups, rest, start, rng)
+            fitted, start, sharpness = frames[prefix].smooth(groups, rest, start, rng)
             builder = builder_for(fitted)
             candidates.append(builder.residual(f"{prefix}residual"))
-            relevance = np.maximum(relevance, fitted.relevance)
+            relevance = np.maximum(relevance, sharpness)
         if task.uses("response"):
             candidates.append(builder.response(f"{prefix}response"))
     return candidates, relevance

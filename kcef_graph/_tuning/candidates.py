@@ -123,6 +123,7 @@ class Builder:
         choice = (
             problem.choose(self.folds, prior, refine) if tilted else problem.untilted(self.folds)
         )
+        problem, choice = problem.adapt_detail(choice, self.folds, prior)
         held_out = choice.held_out + (fitted.log_slope - log_scale)[self.folds.held]
         component = Component(
             0, design.features, centred, _WIDENING * centred, coefficients, axis, np.empty(0)

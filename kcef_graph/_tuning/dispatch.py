@@ -30,7 +30,7 @@ _HASH_ROOTS = np.sqrt([2.0, 3.0, 5.0])
 def _uniforms(keys: Array, count: int, stream: int) -> Array:
     """Noise that depends on the row's key alone, so that every pass over the rows agrees."""
     factors = 2.0**20 * _HASH_ROOTS[stream] * np.sqrt(np.arange(count) + np.pi)
-    return np.clip(np.outer(keys, factors) % 1.0, 1e-9, 1 - 1e-9)
+    return np.asarray(np.clip(np.outer(keys, factors) % 1.0, 1e-9, 1 - 1e-9))
 
 
 def _with_noise(steps: Array, deviations: Array, bounds: Bounds, rows: Array) -> Array:

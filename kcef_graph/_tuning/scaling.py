@@ -9,6 +9,7 @@ from kcef_graph._types import Array
 
 _WARP_ROWS = 1000
 _WARP_GAIN = 0.01
+_SMOOTHED_ROWS = 250
 
 
 def fence(values: Array, reach: float = 2.0) -> Array:
@@ -62,6 +63,23 @@ def straighten(column: Array) -> Warp | None:
         return None
     warp = Warp(centres[best], widths[best], lower, upper)
     return replace(warp, shift=warped[:, best].mean(), scale=warped[:, best].std())
+
+
+def _smoothed_likelihood(values: Array) -> float:
+    """The leave-one-out log-likelihood of a kernel density estimate, at its best bandwidth."""
+    squares = np.square(values[:, None] - values) + np.diag(np.full(len(values), np.inf))
+    return max(
+        float(np.log((1 + squares / (4 * width**2)) ** -2.5 @ np.ones(len(values)) / width).mean())
+        for width in (0.03, 0.06, 0.12, 0.25)
+    )
+
+
+def squeezes_a_mode(warp: Warp, column: Array) -> bool:
+    """Whether a warp only seems to help, by making one of several like modes narrower."""
+    values = column[:_SMOOTHED_ROWS]
+    warped, slopes = warp.with_slope(values)
+    gain = _smoothed_likelihood(warped) + np.log(slopes).mean() - _smoothed_likelihood(values)
+    return bool(gain < -2 * _WARP_GAIN)
 
 
 def straighten_all(columns: Array) -> Warp:

@@ -27,17 +27,22 @@ class Prior(NamedTuple):
     """The kernel on the response, and the penalties to try.
 
     The kernel is a sum of Gaussians, as (variance, bandwidth as a share of the axis), so that a
-    falling penalty admits ever finer detail.
+    falling penalty admits ever finer detail. The kernel's spectrum may also be raised to 1 plus
+    each of `detail_powers`.
     """
 
     stretch: float
     gaussians: tuple[tuple[float, float], ...]
     penalties: tuple[float, ...]
+    detail_powers: tuple[float, ...] = ()
 
 
 RESIDUAL = Prior(1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008))
 RESPONSE = Prior(
-    2.0, ((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)), (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4)
+    2.0,
+    ((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
+    (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
+    (0.5, -0.25),
 )
 
 
@@ -134,6 +139,18 @@ class Tilt:
         if refine:
             return path.refine(self.likelihood, folds, self.score, best, prior.penalties)
         return best
+
+    def adapt_detail(self, choice: Choice, folds: Folds, prior: Prior) -> tuple["Tilt", Choice]:
+        """The problem and choice with less fine detail in the prior, or more, if either gains."""
+        sizes = np.linalg.norm(self.shapes, axis=0)
+        for power in prior.detail_powers if choice.method == "likelihood" else ():
+            scales = (sizes / (0.5 * sizes[0])) ** power
+            other = replace(self, shapes=self.shapes * scales)
+            start = choice._replace(weights=[weights / scales for weights in choice.weights])
+            trial = path.refine(other.likelihood, folds, other.score, start, [choice.penalty])
+            if trial is not start:
+                return other, trial
+        return self, choice
 
     def finish(self, choice: Choice, refine: bool) -> Array:
         """The weights for a choice, from all of these rows."""

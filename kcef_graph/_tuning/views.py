@@ -30,7 +30,6 @@ class FittedView:
     log_slope: Array
     leverage: Array
     optimism: float = 0.0
-    relevance: Array | None = None
 
     @property
     def residuals(self) -> Array:
@@ -76,8 +75,8 @@ class Frame:
 
     def smooth(
         self, groups: Array, rest: Source | None, start: Array | None, rng: np.random.Generator
-    ) -> tuple[FittedView, Array]:
-        """The Gaussian-process view, and its parameters, from which another view may start."""
+    ) -> tuple[FittedView, Array, Array]:
+        """The Gaussian-process view, its parameters, and each column's inverse bandwidth."""
         parameters = location_parameters(groups)
         vector = tune_location(parameters, self._x, self._y, start, rng)
         rest = rest and rest.map(partial(_warped_inliers, self._warp, self._box))
@@ -87,4 +86,4 @@ class Frame:
         optimism = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
         sizes = np.array([term.amplitude for term in covariance.terms])
         relevance = np.sqrt(sizes @ parameters.inverse_bandwidths(vector) ** 2 / sizes.sum())
-        return replace(fitted, optimism=0.5 * optimism / len(self._y), relevance=relevance), vector
+        return replace(fitted, optimism=0.5 * optimism / len(self._y)), vector, relevance
