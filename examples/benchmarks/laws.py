@@ -63,4 +63,17 @@ def wave(rng, n):
     return x.reshape(n, 1), y, np.log(height)
 
 
+def chain(rng, n, columns):
+    """A table in which each column is a skewed, heteroscedastic function of the one before.
+
+    Unlike the laws above, it gives the whole table (n, columns) and its joint log-density.
+    """
+    table, logpdf, previous = np.empty((n, columns)), np.zeros(n), np.zeros(n)
+    for column in table.T:
+        law = stats.gumbel_r(1.5 * np.sin(1.5 * previous), 0.5 + 0.2 * np.tanh(previous))
+        column[:] = previous = law.rvs(random_state=rng)
+        logpdf += law.logpdf(column)
+    return table, logpdf
+
+
 LAWS = {"fork": fork, "islands": islands, "heavy": heavy, "needle": needle, "wave": wave}

@@ -1,0 +1,85 @@
+"""Time, memory and accuracy beside flows, a vine copula and a Gaussian mixture, in one run.
+
+    python examples/benchmarks/speed.py --data DIR --picture speed.png
+
+Every model sees the first split of each table, and we use the full graph. Imports and the start
+of worker processes are not timed.
+"""
+
+import os
+import warnings
+
+import common
+import joblib
+import matplotlib.pyplot as plt
+import numpy as np
+import protocol
+from isolated import isolated, timed
+from peers import PEERS
+
+import kcef_graph as kg
+
+DRAWS, OURS = 10_000, "kcef-graph"
+
+
+def _ours(train, test, jobs):
+    warnings.simplefilter("ignore", kg.ExtrapolationWarning)
+    for _ in range(jobs):
+        kg.fit(np.random.default_rng(0).normal(size=(50, 2 * jobs)), "markov", n_jobs=jobs)
+    model, fit = timed(kg.fit, train, columns=common.continuous(train), n_jobs=jobs)
+    draws, hmc = timed(model.sample, DRAWS, rng=0, n_jobs=jobs)
+    _, inverse = timed(model.sample, DRAWS, sampler=kg.InverseCDF(), rng=0, n_jobs=jobs)
+    _, score = timed(model.logpdf, draws, n_jobs=jobs)
+    return -model.logpdf(test).mean(), fit, hmc, inverse, score
+
+
+def _peer(name, train, test):
+    PEERS[name](train[:40, :2])
+    (logpdf, sample), fit = timed(PEERS[name], train)
+    _, draw = timed(sample, DRAWS)
+    _, score = timed(logpdf, np.resize(test, (DRAWS, test.shape[1])))
+    return -float(logpdf(test).mean()), fit, draw, None, score
+
+
+def measure(name, path, threads):
+    train, test = next(protocol.splits(path, 1))
+    return _ours(train, test, threads) if name == OURS else _peer(name, train, test)
+
+
+def draw_picture(rows, path):
+    tables = list(dict.fromkeys(row[0] for row in rows))
+    figure, panels = plt.subplots(
+        1, len(tables), figsize=(4.2 * len(tables), 3.4), squeeze=False, layout="constrained"
+    )
+    for table, axes in zip(tables, panels[0], strict=True):
+        for _, name, _, nll, fit, *_ in (row for row in rows if row[0] == table and row[2] == 1):
+            axes.plot(fit, nll, "o", color="tab:red" if name == OURS else "tab:gray")
+            axes.annotate(name, (fit, nll), (6, 2), textcoords="offset points")
+        axes.set(title=table, xlabel="seconds to fit, one thread")
+        axes.set_xlim(0, 1.3 * axes.get_xlim()[1])
+        axes.margins(y=0.12)
+    panels[0, 0].set_ylabel("held-out −log p (lower is better)")
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = common.parser(__doc__)
+    parser.add_argument("--tables", nargs="+", default=["red_wine", "parkinsons"])
+    parser.add_argument("--models", nargs="+", default=[OURS, *PEERS])
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, joblib.cpu_count()])
+    parser.add_argument("--picture", help="where to draw accuracy against fit time")
+    options, rows = parser.parse_args(), []
+    for table in options.tables:
+        for name in options.models:
+            for threads in dict.fromkeys(options.threads):
+                path = os.fspath(protocol.find(options.data, table))
+                figures, memory = isolated(measure, name, path, threads, threads=threads)
+                rows.append([table, name, threads, *figures, memory])
+    header = ["table", "model", "threads", "−log p", "fit", "draw", "inverse cdf", "logpdf", "GiB"]
+    common.print_table(header, rows)
+    if options.picture:
+        draw_picture(rows, options.picture)
+
+
+if __name__ == "__main__":
+    main()

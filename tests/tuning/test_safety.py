@@ -1,0 +1,99 @@
+"""The default on awkward tables: finite, and never much worse than a linear Gaussian model."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import kcef_graph as kg
+
+
+def linear(rng, n, parents=3):
+    x = rng.normal(size=(n, parents))
+    return x, x[:, 0] - 0.5 * x[:, 1] + 0.5 * rng.normal(size=n)
+
+
+def collinear(rng, n):
+    x, y = linear(rng, n)
+    return np.column_stack([x, x[:, 0], 2 * x[:, 1] - x[:, 0], np.ones(n)]), y
+
+
+def linear_gaussian(x, y, new_x, new_y):
+    design, new_design = (np.column_stack([np.ones(len(a)), a]) for a in (x, new_x))
+    slope, _, rank, _ = np.linalg.lstsq(design, y)
+    deviation = np.sqrt(np.sum((y - design @ slope) ** 2) / (len(y) - rank))
+    return stats.norm.logpdf(new_y, new_design @ slope, deviation).mean()
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
+@pytest.mark.parametrize(
+    ("law", "rows"),
+    [(linear, 20), (linear, 400), (lambda rng, n: linear(rng, n, 50), 150), (collinear, 150)],
+    ids=["20 rows", "linear", "50 parents", "collinear"],
+)
+def test_it_is_never_much_worse_than_linear_gaussian(law, rows):
+    rng = np.random.default_rng(0)
+    train, (x, y) = law(rng, rows), law(rng, 2000)
+    ours = kg.fit_conditional(*train).given(x).logpdf(y).mean()
+    assert ours > linear_gaussian(*train, x, y) - (0.3 if rows == 20 else 0.05)
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
+def test_more_parents_than_rows_falls_back_on_the_margin():
+    rng = np.random.default_rng(0)
+    (x, y), (new_x, new_y) = linear(rng, 20, 50), linear(rng, 1000, 50)
+    margin = stats.norm.logpdf(new_y, y.mean(), y.std()).mean()
+    assert kg.fit_conditional(x, y).given(new_x).logpdf(new_y).mean() > margin - 0.3
+
+
+@pytest.mark.parametrize("function", [lambda x: x @ [2, -1], lambda x: np.sin(2 * x).sum(axis=1)])
+def test_an_exact_function_gets_a_narrow_finite_density(function):
+    x, new = np.random.default_rng(0).uniform(-1, 1, (2, 200, 2))
+    law = kg.fit_conditional(x, function(x)).given(new)
+    assert np.isfinite(law.logpdf(function(new))).all()
+    assert law.logpdf(function(new)).mean() > 3
+    assert np.median(np.abs(law.sample(rng=0) - function(new))) < 0.01
+
+
+@pytest.mark.parametrize("spoilt", ["response", "parent"])
+def test_a_gross_outlier_costs_little(spoilt):
+    rng = np.random.default_rng(0)
+    (x, y), (new_x, new_y) = linear(rng, 200), linear(rng, 2000)
+    clean = linear_gaussian(x, y, new_x, new_y)
+    (y if spoilt == "response" else x[:, 0])[7] = 1e6
+    assert kg.fit_conditional(x, y).given(new_x).logpdf(new_y).mean() > clean - 0.1
+
+
+def test_far_parents_warn_and_widen_the_density(known_law):
+    node = known_law("heavy")["y"]
+    with pytest.warns(kg.ExtrapolationWarning, match="0 was trained on"):
+        law = node.given([0.0, 30.0, -1e9])
+    assert np.isfinite([law.logpdf(0.0), law.mean(), law.std(), law.sample(rng=0)]).all()
+    assert (np.diff(np.subtract(*law.interval(0.5)[::-1])) > 0).all()
+
+
+def test_units_change_only_the_jacobian():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(250, 2))
+    y = np.sinh(x[:, 0] * x[:, 1] / 2 + 0.3 * rng.normal(size=250))
+    plain = kg.fit_conditional(x, y).given(x).logpdf(y)
+    x, y = x * [1e-9, 1e7] + [0, -3e6], 1e5 * y - 40
+    rescaled = kg.fit_conditional(x, y).given(x).logpdf(y)
+    np.testing.assert_allclose(rescaled + np.log(1e5), plain, atol=1e-6)
+
+
+def test_tied_values_get_no_spikes():
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=600) * 2).round() / 2 + 0.1
+    law = kg.fit_conditional(None, y, columns={"y": kg.Continuous()}).given()
+    assert law.pdf(0.1) == pytest.approx(law.pdf(0.35), rel=0.2)
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["continuous", "integer"])
+def test_mostly_zeros_beside_a_long_tail(whole):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(5000) < 0.89, 0, rng.lognormal(5, 1.2, 5000))
+    y = np.ceil(y).astype(int) if whole else y
+    draws = kg.fit({"x": rng.normal(size=5000), "y": y}).sample(20_000, rng=0).y
+    assert (draws == 0).mean() == pytest.approx(0.89, abs=0.02)
+    expected = np.quantile(y[y > 0], [0.5, 0.9])
+    assert draws[draws > 0].quantile([0.5, 0.9]).tolist() == pytest.approx(expected, rel=0.15)
