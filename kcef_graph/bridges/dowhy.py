@@ -51,8 +51,10 @@ def _series(values: Array, known: Column | None) -> pd.Series:
     series = pd.Series(values).infer_objects()
     if known is None or known.dtype != "category":
         return series
-    new = [value for value in series.dropna().unique() if value not in known.levels]
-    return series.astype(pd.CategoricalDtype([*known.levels, *new], known.ordered))
+    # Matched as text, which is how a column holds the intervals of `pandas.cut`.
+    position = {str(level): k for k, level in enumerate(known.levels)}
+    levels = sorted(series.dropna().unique(), key=lambda v: position.get(str(v), len(position)))
+    return series.astype(pd.CategoricalDtype(levels, known.ordered))
 
 
 def _parent_kind(series: pd.Series) -> Kind:

@@ -13,6 +13,7 @@ from kcef_graph._laws.fixed import Fixed
 from kcef_graph._model import Model
 from kcef_graph._node import Node, warn_outside
 from kcef_graph._queries.interventions import require_density
+from kcef_graph._table.frames import as_frame
 from kcef_graph._table.kinds import Continuous
 from kcef_graph._table.names import listing, locate
 from kcef_graph._table.schema import Column, Schema
@@ -41,8 +42,8 @@ def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> An
     Args:
         name: The variable's name.
         fitted_node: A node, as from `model[name]` or `kg.fit_conditional`.
-        parents: A mapping or a DataFrame with a variable, number or array for each parent, or a
-            list of them in the order of `fitted_node.parents`. They broadcast together.
+        parents: A variable, number or array for each parent, in a mapping, a frame or a frame's
+            row, or in a list in the order of `fitted_node.parents`. They broadcast together.
         **kwargs: Passed to `pm.CustomDist`: `observed`, `shape`, `dims`, `initval` and so on.
 
     Raises:
@@ -124,14 +125,24 @@ def _setting(column: Column, codes: Array) -> Any:
     return _numbers(column, value) if _is_recoded(column) else value
 
 
+def _by_name(fitted: Node, value: Any) -> Mapping[Any, Any] | None:
+    """The columns of a mapping, a frame or one row of a frame. Anything else has no names."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, pd.Series) and value.name not in fitted.parents:
+        is_row = not pd.api.types.is_integer_dtype(value.index) or len(fitted.parents) > 1
+        return dict(value.items()) if is_row and locate(fitted.parents, value.index) else None
+    return dict(as_frame(value).items()) if hasattr(type(value), "columns") else None
+
+
 def _ordered(fitted: Node, parents: Any) -> list[Any]:
     names = fitted.parents
-    if isinstance(parents, Mapping | pd.DataFrame):
-        keys = list(parents)
+    if (table := _by_name(fitted, parents)) is not None:
+        keys = list(table)
         found = locate(names, keys)
         if absent := [name for name in names if name not in found]:
             raise DataError(f"Node {fitted.name!r} needs {listing(absent)}. Add it to parents.")
-        return [parents[keys[found[name]]] for name in names]
+        return [table[keys[found[name]]] for name in names]
     given = [] if parents is None else parents if isinstance(parents, list | tuple) else [parents]
     if len(given) != len(names):
         raise DataError(
@@ -165,7 +176,7 @@ def _observed(fitted: Node, value: Any) -> Any:
 
 
 def _observed_vectors(fitted: Node, value: Any) -> Array:
-    is_table = isinstance(value, Mapping | pd.DataFrame)
+    is_table = isinstance(value, Mapping) or hasattr(type(value), "columns")
     codes = fitted._columns.encode(value) if is_table else np.asarray(value, dtype=float)
     if codes.shape[-1:] != (len(fitted.columns),) or np.isnan(codes).any():
         raise DataError(

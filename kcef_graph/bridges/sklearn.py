@@ -87,6 +87,8 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise DataError(
                 f"target must be kg.Continuous(...) or kg.Integer(...), not {self.target!r}."
             )
+        if isinstance(y, pd.Series):
+            _require_numbers(y.to_frame(y.name or "y"))
         X, y = _validated(self, X, y, reset=True, y_numeric=True)
         features, name = _table(self, X), "y"
         while name in features.columns:

@@ -132,6 +132,14 @@ def test_a_new_fit_keeps_kinds_and_level_order_and_leaves_the_model_alone(mixed)
     np.testing.assert_array_equal(mixed.logpdf(rows), before)
 
 
+def test_a_new_fit_takes_intervals_as_levels():
+    rows = curved_table(40).assign(band=lambda t: pd.cut(t["y"], [-9, -0.5, 0.5, 9]))
+    scm = to_scm(kg.fit(rows, [("x", "band")], estimator=QUICK), estimator=QUICK)
+    gcm.fit(scm, rows)
+    names = scm.causal_mechanism("band").get_class_names(np.arange(3))
+    assert list(map(str, names)) == list(map(str, rows["band"].cat.categories))
+
+
 def test_draws_follow_the_global_seed(model, global_seed):
     first, second = (gcm.draw_samples(to_scm(model), 3) for _ in range(2))
     global_seed()

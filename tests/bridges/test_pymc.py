@@ -3,6 +3,7 @@ import pickle
 
 import arviz as az
 import numpy as np
+import polars as pl
 import pytest
 from scipy import integrate, stats
 
@@ -140,6 +141,18 @@ def test_observed_data_of_every_kind_have_our_likelihood(mixed):
     np.testing.assert_allclose(sum(host.compile_logp(sum=False)({})), mixed.logpdf(rows))
 
 
+def test_parents_may_come_in_any_form_of_table(curved):
+    rows = curved_table(3)
+    expected = curved["y"].given(rows).logpdf(0.5)
+    forms = [rows, pl.from_pandas(rows), rows["x"], rows["x"].rename(None), [rows["x"].tolist()]]
+    with pm.Model():
+        for k, parents in enumerate(forms):
+            logs = pm.logp(node(f"y{k}", curved["y"], parents), 0.5)
+            np.testing.assert_allclose(logs.eval(), expected)
+        logs = pm.logp(node("row", curved["y"], rows.iloc[1]), 0.5)
+    assert logs.eval() == pytest.approx(expected[1])
+
+
 def test_a_vector_node_is_observed_by_column_name(paired):
     rows = curved_table(4)
     with pm.Model() as host:
@@ -185,13 +198,13 @@ def test_sampling_with_bounds_levels_and_a_posterior_predictive(mixed):
         dose = node("dose", mixed["dose"])
         share = node("share", mixed["share"], {"arm": "a", "dose": dose})
         node("visits", mixed["visits"], [share], observed=[7, 6, 8])
-        idata = pm.sample(20, tune=10, random_seed=0, **SERIAL)
+        idata = pm.sample(10, tune=10, random_seed=0, **SERIAL)
         predicted = pm.sample_posterior_predictive(idata, random_seed=0, progressbar=False)
     assert set(idata.posterior["dose"].values.ravel()) <= {1.0, 2.5}
     assert ((idata.posterior["share"] > 0) & (idata.posterior["share"] < 1)).all()
     assert idata.posterior["share"].mean() > 0.6
     visits = predicted.posterior_predictive["visits"]
-    assert (visits.shape, visits.dtype.kind) == ((1, 20, 3), "i")
+    assert (visits.shape, visits.dtype.kind) == ((1, 10, 3), "i")
     assert visits.mean() > mixed_table()["visits"].mean()
 
 

@@ -109,6 +109,8 @@ def test_bad_input_names_the_column_or_argument(regressor):
         KCEFRegressor().fit(mixed_table()[["dose", "arm"]], mixed_table()["share"])
     with pytest.raises(kg.DataError, match=r"'y'.*impute"):
         regressor.predict(pd.DataFrame({"x": [0.0], "y": [np.nan]}))
+    with pytest.raises(kg.DataError, match="'arm' has text"):
+        KCEFRegressor().fit(mixed_table()[["dose"]], mixed_table()["arm"])
     with pytest.raises(kg.DataError, match="target must be"):
         KCEFRegressor(target=kg.Categorical()).fit(X, Y)
     with pytest.raises(kg.DataError, match="columns must map"):
