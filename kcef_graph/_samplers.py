@@ -1,15 +1,15 @@
 """The samplers that a user can choose, and one draw per row of a batch."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from kcef_graph._hmc import sampler as hmc
 from kcef_graph._hmc.sampler import HMC, check_count
 from kcef_graph._hmc.transition import RECORD
-from kcef_graph._laws.protocol import Batch, ScalarBatch
-from kcef_graph._laws.vector import VectorBatch
+from kcef_graph._laws.protocol import Batch
+from kcef_graph._laws.tilted import Tilted
 from kcef_graph._types import Array
 
 EDGE = 1e-14
@@ -18,7 +18,7 @@ EDGE = 1e-14
 
 @dataclass(frozen=True)
 class InverseCDF:
-    """Exact draws for scalar nodes: the quantile function at uniform numbers."""
+    """Exact draws for scalar nodes: a row picks one of the averaged KCEFs and inverts its cdf."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +75,16 @@ def no_records(shape: int | tuple[int, ...]) -> Array:
 
 def draw(batch: Batch, sampler: NodeSampler, rng: np.random.Generator) -> Draws:
     records, ranks = no_records(batch.size), np.full(batch.size, np.nan)
-    if isinstance(sampler, InverseCDF):
-        if isinstance(batch, VectorBatch):
-            raise ValueError("kg.InverseCDF() needs scalar nodes. Use kg.HMC() for a vector node.")
-        q = rng.uniform(EDGE, 1 - EDGE, batch.size)
-        values = cast(ScalarBatch, batch).ppf(q, np.arange(batch.size))
-        return Draws(values[:, None], records, ranks, 0.0)
     values, pieces = batch.split(rng)
     for rows, target, decode, _ in pieces:
-        position, records[rows] = hmc.draw(sampler, target, rng)
-        values[rows], ranks[rows] = decode(position, np.arange(len(rows))), target.rank(position)
+        if isinstance(sampler, HMC):
+            position, records[rows] = hmc.draw(sampler, target, rng)
+            ranks[rows] = target.rank(position)
+        elif isinstance(target, Tilted):
+            position = target.position_at(rng.uniform(EDGE, 1 - EDGE, len(rows)))
+        else:
+            raise ValueError("kg.InverseCDF() needs scalar nodes. Use kg.HMC() for a vector node.")
+        values[rows] = decode(position, np.arange(len(rows)))
     return Draws(values, records, ranks, max((piece.rank_error for piece in pieces), default=0.0))
 
 

@@ -10,7 +10,7 @@ from kcef_graph._laws.protocol import Piece, choose
 from kcef_graph._laws.tilted import Tilted
 from kcef_graph._laws.view import Context, Features, View
 from kcef_graph._numerics.axis import Axis
-from kcef_graph._numerics.roots import solve_increasing
+from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._parallel import blocks
@@ -147,8 +147,7 @@ class MixtureBatch:
 
         ends = (q <= 0) | (q >= 1)
         start = np.clip(weights @ brackets[:, 1], lower, upper)
-        tolerance = 1e-5 * np.minimum(q, 1 - q) + 4e-16 * q
-        y = solve_increasing(miss, start, lower, np.where(ends, lower, upper), tolerance)
+        y = solve_increasing(miss, start, lower, np.where(ends, lower, upper), rank_tolerance(q))
         return np.where(ends, np.where(q <= 0, *self._law.bounds), y)
 
     def is_atom(self, y: Array) -> Array:

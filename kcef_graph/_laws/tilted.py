@@ -163,5 +163,10 @@ class Tilted:
     def log_proposal(self, position: Array) -> Array:
         return self.density.coarse_logpdf(position[:, 0], self.source)
 
+    def position_at(self, rank: Array) -> Array:
+        """The inverse of `rank`."""
+        u = self.density.quantile(self._lost[0] + rank * self._kept, self.source)
+        return np.clip(u, *self._limits)[:, None]
+
     def rank(self, position: Array) -> Array:
         return self._tail(position[:, 0], np.arange(len(position)), False)

@@ -9,6 +9,11 @@ from kcef_graph._types import Array
 _MAX_ITERATIONS = 200
 
 
+def rank_tolerance(q: Array) -> Array:
+    """How near a cdf must come to q for one last Newton step to leave a relative error of 1e-8."""
+    return np.asarray(1e-4 * np.minimum(q, 1 - q) + 4e-16 * q)
+
+
 def solve_increasing(
     evaluate: Callable[[Array, Array], tuple[Array, Array]],
     start: Array,

@@ -7,6 +7,7 @@ import numpy as np
 
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict, spline_integrals
+from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
@@ -143,6 +144,13 @@ class SplineDensity:
 
         inner = axis.start + (slot - 1 + share) * axis.width
         return self._in_tails(inner, np.flatnonzero((slot == 0) | (slot == slots - 1)), in_tail)
+
+    def quantile(self, q: Array, rows: Array) -> Array:
+        def miss(u: Array, which: Array) -> tuple[Array, Array]:
+            return self.tail(u, rows[which]) - q[which], np.exp(self.logpdf(u, rows[which]))
+
+        start, width = self.coarse_quantile(q, rows), self.axis.width
+        return solve_increasing(miss, start, start - width, start + width, rank_tolerance(q))
 
     @cached_property
     def spread(self) -> Array:

@@ -36,8 +36,9 @@ def inverse_cholesky(matrix: Array) -> Array:
 
 
 def times_lower_transposed(matrix: Array, triangle: Array) -> Array:
-    """matrix @ triangle.T, at half the cost."""
-    return np.asarray(blas.dtrmm(1.0, triangle, matrix.T, lower=1).T)
+    """matrix @ triangle.T, at half the cost and in the matrix's precision."""
+    multiply = blas.strmm if matrix.dtype == np.float32 else blas.dtrmm
+    return np.asarray(multiply(1.0, triangle, matrix.T, lower=1).T)
 
 
 def pivot(
@@ -47,22 +48,27 @@ def pivot(
     tolerance: float,
     rng: np.random.Generator,
 ) -> Landmarks:
-    """Add landmarks up to `limit`, or until each explains less mean variance than `tolerance`."""
-    size, smallest = len(diagonal), 1e-11 * float(np.mean(diagonal))
-    factor, unexplained = np.empty((min(limit, size), size)), diagonal.copy()
+    """Add landmarks up to `limit`, or until each explains less mean variance than `tolerance`.
+
+    The features have the precision of `diagonal`.
+    """
+    size, dtype = len(diagonal), diagonal.dtype
+    smallest = (1e-5 if dtype == np.float32 else 1e-11) * float(np.mean(diagonal))
+    factor, unexplained = np.empty((min(limit, size), size), dtype), diagonal.astype(float)
     rows: list[int] = []
     converged = False
     while len(rows) < len(factor) and not converged:
         rank = len(rows)
         wanted = min(max(16, rank // 4), len(factor) - rank)
         trial = np.unique(rng.choice(size, wanted, p=unexplained / unexplained.sum()))
-        residual = kernel_rows(trial) - factor[:rank, trial].T @ factor[:rank]
+        residual = kernel_rows(trial).astype(dtype, copy=False)
+        residual -= factor[:rank, trial].T @ factor[:rank]
         root, order, found, _ = lapack.dpstrf(residual[:, trial], lower=1, tol=smallest)
         if not found:
             converged = True
             break
         order = order[:found] - 1
-        added = invert_lower(np.tril(root[:found, :found])) @ residual[order]
+        added = invert_lower(np.tril(root[:found, :found])).astype(dtype) @ residual[order]
         factor[rank : rank + found] = added
         explained = np.einsum("ij,ij->j", added, added)
         unexplained = np.maximum(unexplained - explained, 0.0)

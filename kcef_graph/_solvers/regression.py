@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kcef_graph._laws.location import Covariance, KernelSum, Location
 from kcef_graph._solvers.nystrom import (
@@ -18,6 +19,8 @@ from kcef_graph._solvers.source import Source, Sums, add
 from kcef_graph._types import Array
 
 _EXACT_ROWS = 1500
+_NOISY = 1e-3
+"""Noise of this share of the prior variance dwarfs the error of single precision."""
 _SHORTENING_ERROR = 1e-3
 """The share of the noise variance that a shorter trend may add; half of it is lost in nats."""
 
@@ -65,8 +68,10 @@ def _exact(covariance: Covariance, x: Array, y: Array) -> Regression:
 
 
 def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
-    scaled = features / np.sqrt(variance)[:, None]
-    return scaled.T @ scaled, features.T @ (y / variance)
+    roots = np.sqrt(variance).astype(features.dtype)
+    scaled = features / roots[:, None]
+    response = (y / roots).astype(features.dtype)
+    return (scaled.T @ scaled).astype(float), (response @ scaled).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +79,12 @@ class _RegressionSums:
     covariance: Covariance
     centres: Array
     whitener: Array
+    dtype: DTypeLike
 
     def __call__(self, rows: Array) -> Sums:
         x, y = rows[:, :-1], rows[:, -1]
-        features = times_lower_transposed(self.covariance(x, self.centres), self.whitener.T)
+        kernel = self.covariance(x, self.centres).astype(self.dtype, copy=False)
+        features = times_lower_transposed(kernel, self.whitener.T)
         unexplained = np.maximum(self.covariance.diagonal(x) - np.vecdot(features, features), 0)
         return _weighted_sums(features, y, self.covariance.noise + unexplained)
 
@@ -88,15 +95,23 @@ def _low_rank(
     """The variance that the landmarks leave unexplained counts as noise in its row."""
     features, centres, whitener = landmarks.features, x[landmarks.rows], landmarks.whitener()
     variance = covariance.noise + landmarks.unexplained
-    others = rest.total(_RegressionSums(covariance, centres, whitener)) if rest else ()
+    statistic = _RegressionSums(covariance, centres, whitener, features.dtype)
+    others = rest.total(statistic) if rest else ()
     matrix, vector = add([_weighted_sums(features, y, variance), others])
-    matrix.flat[:: len(matrix) + 1] += 1 + 1e-15 * np.trace(matrix)
+    matrix.flat[:: len(matrix) + 1] += (
+        1 + 1e-15 * np.trace(matrix) + 30 * np.finfo(features.dtype).eps * matrix.diagonal()
+    )
     root = inverse_cholesky(matrix)
     solution, spread = root.T @ (root @ vector), times_lower_transposed(features, root)
     leverage = np.minimum(np.vecdot(spread, spread) / variance, 1 - 1e-9)
-    held_out = y - (y - features @ solution) / (1 - leverage)
+    held_out = y - (y - features @ solution.astype(features.dtype)) / (1 - leverage)
     location = _location(covariance, centres, whitener @ solution)
     return Regression(location, held_out, leverage, landmarks.rows)
+
+
+def _most_landmarks(count: int) -> int:
+    """A fifth of the rows within bounds, and fewer again where a pass would take minutes."""
+    return int(min(np.clip(count / 5, 1000, 1500), max(np.sqrt(1e11 / count), 400)))
 
 
 def gaussian_process(
@@ -105,11 +120,12 @@ def gaussian_process(
     """The posterior mean given these rows and the `rest`, on as few centres as it needs."""
     count = len(x) + (rest.count if rest else 0)
     small = rest is None and count <= _EXACT_ROWS
-    limit = max(1, count // 5) if small else int(np.clip(np.sqrt(1e11 / count), 400, 1000))
+    limit = max(1, count // 5) if small else _most_landmarks(count)
     tolerance = 4e-3 * covariance.noise / np.sqrt(count)
-    landmarks = pivot(
-        lambda rows: covariance(x[rows], x), covariance.diagonal(x), limit, tolerance, rng
-    )
+    diagonal = covariance.diagonal(x)
+    if not small and covariance.noise > _NOISY * diagonal.mean():
+        diagonal = diagonal.astype(np.float32)
+    landmarks = pivot(lambda rows: covariance(x[rows], x), diagonal, limit, tolerance, rng)
     if small and not landmarks.converged:
         regression = _exact(covariance, x, y)
     else:

@@ -93,6 +93,12 @@ class Search:
             [self.parameters.loss(vector, data), (cost, pull, self.precision + np.diag(stiffness))]
         )
 
+    def promise(self, start: Array, x: Array, y: Array, blocks: list[Array]) -> float:
+        """The nats that one Newton step from `start` expects to gain: a score test."""
+        vector = np.r_[start, self.mean[len(start) :]]
+        _, gradient, curvature = self._posterior(vector, [(x[b], y[b]) for b in blocks])
+        return float(gradient @ np.linalg.solve(curvature, gradient)) / 2
+
     def run(
         self,
         starts: list[Array],
@@ -152,19 +158,23 @@ def tune_location(
     y, block = y[:, None], 128 if size < 2000 else 160
     if size <= 300:
         return search.run([search.mean if start is None else start], x, y, [np.arange(size)], 20)
-    fresh = start is None
-    if start is None:
-        start = search.run([search.mean], x, y, _random_blocks(size, 4 * block, block), 6)
-    for round_ in range(1 if size < 2000 else 2):
-        metric = parameters.inverse_bandwidths(start).sum(axis=0)
-        blocks = _local_blocks(x * metric, 1024 if size < 2000 else 1920, block, rng)
-        if fresh and not round_:
-            start = search.run([start, _echo(parameters, start)], x, y, blocks, 8, favour=20.0)
-        elif len(start) > parameters.unsheared or (round_ and size >= 40 * columns**2 > 40):
-            start = search.sheared().run([start], x, y, blocks, 20 if fresh else 6)
-        else:
-            start = search.run([start], x, y, blocks, 6)
-    return start
+
+    def local(vector: Array, growth: float = 1.0) -> list[Array]:
+        metric = parameters.inverse_bandwidths(vector).sum(axis=0)
+        rows = 1024 if size < 2000 else 1920
+        return _local_blocks(x * metric, int(growth * rows), int(growth * block), rng)
+
+    if start is not None:
+        return search.run([start], x, y, local(start), 6)
+    rough = search.run([search.mean], x, y, _random_blocks(size, 4 * block, block), 6)
+    found = search.run([rough, _echo(parameters, rough)], x, y, local(rough), 8, favour=20.0)
+    if size < 2000:
+        return found
+    blocks, sheared = local(found), search.sheared()
+    # Noise alone promises half a nat for each of the shear's columns² parameters.
+    if size >= 40 * columns**2 > 40 and sheared.promise(found, x, y, blocks) > 2 * columns**2 + 30:
+        return sheared.run([found], x, y, local(found, 1.5), 20)
+    return search.run([found], x, y, blocks, 3)
 
 
 def rank_waves(values: Array, orders: range) -> Array:
@@ -179,7 +189,7 @@ def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = n
     search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
     last = parameters.bandwidths - 1
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))
-    blocks = _random_blocks(len(x), 800 if len(x) < 2000 else 1600, 100)
+    blocks = _random_blocks(len(x), 800 if len(x) < 2000 else 1200, 100)
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
     found = search.run(
         [search.mean + k * sharper for k in range(3)], x, targets, blocks, 5, favour=-2.0
