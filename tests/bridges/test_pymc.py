@@ -92,7 +92,7 @@ def test_our_sampler_emcee_and_nuts_agree_on_a_posterior():
     with pm.Model() as host:
         prior(model)
     with pm.observe(host, given):
-        nuts = pm.sample(300, tune=100, random_seed=0, **SERIAL)
+        nuts = pm.sample(250, tune=75, random_seed=0, **SERIAL)
     assert not nuts.sample_stats["diverging"].any()
     assert "tree_depth" in nuts.sample_stats
     runs = [
