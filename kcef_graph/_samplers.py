@@ -102,7 +102,8 @@ def fixed_parent_chains(
         pool = target.take(np.repeat(own, 64)).start(rng).reshape(len(own), 64, -1)
         picks = np.argsort(pool[:, :, 0], axis=1)[:, np.linspace(1, 62, chains).astype(int)]
         start = pool[own[:, None], picks].reshape(len(own) * chains, -1)
-        run = hmc.chain(sampler, target.take(np.repeat(own, chains)), rng, start)
+        settings = hmc.adapted(sampler, target, rng)
+        run = hmc.chain(settings, target.take(np.repeat(own, chains)), rng, start)
         path = np.concatenate([next(run)[0] for _ in range(length + length // 10)][-length:])
         values = decode(path, np.tile(np.repeat(own, chains), length)).mean(axis=1)
         sites.append(values.reshape(length, len(own), chains).transpose(2, 0, 1))

@@ -12,7 +12,7 @@ from kcef_graph._types import Array
 
 _DIFFERENCE = 1e-3
 _PILOT_CHAINS = 16
-_DRAWS_PER_PATH = 25
+_STRIDE_PILOT = 256
 
 
 class _Whitened:
@@ -57,9 +57,23 @@ def _multiplier(settings: HMC, density: _Whitened, start: Array, rng: np.random.
     state, search = State.at(density, start), DualAveraging.start(0.5)
     for _ in range(settings.warmup):
         step = jittered(np.full((len(start), 1), search.current), rng)
-        state, record = transition(density, state, step, 2, rng)
+        state, record = transition(density, state, step, 1, rng)
         search = search.update(float(record["acceptance_rate"].mean()))
     return search.averaged
+
+
+def _odds(log_likelihood: LogLikelihood, clusters: Clusters, points: Array) -> Array:
+    """The log-ratio of the posterior to the jumps' proposal."""
+    return np.asarray(log_likelihood(points) + log_prior(points) - clusters.logpdf(points))
+
+
+def _draws_per_path(
+    log_likelihood: LogLikelihood, clusters: Clusters, particles: Array, rng: np.random.Generator
+) -> int:
+    """The better that jumps are accepted, the less often a path is needed."""
+    points = np.vstack([particles[:_STRIDE_PILOT], clusters.sample(_STRIDE_PILOT, rng)])
+    current, trial = _odds(log_likelihood, clusters, points).reshape(2, -1)
+    return int(np.clip(500 * accept(trial - current, rng).mean(), 10, 250))
 
 
 def run_chains(
@@ -81,7 +95,7 @@ def run_chains(
     multiplier = _multiplier(settings, density, particles[-_PILOT_CHAINS:] @ whiten, rng)
     position = particles[np.arange(chains) % len(particles)] @ whiten
     jumps = (settings.transitions or 6) * settings.jumps
-    stride = _DRAWS_PER_PATH if jumps else 1
+    stride = _draws_per_path(log_likelihood, clusters, particles, rng) if jumps else 1
     for first in range(0, draws, stride):
         state = State.at(density, position)
         for _ in range(1 if jumps else settings.transitions or 1):
@@ -93,9 +107,7 @@ def run_chains(
             continue
         # Jumps do not depend on the state, so a whole stride of them is evaluated at once.
         trials = clusters.sample(count * jumps * chains, rng)
-        odds = (log_likelihood(trials) + log_prior(trials) - clusters.logpdf(trials)).reshape(
-            -1, chains
-        )
+        odds = _odds(log_likelihood, clusters, trials).reshape(-1, chains)
         points = position @ clusters.root.T
         current = state.log_density - clusters.logpdf(points)
         for index, trial in enumerate(trials.reshape(-1, *points.shape), start=1):

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Integral
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kcef_graph._hmc.transition import Density, State, jump, transition
 from kcef_graph._types import Array
 
 _PILOT_CHAINS = 128
+_MOST_TRANSITIONS, _UNMOVED = 20, 2e-3
 _PILOT_STEPS = 3
 """Leapfrog's energy error does not grow along a stable path, so short ones show it."""
 
@@ -58,8 +59,8 @@ class HMC:
     Args:
         steps: Leapfrog steps in each transition.
         step_size: The step as a multiple of each row's own spread. `None` adapts it.
-        transitions: Transitions behind each draw. `None` is 4 for a scalar node with jumps,
-            and 20 otherwise.
+        transitions: Transitions behind each draw. `None` is 20, or as few as 3 for a scalar node
+            whose jumps are mostly accepted.
         warmup: Transitions of the pilot chains that adapt the step, which is then frozen.
         jumps: Whether to start from the row's coarse grid and to follow each transition with a
             Metropolis-corrected jump proposed from it. `False` is the paper's plain sampler,
@@ -85,30 +86,37 @@ def _start(settings: HMC, target: Target, rng: np.random.Generator) -> State:
     return State.at(target, target.start(rng) if settings.jumps else target.start_from_base(rng))
 
 
-def _multiplier(settings: HMC, target: Target, rng: np.random.Generator) -> float:
-    """Adapt on separate pilot chains, so that the kept chains are exactly Markov."""
-    if settings.step_size is not None:
-        return settings.step_size
+def _jump(target: Target, state: State, rng: np.random.Generator) -> State:
+    position = target.propose(rng)
+    log_odds = target.log_proposal(state.position) - target.log_proposal(position)
+    return jump(target, state, position, log_odds, rng)
+
+
+def adapted(settings: HMC, target: Target, rng: np.random.Generator) -> HMC:
+    """Settle what is `None` on separate pilot chains, so that the kept ones are exactly Markov."""
     pilot = target.take(rng.integers(len(target.spread), size=_PILOT_CHAINS))
     state, search = _start(settings, pilot, rng), DualAveraging.start(0.7)
-    for _ in range(settings.warmup):
+    for _ in range(settings.warmup if settings.step_size is None else 0):
         step = jittered(search.current * pilot.spread, rng)
         state, record = transition(pilot, state, step, min(settings.steps, _PILOT_STEPS), rng)
         search = search.update(float(record["acceptance_rate"].mean()))
-    return search.averaged
+    count = settings.transitions or _MOST_TRANSITIONS
+    if settings.transitions is None and settings.jumps and target.spread.shape[1] == 1:
+        # A row that has taken a jump has forgotten its start.
+        stayed = np.mean(_jump(pilot, state, rng).position == state.position).clip(0.01, 0.99)
+        count = int(np.clip(np.ceil(np.log(_UNMOVED) / np.log(stayed)), 3, _MOST_TRANSITIONS))
+    return replace(settings, step_size=settings.step_size or search.averaged, transitions=count)
 
 
 def chain(
     settings: HMC, target: Target, rng: np.random.Generator, start: Array | None = None
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield every row's position, and the record of its transition, for ever."""
-    step = _multiplier(settings, target, rng) * target.spread
+    """Yield every row's position and its transition's record for ever, at `adapted` settings."""
+    step = cast(float, settings.step_size) * target.spread
     state = _start(settings, target, rng) if start is None else State.at(target, start)
     while True:
         if settings.jumps:
-            position = target.propose(rng)
-            log_odds = target.log_proposal(state.position) - target.log_proposal(position)
-            state = jump(target, state, position, log_odds, rng)
+            state = _jump(target, state, rng)
         state, record = transition(target, state, jittered(step, rng), settings.steps, rng)
         yield state.position, record
 
@@ -116,9 +124,8 @@ def chain(
 def draw(settings: HMC, target: Target, rng: np.random.Generator) -> tuple[Array, Array]:
     """One draw per row. Its record is the last transition's, with the mean acceptance and step,
     all steps counted, and any divergence on the way."""
-    quick = settings.jumps and target.spread.shape[1] == 1
-    count = settings.transitions or (4 if quick else 20)
-    run = chain(settings, target, rng)
+    settings = adapted(settings, target, rng)
+    count, run = cast(int, settings.transitions), chain(settings, target, rng)
     position, summary = next(run)
     for position, record in islice(run, count - 1):  # noqa: B007
         for name in ("acceptance_rate", "step_size", "n_steps"):

@@ -126,7 +126,7 @@ def sample(
     function = LogProb(network, evidence)
     walkers = _walkers(function, settings, 1)
     rows = _walk(function, settings, walkers, max(-(-size // walkers), 8), rng, progress)
-    warn_if_stuck(rows, size)
+    warn_if_stuck(rows, size, f"kg.Emcee(thin={5 * settings.thin})")
     return rows.swapaxes(0, 1).reshape(-1, rows.shape[2])[:size]
 
 

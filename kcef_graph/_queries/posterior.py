@@ -117,11 +117,11 @@ class Posterior:
         draws = max(-(-size // _CHAINS), 8)
         matrix = self._run(pilot, settings, (_CHAINS, draws), rng, progress).matrix
         by_chain = matrix.reshape(_CHAINS, draws, -1)
-        warn_if_stuck(by_chain[:, :, self.latent], size)
+        warn_if_stuck(by_chain[:, :, self.latent], size, "kg.HMC(transitions=30)")
         return np.asarray(rng.permutation(by_chain.swapaxes(0, 1).reshape(len(matrix), -1)[:size]))
 
 
-def warn_if_stuck(chains: Array, size: int) -> None:
+def warn_if_stuck(chains: Array, size: int, remedy: str) -> None:
     """Warn if many short chains, (chains, draws, columns), are worth under a fifth of `size`."""
     high = chains > np.median(chains, axis=(0, 1))
     total, between = high.var(axis=(0, 1)), high.mean(axis=1).var(axis=0)
@@ -129,7 +129,7 @@ def warn_if_stuck(chains: Array, size: int) -> None:
     if effective < size / 5 or effective < 1.25 * len(chains):
         warn(
             f"The Markov chains mixed slowly: these {size:,} draws are worth about "
-            f"{effective:,.0f} independent ones. Use kg.HMC(transitions=30), or "
+            f"{effective:,.0f} independent ones. Use {remedy}, or "
             "model.sample_chains to look at them.",
             SamplingWarning,
         )

@@ -11,7 +11,7 @@ from kcef_graph._errors import DataError, DataWarning, GraphError, warn
 from kcef_graph._table import cells, screening
 from kcef_graph._table.dtypes import dtype_name, storage
 from kcef_graph._table.kinds import Categorical, Continuous, Integer, Kind
-from kcef_graph._table.limits import MAX_COLUMNS, MIN_ROWS
+from kcef_graph._table.limits import MAX_COLUMNS, MAX_MAGNITUDE, MIN_ROWS
 from kcef_graph._table.names import locate, suggest
 from kcef_graph._table.schema import Column, Schema
 from kcef_graph._table.support import numeric_kind
@@ -167,6 +167,11 @@ def _as_numbers(name: Hashable, series: pd.Series) -> pd.Series:
 
 
 def _numeric(name: Hashable, series: pd.Series, kind: Continuous | Integer) -> Column:
+    if (largest := float(series.astype(float).abs().max())) > MAX_MAGNITUDE:
+        raise DataError(
+            f"Column {name!r} reaches {largest:.3g}, over the limit of {MAX_MAGNITUDE:g}. "
+            "Rescale it, or blank that value if it stands for a missing one."
+        )
     needs_fractions = isinstance(kind, Continuous) and series.dtype.kind != "f"
     return Column(name, kind, "float64" if needs_fractions else dtype_name(series.dtype))
 

@@ -4,10 +4,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kcef_graph._table.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._table.limits import MIN_ROWS
 from kcef_graph._types import Array
 
 FEW_VALUES = 12
 _PILE_ROWS = 5
+_CODE_ROWS = 3
 _PILE_SHARE = 0.05
 _ATOM_RATIO = 4
 _ATOM_SHARE = 0.01
@@ -24,12 +26,17 @@ def numeric_kind(values: Array, exact_below: float = 2.0**53) -> Kind:
     if len(points) <= 2:
         return Categorical()
     if (points == np.rint(points)).all() and np.abs(points).max() < exact_below:
+        # Codes such as 0, 25 and 100 have many whole numbers between them that never occur.
+        if few and counts.min() >= _CODE_ROWS and len(points) <= 0.6 * (np.ptp(points) + 1):
+            return Categorical()
         piles = few & (counts >= max(_PILE_ROWS, _PILE_SHARE * len(values)))
         lower, upper = _bounds(points, piles)
         return Integer(None if lower is None else int(lower), None if upper is None else int(upper))
     if few and np.median(counts) >= _PILE_ROWS:
         return Categorical()
     atoms = _atoms(counts)
+    if atoms.any() and counts[~atoms].sum() < MIN_ROWS:
+        return Categorical()
     return Continuous(*_bounds(points, atoms), atoms=tuple(points[atoms].tolist()))
 
 

@@ -170,9 +170,10 @@ def tune_location(
     found = search.run([rough, _echo(parameters, rough)], x, y, local(rough), 8, favour=20.0)
     if size < 2000:
         return found
-    blocks, sheared = local(found), search.sheared()
+    blocks = local(found)
     # Noise alone promises half a nat for each of the shear's columns² parameters.
-    if size >= 40 * columns**2 > 40 and sheared.promise(found, x, y, blocks) > 2 * columns**2 + 30:
+    sheared = search.sheared() if size >= 40 * columns**2 > 40 else None
+    if sheared and sheared.promise(found, x, y, blocks) > 2 * columns**2 + 30:
         return sheared.run([found], x, y, local(found, 1.5), 20)
     return search.run([found], x, y, blocks, 3)
 

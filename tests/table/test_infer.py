@@ -120,3 +120,15 @@ def test_bad_names_and_sizes():
         infer_schema(UNTIDY, ["x"], {"y": Integer()})
     with pytest.raises(DataError, match="limit of 2,000"):
         infer_schema(pd.DataFrame(np.zeros((5, 2001))), None, None)
+
+
+@pytest.mark.parametrize(
+    "values", [[0, 1, 1000] * 10, [4, 6, 8] * 10, [0.0] * 96 + [0.3, 1.1, 2.4, 7.5]]
+)
+def test_sparse_codes_and_nearly_bare_atoms_are_levels(values):
+    assert infer_schema(pd.DataFrame({"y": values}))["y"].kind == Categorical()
+
+
+def test_numbers_too_large_to_square_are_refused():
+    with pytest.raises(DataError, match=r"'y' reaches 1e\+200"):
+        infer_schema(pd.DataFrame({"y": [0.1, 0.2, 0.3, 0.4, 1e200]}))

@@ -97,3 +97,17 @@ def test_mostly_zeros_beside_a_long_tail(whole):
     assert (draws == 0).mean() == pytest.approx(0.89, abs=0.02)
     expected = np.quantile(y[y > 0], [0.5, 0.9])
     assert draws[draws > 0].quantile([0.5, 0.9]).tolist() == pytest.approx(expected, rel=0.15)
+
+
+def test_a_parent_with_hundreds_of_levels():
+    rng = np.random.default_rng(0)
+    effects, (seen, new) = rng.normal(size=200), rng.integers(200, size=(2, 2000))
+    y, new_y = (effects[group] + 0.5 * rng.normal(size=2000) for group in (seen, new))
+    node = kg.fit_conditional(seen, y, columns={0: kg.Categorical()})
+    assert node.given(new).logpdf(new_y).mean() > -0.85  # the truth has -0.73, the margin -1.53
+
+
+def test_needle_sharp_modes_are_still_sampled_soundly():
+    y = np.random.default_rng(0).choice([0, 1, 1000], 200)
+    law = kg.fit_conditional(None, y + 0.0, columns={"y": kg.Continuous()}).given()
+    assert stats.kstest(law.cdf(law.sample(5000, rng=0))[:, 0], "uniform").pvalue > 1e-3
