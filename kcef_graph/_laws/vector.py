@@ -16,6 +16,19 @@ from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
 LARGE_ERROR = 0.05
+# The estimate of the error stops at 1, where a single point holds all of the mass.
+_UNKNOWN_ERROR = 0.5
+
+
+def _warn_if_uncertain(error: float, columns: int) -> None:
+    if error > LARGE_ERROR:
+        amount = f"about {error:.2f} nats" if error < _UNKNOWN_ERROR else "any amount"
+        warn(
+            f"The normaliser of a {columns}-column node may be wrong by {amount}, and so may its "
+            "logpdf. Use more regularization, or scalar nodes (graph='full'), which are "
+            "normalised exactly.",
+            SamplingWarning,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +100,7 @@ class VectorBatch:
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         log_total, error, _ = self._normaliser[:, rows]
-        if (error > LARGE_ERROR).any():
-            warn(
-                f"The normaliser of a {y.shape[1]}-column node is uncertain by up to "
-                f"{error.max():.2f} nats, and so is its logpdf. Scalar nodes (graph='full') are "
-                "normalised exactly.",
-                SamplingWarning,
-            )
+        _warn_if_uncertain(float(error.max(initial=0.0)), y.shape[1])
         z, slope = self.law.y_warp.with_slope(y)
         logs = self._unnormalised(z, self._weights[rows]) - log_total
         return np.asarray(logs + np.log(slope).sum(axis=1))

@@ -64,6 +64,12 @@ def test_an_uncertain_normaliser_warns():
         kg.fit_conditional(x, y, estimator=spiky).given(x[:3]).logpdf(y[:3])
 
 
+def test_a_peak_narrower_than_the_grid_warns():
+    table = np.vstack([bent(40, 2)[1], [1e6, 0]])
+    with pytest.warns(kg.SamplingWarning, match="wrong by any amount"):
+        kg.fit(table, "joint").logpdf(table)
+
+
 @pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
 @pytest.mark.parametrize("sampler", [kg.HMC(), kg.HMC(jumps=False)], ids=["jumps", "plain"])
 def test_draws_follow_the_density(nodes, sampler):
