@@ -1,7 +1,7 @@
 """The default estimator for a scalar node: fit a few KCEFs and average them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -19,38 +19,50 @@ from kcef_graph._types import Array
 
 _FEW_ROWS = 800
 """Up to here both views are averaged. With more rows a second view doubles every cost and adds
-under 0.01 nats, so only the one that suits the linear model better is fitted."""
+about 0.01 nats, so only the one whose sketch fits better goes on."""
 
 
 def standardise_keyed(units: Warp, rows: Array) -> Array:
     return np.column_stack([snap(units(rows[:, :-1])), rows[:, -1]])
 
 
+def _frames(task: Task, rows: Array) -> dict[str, Frame]:
+    frames = {"": Frame(rows, Warp.stack([Warp.affine()] * rows.shape[1]))}
+    if not task.estimator.warp or (warp := straighten_all(rows)).straight:
+        return frames
+    if len(rows) > _FEW_ROWS and squeezes_a_mode(warp.columns(-1), rows[:, -1]):
+        return frames
+    return frames | {"warped ": Frame(rows, warp)}
+
+
+def _sketches(frames: dict[str, Frame], groups: Array, size: int) -> dict[str, Array]:
+    """The frames that go on, with the rough parameters of their locations."""
+    shared = reduce(np.intersect1d, (frame.inliers for frame in frames.values()))
+    vectors, likelihoods, start = {}, {}, None
+    # Each sketch starts from the last, so the first has another turn before they are compared.
+    for prefix in [*frames, *[""] * (len(frames) > 1 and size > _FEW_ROWS)]:
+        start, likelihoods[prefix] = frames[prefix].sketch(groups, shared, start)
+        vectors[prefix] = start
+    best = max(likelihoods, key=likelihoods.__getitem__)
+    return vectors if size <= _FEW_ROWS else {best: vectors[best]}
+
+
 def _candidates(
     task: Task, rows: Array, rest: Source | None, folds: Folds, rng: np.random.Generator
 ) -> tuple[list[Candidate], Array]:
     """The candidates, a linear one first, and the parents' relevance to the location."""
-    warps = {"": Warp.stack([Warp.affine()] * rows.shape[1])}
-    if task.estimator.warp and not (warp := straighten_all(rows)).straight:
-        warps["warped "] = warp
     groups = task.groups if task.uses("bandwidths") else np.zeros_like(task.groups)
-    task = replace(task, groups=groups)
+    task, frames = replace(task, groups=groups), _frames(task, rows)
+    sketches = _sketches(frames, groups, len(rows)) if len(groups) and task.uses("location") else {}
     builder_for = partial(Builder, task, folds=folds, rng=rng, bandwidths={})
-    frames = {prefix: Frame(rows, warp) for prefix, warp in warps.items()}
-    builders = {prefix: builder_for(frame.linear()) for prefix, frame in frames.items()}
-    linear = {prefix: builder.plain(f"{prefix}linear") for prefix, builder in builders.items()}
-    order = sorted(frames, key=lambda prefix: -linear[prefix].held_out.mean())
-    if len(order) > 1 and len(rows) > _FEW_ROWS:
-        order = [""] if squeezes_a_mode(warp.columns(-1), rows[:, -1]) else order[:1]
-    candidates, start, relevance = [], None, np.zeros(len(groups))
-    for prefix in order:
-        builder = builders[prefix]
-        candidates.append(linear[prefix])
-        if len(groups) and task.uses("location"):
-            fitted, start, sharpness = frames[prefix].smooth(groups, rest, start, rng)
-            builder = builder_for(fitted)
+    candidates, relevance = [], np.zeros(len(groups))
+    for prefix in sketches or frames:
+        builder = builder_for(frames[prefix].linear())
+        candidates.append(builder.plain(f"{prefix}linear"))
+        if sketches:
+            fitted, sharpness = frames[prefix].smooth(groups, rest, sketches[prefix], rng)
+            builder, relevance = builder_for(fitted), np.maximum(relevance, sharpness)
             candidates.append(builder.residual(f"{prefix}residual"))
-            relevance = np.maximum(relevance, sharpness)
         if task.uses("response"):
             candidates.append(builder.response(f"{prefix}response"))
     return candidates, relevance

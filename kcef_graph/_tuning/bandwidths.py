@@ -1,6 +1,7 @@
 """One bandwidth per parent, by the marginal likelihood of blocks of rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, stats
@@ -11,8 +12,10 @@ from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
 
 SHAPE_KERNEL = GaussianKernel()
+SKETCH_ROWS = 512
 
 _LOWEST, _HIGHEST = -14.0, 6.0
+_ONE_BLOCK = 300
 _LONGEST_STEP = 1.5
 _ENOUGH = 0.3
 """A search ends when its next step promises under this many nats."""
@@ -45,6 +48,11 @@ def _local_blocks(points: Array, rows: int, block: int, rng: np.random.Generator
         order = members[np.argsort(centred @ axis, kind="stable")]
         pending += np.split(order, [len(members) * (parts // 2) // parts])
     return [cells[i] for i in rng.permutation(len(cells))[: round(rows / block)]]
+
+
+class Optimum(NamedTuple):
+    vector: Array
+    loss: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +115,7 @@ class Search:
         blocks: list[Array],
         steps: int,
         favour: float = 0.0,
-    ) -> Array:
+    ) -> Optimum:
         """Levenberg-Marquardt steps from the best start, each having `favour` nats on the last."""
         data = [(x[block], y[block]) for block in blocks]
         starts = [np.minimum(np.r_[start, self.mean[len(start) :]], self.upper) for start in starts]
@@ -130,7 +138,7 @@ class Search:
                 vector, (value, gradient, curvature), damping = trial, result, damping / 4
             else:
                 damping = 4 * max(damping, 1.0)
-        return vector
+        return Optimum(vector, float(value))
 
 
 def location_parameters(groups: Array) -> Parameters:
@@ -149,33 +157,45 @@ def _echo(parameters: Parameters, vector: Array) -> Array:
     return echo
 
 
+def _location_search(parameters: Parameters, rows: int) -> Search:
+    return Search.of(parameters, rows, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
+
+
+def sketch_location(
+    parameters: Parameters, x: Array, y: Array, start: Array | None
+) -> tuple[Array, float]:
+    """Parameters from random blocks, which see the trend, and their log-posterior per row."""
+    search, whole = _location_search(parameters, len(x)), len(x) <= _ONE_BLOCK
+    blocks = [np.arange(len(x))] if whole else _random_blocks(len(x), SKETCH_ROWS, 128)
+    steps = 20 if whole else 5 if start is None else 3
+    found = search.run([search.mean if start is None else start], x, y[:, None], blocks, steps)
+    return found.vector, -found.loss / sum(map(len, blocks))
+
+
 def tune_location(
-    parameters: Parameters, x: Array, y: Array, start: Array | None, rng: np.random.Generator
+    parameters: Parameters, x: Array, y: Array, rough: Array, rng: np.random.Generator
 ) -> Array:
-    """Search on random blocks, which see the trend, and then on local ones."""
+    """Refine a sketch on local blocks, with a few random ones so that the trend is not lost."""
     size, columns = x.shape
-    search = Search.of(parameters, size, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
-    y, block = y[:, None], 128 if size < 2000 else 160
-    if size <= 300:
-        return search.run([search.mean if start is None else start], x, y, [np.arange(size)], 20)
+    if size <= _ONE_BLOCK:
+        return rough
+    search, y, block = _location_search(parameters, size), y[:, None], 128 if size < 2000 else 160
 
-    def local(vector: Array, growth: float = 1.0) -> list[Array]:
+    def mixed(vector: Array, growth: float = 1.0) -> list[Array]:
         metric = parameters.inverse_bandwidths(vector).sum(axis=0)
-        rows = 1024 if size < 2000 else 1920
-        return _local_blocks(x * metric, int(growth * rows), int(growth * block), rng)
+        width = int(growth * block)
+        near = _local_blocks(x * metric, (8 if size < 2000 else 9) * width, width, rng)
+        return near + _random_blocks(size, 2 * width, width)
 
-    if start is not None:
-        return search.run([start], x, y, local(start), 6)
-    rough = search.run([search.mean], x, y, _random_blocks(size, 4 * block, block), 6)
-    found = search.run([rough, _echo(parameters, rough)], x, y, local(rough), 8, favour=20.0)
+    found, _ = search.run([rough, _echo(parameters, rough)], x, y, mixed(rough), 8, favour=20.0)
     if size < 2000:
         return found
-    blocks = local(found)
+    blocks = mixed(found)
     # Noise alone promises half a nat for each of the shear's columns² parameters.
     sheared = search.sheared() if size >= 40 * columns**2 > 40 else None
     if sheared and sheared.promise(found, x, y, blocks) > 2 * columns**2 + 30:
-        return sheared.run([found], x, y, local(found, 1.5), 20)
-    return search.run([found], x, y, blocks, 3)
+        return sheared.run([found], x, y, mixed(found, 1.5), 20).vector
+    return search.run([found], x, y, blocks, 3).vector
 
 
 def rank_waves(values: Array, orders: range) -> Array:
@@ -195,4 +215,4 @@ def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = n
     found = search.run(
         [search.mean + k * sharper for k in range(3)], x, targets, blocks, 5, favour=-2.0
     )
-    return np.asarray(parameters.inverse_bandwidths(found)[0])
+    return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

@@ -9,7 +9,12 @@ from kcef_graph._laws.view import Context, View
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._solvers.regression import Regression, gaussian_process, ridge
 from kcef_graph._solvers.source import Source
-from kcef_graph._tuning.bandwidths import location_parameters, tune_location
+from kcef_graph._tuning.bandwidths import (
+    SKETCH_ROWS,
+    location_parameters,
+    sketch_location,
+    tune_location,
+)
 from kcef_graph._tuning.scaling import fence
 from kcef_graph._types import Array
 
@@ -55,30 +60,36 @@ class Frame:
         self._rows, self._warp = rows, warp
         self._warped, self._slopes = warp.with_slope(rows)
         self._box = fence(self._warped)
-        self._inliers = np.flatnonzero(_within(self._box, self._warped))
-        if len(self._inliers) < 0.7 * len(rows):
-            self._inliers = np.arange(len(rows))
-        self._x, self._y = self._warped[self._inliers, :-1], self._warped[self._inliers, -1]
+        self.inliers = np.flatnonzero(_within(self._box, self._warped))
+        if len(self.inliers) < 0.7 * len(rows):
+            self.inliers = np.arange(len(rows))
+        self._x, self._y = self._warped[self.inliers, :-1], self._warped[self.inliers, -1]
 
     def _fitted(self, regression: Regression) -> FittedView:
         x_warp, y_warp = self._warp.columns(slice(-1)), self._warp.columns(-1)
         view = View(x_warp, y_warp, self._box[:, :-1], regression.location)
         own = np.full(len(self._rows), -1)
-        own[self._inliers[regression.centre_rows]] = np.arange(len(regression.centre_rows))
+        own[self.inliers[regression.centre_rows]] = np.arange(len(regression.centre_rows))
         context, leverage = view(self._rows[:, :-1], own), np.zeros(len(own))
-        context.location[self._inliers] = regression.held_out
-        context.inputs[:, -3], leverage[self._inliers] = context.location, regression.leverage
+        context.location[self.inliers] = regression.held_out
+        context.inputs[:, -3], leverage[self.inliers] = context.location, regression.leverage
         return FittedView(view, context, self._warped[:, -1], np.log(self._slopes[:, -1]), leverage)
 
     def linear(self) -> FittedView:
         return self._fitted(ridge(self._x, self._y))
 
+    def sketch(self, groups: Array, rows: Array, start: Array | None) -> tuple[Array, float]:
+        """Rough parameters of the location, and a likelihood by which to compare frames."""
+        x, y = self._warped[rows, :-1], self._warped[rows, -1]
+        vector, likelihood = sketch_location(location_parameters(groups), x, y, start)
+        return vector, likelihood + np.log(self._slopes[rows[:SKETCH_ROWS], -1]).mean()
+
     def smooth(
-        self, groups: Array, rest: Source | None, start: Array | None, rng: np.random.Generator
-    ) -> tuple[FittedView, Array, Array]:
-        """The Gaussian-process view, its parameters, and each column's inverse bandwidth."""
+        self, groups: Array, rest: Source | None, rough: Array, rng: np.random.Generator
+    ) -> tuple[FittedView, Array]:
+        """The Gaussian-process view, and each column's inverse bandwidth."""
         parameters = location_parameters(groups)
-        vector = tune_location(parameters, self._x, self._y, start, rng)
+        vector = tune_location(parameters, self._x, self._y, rough, rng)
         rest = rest and rest.map(partial(_warped_inliers, self._warp, self._box))
         covariance = parameters.covariance(vector)
         fitted = self._fitted(gaussian_process(covariance, self._x, self._y, rest, rng))
@@ -86,4 +97,4 @@ class Frame:
         optimism = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
         sizes = np.array([term.amplitude for term in covariance.terms])
         relevance = np.sqrt(sizes @ parameters.inverse_bandwidths(vector) ** 2 / sizes.sum())
-        return replace(fitted, optimism=0.5 * optimism / len(self._y)), vector, relevance
+        return replace(fitted, optimism=0.5 * optimism / len(self._y)), relevance
