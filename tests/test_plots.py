@@ -72,7 +72,6 @@ def bands(ax):
         ("stars", LEVEL, {"P(stars)", "1", "2", "3"}),
         ("same", LEVEL, {"P(same)", "one"}),
     ],
-    ids=ascii,
 )
 def test_every_type_is_drawn_with_its_text_as_it_is(model, table, ax, node, parent, expected):
     assert plots.conditional(model[node], parent, table, ax=ax) is ax

@@ -17,34 +17,37 @@ from kcef_graph._tuning.task import Fit, Folds, Task
 from kcef_graph._tuning.views import Frame
 from kcef_graph._types import Array
 
-_FEW_ROWS = 800
-"""Up to here both views are averaged. With more rows a second view doubles every cost and adds
-about 0.01 nats, so only the one whose sketch fits better goes on."""
+_FEW_ROWS, _FEW_CELLS = 800, 3000
 
 
 def standardise_keyed(units: Warp, rows: Array) -> Array:
     return np.column_stack([snap(units(rows[:, :-1])), rows[:, -1]])
 
 
+def _is_small(rows: Array) -> bool:
+    """Whether both views are averaged. Elsewhere a second would double a large cost for little."""
+    return len(rows) <= _FEW_ROWS or rows[:, :-1].size <= _FEW_CELLS
+
+
 def _frames(task: Task, rows: Array) -> dict[str, Frame]:
     frames = {"": Frame(rows, Warp.stack([Warp.affine()] * rows.shape[1]))}
     if not task.estimator.warp or (warp := straighten_all(rows)).straight:
         return frames
-    if len(rows) > _FEW_ROWS and squeezes_a_mode(warp.columns(-1), rows[:, -1]):
+    if not _is_small(rows) and squeezes_a_mode(warp.columns(-1), rows[:, -1]):
         return frames
     return frames | {"warped ": Frame(rows, warp)}
 
 
-def _sketches(frames: dict[str, Frame], groups: Array, size: int) -> dict[str, Array]:
+def _sketches(frames: dict[str, Frame], groups: Array, small: bool) -> dict[str, Array]:
     """The frames that go on, with the rough parameters of their locations."""
     shared = reduce(np.intersect1d, (frame.inliers for frame in frames.values()))
     vectors, likelihoods, start = {}, {}, None
     # Each sketch starts from the last, so the first has another turn before they are compared.
-    for prefix in [*frames, *[""] * (len(frames) > 1 and size > _FEW_ROWS)]:
+    for prefix in [*frames, *[""] * (len(frames) > 1 and not small)]:
         start, likelihoods[prefix] = frames[prefix].sketch(groups, shared, start)
         vectors[prefix] = start
     best = max(likelihoods, key=likelihoods.__getitem__)
-    return vectors if size <= _FEW_ROWS else {best: vectors[best]}
+    return vectors if small else {best: vectors[best]}
 
 
 def _candidates(
@@ -53,7 +56,8 @@ def _candidates(
     """The candidates, a linear one first, and the parents' relevance to the location."""
     groups = task.groups if task.uses("bandwidths") else np.zeros_like(task.groups)
     task, frames = replace(task, groups=groups), _frames(task, rows)
-    sketches = _sketches(frames, groups, len(rows)) if len(groups) and task.uses("location") else {}
+    located = len(groups) and task.uses("location")
+    sketches = _sketches(frames, groups, _is_small(rows)) if located else {}
     builder_for = partial(Builder, task, folds=folds, rng=rng, bandwidths={})
     candidates, relevance = [], np.zeros(len(groups))
     for prefix in sketches or frames:

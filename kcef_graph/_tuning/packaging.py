@@ -62,7 +62,7 @@ def vector_law(
     reach = max(tails, np.abs(y).max() + 4 * expansion.shapes.bandwidths.max())
     for side in (64, 96, 144, 216, 324):
         law = Vector(*warps, base, expansion, Cubature.grid(side, reach), proposal)
-        # The quarters are twice as coarse as the whole rule, whose error is about theirs to the 4th.
+        # A quarter is twice as coarse as the whole rule, whose error is about its own to the 4th.
         if max(error.max() for _, (_, error, _) in law.integrals(x)) < 5e-3:
             break
     return law
