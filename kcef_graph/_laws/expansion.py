@@ -29,7 +29,7 @@ class Shapes:
 
     @property
     def _m(self) -> Array:
-        return 2 / self.bandwidths**2
+        return np.asarray(2 / self.bandwidths**2)
 
     def _squares(self, y: Array, weights: Array) -> Array:
         return squared_distances(y * weights, self.centres * weights)

@@ -30,7 +30,7 @@ def _bandwidths(name: str, given: Bandwidth, groups: Array, guess: Array) -> Arr
         raise DataError(
             f"{name} has {len(widths)} values; give one, or one for each of {count} columns."
         )
-    return widths[groups % len(widths)]
+    return np.asarray(widths[groups % len(widths)])
 
 
 def _family(estimator: KCEF, groups: Array, rows: Array) -> Family:
