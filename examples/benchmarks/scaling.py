@@ -53,7 +53,7 @@ def main():
     if "rows" in options.parts:
         _chains([(100_000, 5), (1_000_000, 5)], "full")
     if "columns" in options.parts:
-        _chains([(1000, 25), (1000, 50), (1000, 200)], "markov")
+        _chains([(500, 25), (500, 50), (500, 200)], "markov")
     if "draws" in options.parts:
         common.print_table(["draws", "seconds", "GiB"], [[10**6, *isolated(_draw, 10**6)]])
     if "tables" in options.parts:

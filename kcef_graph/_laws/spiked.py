@@ -1,4 +1,4 @@
-"""The law of a continuous node with point masses."""
+"""The law of a node with point masses beside a continuous or integer law."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,18 @@ import numpy as np
 from kcef_graph._laws.levels import Levels
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.protocol import Piece, choose
+from kcef_graph._laws.rounded import Rounded
 from kcef_graph._types import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Spiked:
-    """`gate` picks one of the sorted `atoms` or, as its last level, a draw from `body`."""
+    """`gate` picks one of the sorted `atoms` or, as its last level, a draw from `body`,
+    which must have no mass of its own at an atom."""
 
     atoms: Array
     gate: Levels
-    body: Mixture
+    body: Mixture | Rounded
 
     def given(self, x: Array) -> "SpikedBatch":
         return SpikedBatch(self, x)
@@ -29,7 +31,7 @@ class SpikedBatch:
         self._masses, self._rest = self._gate.probabilities[:, :-1], self._gate.probabilities[:, -1]
 
     def logpdf(self, y: Array, rows: Array) -> Array:
-        atoms = self.is_atom(y)
+        atoms = np.isin(y, self._atoms)
         level = np.where(atoms, np.searchsorted(self._atoms, y), len(self._atoms))
         body = np.where(atoms, 0.0, self._body.logpdf(y, rows))
         return np.asarray(self._gate.log_probabilities[rows, level] + body)
@@ -57,7 +59,7 @@ class SpikedBatch:
         return y
 
     def is_atom(self, y: Array) -> Array:
-        return np.isin(y, self._atoms)
+        return np.asarray(np.isin(y, self._atoms) | self._body.is_atom(y))
 
     def moments(self) -> tuple[Array, Array]:
         centre, variance = self._body.moments()

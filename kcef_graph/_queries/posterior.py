@@ -20,7 +20,7 @@ from kcef_graph._types import Array
 
 _PILOT = 2048
 _BLOCK = 16_384
-_CHAIN_COST = (20_000, 20)
+_CHAIN_COST = (20_000, 10)
 """What Markov chains cost, in particles: to start them, and for each draw."""
 _CHAINS = 64
 

@@ -40,6 +40,12 @@ def numeric_kind(values: Array, exact_below: float = 2.0**53) -> Kind:
     return Continuous(*_bounds(points, atoms), atoms=tuple(points[atoms].tolist()))
 
 
+def is_inflated(values: Array, lowest: float) -> bool:
+    """Whether `lowest` is an atom below a long run of other values."""
+    points, counts = np.unique(values, return_counts=True)
+    return bool(len(points) > FEW_VALUES and points[0] == lowest and _atoms(counts)[0])
+
+
 def _bounds(points: Array, piles: Array) -> tuple[float | None, float | None]:
     floor = 0.0 if points[0] >= 0 else None
     return float(points[0]) if piles[0] else floor, float(points[-1]) if piles[-1] else None

@@ -16,6 +16,7 @@ from kcef_graph._numerics.warps import Warp
 from kcef_graph._table.kinds import Categorical, Continuous, Integer
 from kcef_graph._table.limits import MIN_ROWS
 from kcef_graph._table.schema import Column
+from kcef_graph._table.support import is_inflated
 from kcef_graph._tuning.adaptive import fit_adaptive
 from kcef_graph._tuning.classifier import fit_levels
 from kcef_graph._tuning.estimator import is_plain
@@ -72,7 +73,8 @@ def _fit_continuous(task: Task, whole: bool, rng: np.random.Generator) -> Fit[An
     task = task if plain else _without_twins(task)
     noise = partial(_with_noise, np.ones(1) if whole else steps, deviations, task.bounds)
     task = replace(task, source=task.source.map(noise))
-    return fit_plain(task, units, rng) if plain else fit_adaptive(task, rng)
+    fit: Fit[Any] = fit_plain(task, units, rng) if plain else fit_adaptive(task, rng)
+    return replace(fit, law=Rounded(fit.law)) if whole else fit
 
 
 def _atom_levels(atoms: Array, rows: Array) -> Array:
@@ -85,7 +87,7 @@ def _off_atoms(atoms: Array, rows: Array) -> Array:
     return np.asarray(rows[~np.isin(rows[:, -2], atoms)])
 
 
-def _fit_spiked(task: Task, atoms: Array, rng: np.random.Generator) -> Fit[Spiked]:
+def _fit_spiked(task: Task, atoms: Array, whole: bool, rng: np.random.Generator) -> Fit[Spiked]:
     others = task.source.map(partial(_off_atoms, atoms))
     if others.count < MIN_ROWS:
         raise DataError(
@@ -94,7 +96,7 @@ def _fit_spiked(task: Task, atoms: Array, rng: np.random.Generator) -> Fit[Spike
         )
     levels = task.source.map(partial(_atom_levels, atoms))
     gate = fit_levels(replace(task, source=levels), len(atoms) + 1, rng)
-    body = _fit_continuous(replace(task, source=others), False, rng)
+    body = _fit_continuous(replace(task, source=others), whole, rng)
     gain = gate.gain + body.gain * others.count / task.source.count
     settings = f"atoms: {gate.settings}; rest: {body.settings}"
     relevance = np.maximum(gate.relevance, body.relevance)
@@ -106,6 +108,15 @@ def _bounds(kind: Continuous | Integer, margin: float) -> Bounds:
     return lower, np.inf if kind.upper is None else kind.upper + margin
 
 
+def _fit_integer(task: Task, kind: Integer, rng: np.random.Generator) -> Fit[Law]:
+    """A pile on the lower bound, such as excess zeros, gets a probability of its own."""
+    lower, upper = _bounds(kind, 0.5)
+    if kind.lower is not None and is_inflated(task.split()[0][:, -1], kind.lower):
+        above = replace(task, bounds=(lower + 1, upper))
+        return _fit_spiked(above, np.array([float(kind.lower)]), True, rng)
+    return _fit_continuous(replace(task, bounds=(lower, upper)), True, rng)
+
+
 def fit_law(task: Task, columns: tuple[Column, ...], rng: np.random.Generator) -> Fit[Law]:
     kind = columns[0].kind
     if len(columns) > 1:
@@ -113,9 +124,8 @@ def fit_law(task: Task, columns: tuple[Column, ...], rng: np.random.Generator) -
     if isinstance(kind, Categorical):
         return fit_levels(task, len(columns[0].levels), rng)
     if isinstance(kind, Integer):
-        latent = _fit_continuous(replace(task, bounds=_bounds(kind, 0.5)), True, rng)
-        return replace(latent, law=Rounded(latent.law))
+        return _fit_integer(task, kind, rng)
     task = replace(task, bounds=_bounds(kind, 0.0))
     if kind.atoms:
-        return _fit_spiked(task, np.array(kind.atoms), rng)
+        return _fit_spiked(task, np.array(kind.atoms), False, rng)
     return _fit_continuous(task, False, rng)

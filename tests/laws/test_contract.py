@@ -23,6 +23,7 @@ CASES = {
     ),
     "atoms": (lambda x, rng: np.where(rng.normal(x) > 0, rng.lognormal(x), 0), {}),
     "count": (lambda x, rng: rng.poisson(np.exp(1.5 + x / 2)), {}),
+    "excess zeros": (lambda x, rng: rng.poisson(np.exp(3 + x / 3)) * (rng.normal(x) > 0), {}),
     "rating": (
         lambda x, rng: np.clip(rng.normal(3 + x).round(), 1, 5).astype(int),
         {"columns": {"y": kg.Integer(1, 5)}},
