@@ -4,6 +4,7 @@ They need the packages in requirements.txt, which the library itself does not.
 """
 
 import copy
+import time
 
 import numpy as np
 from scipy import stats
@@ -15,8 +16,8 @@ def _validation_split(train):
     return np.split(train, [int((1 - VALIDATION_SHARE) * len(train))])
 
 
-def _flow(name, transforms, train):
-    """A zuko flow, trained by Adam until its validation loss stops falling."""
+def _flow(name, transforms, train, seconds=np.inf):
+    """A zuko flow, trained by Adam until its validation loss stops falling or time is up."""
     import torch
     import zuko
 
@@ -28,6 +29,7 @@ def _flow(name, transforms, train):
     rows, validation = (torch.tensor(part).float() for part in _validation_split(train))
     optimiser = torch.optim.Adam(flow.parameters(), lr=1e-3)
     best_loss, best_epoch, best_state = np.inf, 0, None
+    deadline = time.perf_counter() + seconds
     for epoch in range(MOST_EPOCHS):
         for batch in rows[torch.randperm(len(rows))].split(BATCH):
             optimiser.zero_grad()
@@ -37,7 +39,7 @@ def _flow(name, transforms, train):
             loss = -flow().log_prob(validation).mean().item()
         if loss < best_loss:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(flow.state_dict())
-        elif epoch - best_epoch >= PATIENCE:
+        if epoch - best_epoch >= PATIENCE or time.perf_counter() > deadline:
             break
     flow.load_state_dict(best_state)
 
@@ -52,8 +54,8 @@ def _flow(name, transforms, train):
     return logpdf, sample
 
 
-def nsf(train):
-    return _flow("NSF", 3, train)
+def nsf(train, seconds=np.inf):
+    return _flow("NSF", 3, train, seconds)
 
 
 def maf(train):
@@ -62,11 +64,11 @@ def maf(train):
 
 def vine(train):
     """A nonparametric vine copula on kernel margins, with 1% of a Student t against its zeros."""
-    import pyvinecopulib as pv
+    from pyvinecopulib import core, families
     from threadpoolctl import threadpool_info
 
     threads = max(pool["num_threads"] for pool in threadpool_info())
-    margins = [pv.Kde1d() for _ in train.T]
+    margins = [core.Kde1d() for _ in train.T]
     for margin, column in zip(margins, train.T, strict=True):
         margin.fit(np.ascontiguousarray(column))
 
@@ -74,8 +76,8 @@ def vine(train):
         pairs = zip(margins, rows.T.copy(), strict=True)
         return np.asfortranarray(np.column_stack([getattr(m, method)(c) for m, c in pairs]))
 
-    controls = pv.FitControlsVinecop(family_set=[pv.tll], num_threads=threads)
-    copula = pv.Vinecop.from_data(by_column("cdf", train), controls=controls)
+    controls = core.FitControlsVinecop(family_set=[families.tll], num_threads=threads)
+    copula = core.Vinecop.from_data(by_column("cdf", train), controls=controls)
     student = stats.multivariate_t(train.mean(axis=0), np.cov(train.T), df=4, allow_singular=True)
 
     def logpdf(test):
@@ -83,7 +85,7 @@ def vine(train):
         return np.log(0.99 * density + 0.01 * student.pdf(test))
 
     def sample(size):
-        return by_column("quantile", copula.simulate(size, num_threads=threads, seeds=[0]))
+        return by_column("icdf", copula.simulate(size, num_threads=threads, seeds=[0]))
 
     return logpdf, sample
 

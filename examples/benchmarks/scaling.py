@@ -38,12 +38,21 @@ def _draw(size):
     return timed(model.sample, size, rng=0)[1]
 
 
-def _fit_table(path, name):
-    table = pd.read_csv(path)
-    if name == "ours":
-        return timed(kg.fit, table)[1]
-    numbers = table.select_dtypes("number").sample(frac=1, random_state=0)
-    return timed(nsf, ((numbers - numbers.mean()) / numbers.std()).to_numpy())[1]
+def _fit_ours(path):
+    return timed(kg.fit, pd.read_csv(path))[1]
+
+
+def _fit_nsf(path, seconds):
+    numbers = pd.read_csv(path).select_dtypes("number").sample(frac=1, random_state=0)
+    return timed(nsf, ((numbers - numbers.mean()) / numbers.std()).to_numpy(), seconds)[1]
+
+
+def _table(data, name):
+    """NSF is stopped once it has clearly taken longer than we did."""
+    path = protocol.find(data, name)
+    ours, memory = isolated(_fit_ours, path)
+    flow, _ = isolated(_fit_nsf, path, 1.2 * ours)
+    return name, ours, memory, f"{'over ' * (flow > 1.2 * ours)}{flow:.0f}"
 
 
 def main():
@@ -57,13 +66,8 @@ def main():
     if "draws" in options.parts:
         common.print_table(["draws", "seconds", "GiB"], [[10**6, *isolated(_draw, 10**6)]])
     if "tables" in options.parts:
-        paths = {name: protocol.find(options.data, name) for name in ("diamonds", "protein")}
-        rows = [
-            [table, name, *isolated(_fit_table, path, name)]
-            for table, path in paths.items()
-            for name in ("ours", "NSF")
-        ]
-        common.print_table(["table", "model", "fit (s)", "GiB"], rows)
+        rows = [_table(options.data, name) for name in ("diamonds", "protein")]
+        common.print_table(["table", "fit (s)", "GiB", "NSF (s)"], rows)
 
 
 if __name__ == "__main__":

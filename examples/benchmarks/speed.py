@@ -24,8 +24,8 @@ DRAWS, OURS = 10_000, "kcef-graph"
 
 def _ours(train, test, jobs):
     warnings.simplefilter("ignore", kg.ExtrapolationWarning)
-    for _ in range(jobs):
-        kg.fit(np.random.default_rng(0).normal(size=(50, 2 * jobs)), "markov", n_jobs=jobs)
+    warm_up = kg.fit(np.random.default_rng(0).normal(size=(50, 4 * jobs)), "markov", n_jobs=jobs)
+    warm_up.sample(DRAWS, rng=0, n_jobs=jobs)
     model, fit = timed(kg.fit, train, columns=common.continuous(train), n_jobs=jobs)
     draws, hmc = timed(model.sample, DRAWS, rng=0, n_jobs=jobs)
     _, inverse = timed(model.sample, DRAWS, sampler=kg.InverseCDF(), rng=0, n_jobs=jobs)

@@ -79,6 +79,6 @@ class Likelihood:
         baseline = 0.0
         # Measured from its start, the loss ends the search when a step adds little to the gain.
         baseline = loss(origin)[0]
-        options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 6, "ftol": 2e-3}
+        options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 6, "ftol": 5e-3}
         result = optimize.minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
         return np.asarray((result.x.reshape(scales.shape) * scales) @ rotation.T)

@@ -17,7 +17,7 @@ from kcef_graph._tuning.task import Fit, Folds, Task
 from kcef_graph._tuning.views import Frame
 from kcef_graph._types import Array
 
-_FEW_ROWS, _FEW_CELLS = 800, 3000
+_FEW_ROWS, _FEW_CELLS = 800, 2000
 
 
 def standardise_keyed(units: Warp, rows: Array) -> Array:

@@ -17,8 +17,8 @@ SKETCH_ROWS = 512
 _LOWEST, _HIGHEST = -14.0, 6.0
 _ONE_BLOCK = 300
 _LONGEST_STEP = 1.5
-_ENOUGH = 0.3
-"""A search ends when its next step promises under this many nats."""
+_ENOUGH = 1e-3
+"""A search ends when its next step promises under this many nats a row."""
 _SHEAR_PRECISION = 10.0
 _SPARSITY, _FREE_SHARPNESS = 0.5, 0.5
 
@@ -127,7 +127,7 @@ class Search:
             system = curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
             step = np.zeros(len(vector))
             step[free] = -np.linalg.solve(system, gradient[free])
-            if -step @ gradient < _ENOUGH:
+            if -step @ gradient < _ENOUGH * max(sum(map(len, blocks)), 300):
                 break
             while np.abs(step).max() > _LONGEST_STEP:
                 system += (damping := 2 * damping) / 2 * np.eye(len(system))
@@ -210,9 +210,9 @@ def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = n
     search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
     last = parameters.bandwidths - 1
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))
-    blocks = _random_blocks(len(x), 800 if len(x) < 2000 else 1200, 100)
+    blocks = _random_blocks(len(x), 720 if len(x) < 2000 else 1120, 80)
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
     found = search.run(
-        [search.mean + k * sharper for k in range(3)], x, targets, blocks, 5, favour=-2.0
+        [search.mean + k * sharper for k in range(3)], x, targets, blocks, 4, favour=-2.0
     )
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

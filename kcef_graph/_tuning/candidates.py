@@ -118,12 +118,13 @@ class Builder:
         )
         cells = 48 if self.task.source.count < 20_000 else 64
         axis, shapes = build_axis(z, base, prior, cells if tilted else 24)
-        problem = Tilt(axis, shapes, design.values, z, limits)
+        problem = Tilt(axis, shapes, design.values, z, limits, prior.points_per_cell)
         refine = self.task.estimator.objective == "auto"
         choice = (
             problem.choose(self.folds, prior, refine) if tilted else problem.untilted(self.folds)
         )
-        problem, choice = problem.adapt_detail(choice, self.folds, prior)
+        if not centred and choice.method == "likelihood":
+            problem, choice = problem.adapt_detail(choice, self.folds)
         held_out = choice.held_out + (fitted.log_slope - log_scale)[self.folds.held]
         component = Component(
             0, design.features, centred, _WIDENING * centred, coefficients, axis, np.empty(0)

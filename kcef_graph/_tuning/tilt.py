@@ -19,7 +19,7 @@ from kcef_graph._tuning.task import Folds
 from kcef_graph._types import Array
 
 _MARGIN = 0.15
-_POINTS_PER_CELL = 2
+_SMALL_PENALTY = 0.02
 _SCORE_PENALTIES = np.array([1e-1, 1e-2, 1e-3, 1e-4, 1e-5])
 
 
@@ -27,22 +27,23 @@ class Prior(NamedTuple):
     """The kernel on the response, and the penalties to try.
 
     The kernel is a sum of Gaussians, as (variance, bandwidth as a share of the axis), so that a
-    falling penalty admits ever finer detail. The kernel's spectrum may also be raised to 1 plus
-    each of `detail_powers`.
+    falling penalty admits ever finer detail. Finer detail needs more points in the fit's own rule.
     """
 
     stretch: float
     gaussians: tuple[tuple[float, float], ...]
     penalties: tuple[float, ...]
-    detail_powers: tuple[float, ...] = ()
+    points_per_cell: int
 
 
-RESIDUAL = Prior(1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008))
+RESIDUAL = Prior(
+    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1
+)
 RESPONSE = Prior(
     2.0,
     ((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
     (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
-    (0.5, -0.25),
+    2,
 )
 
 
@@ -74,6 +75,7 @@ class Tilt:
     features: Array
     z: Array
     limits: Array
+    points_per_cell: int
 
     @cached_property
     def _u(self) -> Array:
@@ -98,7 +100,7 @@ class Tilt:
         """The midpoint rule on the cells, with one last point for the base's tails."""
         axis = self.axis
         edges, step = np.linspace(
-            axis.start, axis.stop, axis.cells * _POINTS_PER_CELL + 1, retstep=True
+            axis.start, axis.stop, axis.cells * self.points_per_cell + 1, retstep=True
         )
         points = edges[:-1] + step / 2
         lower, upper = self._u_limits[:, :, None]
@@ -140,17 +142,17 @@ class Tilt:
             return path.refine(self.likelihood, folds, self.score, best, prior.penalties)
         return best
 
-    def adapt_detail(self, choice: Choice, folds: Folds, prior: Prior) -> tuple["Tilt", Choice]:
-        """The problem and choice with less fine detail in the prior, or more, if either gains."""
+    def adapt_detail(self, choice: Choice, folds: Folds) -> tuple["Tilt", Choice]:
+        """The problem and choice under a prior with other detail, if held-out rows gain by it.
+
+        Rows that asked for a small penalty are offered more fine detail, and others less.
+        """
         sizes = np.linalg.norm(self.shapes, axis=0)
-        for power in prior.detail_powers if choice.method == "likelihood" else ():
-            scales = (sizes / (0.5 * sizes[0])) ** power
-            other = replace(self, shapes=self.shapes * scales)
-            start = choice._replace(weights=[weights / scales for weights in choice.weights])
-            trial = path.refine(other.likelihood, folds, other.score, start, [choice.penalty])
-            if trial is not start:
-                return other, trial
-        return self, choice
+        scales = (2 * sizes / sizes[0]) ** (-0.25 if choice.penalty < _SMALL_PENALTY else 0.5)
+        other = replace(self, shapes=self.shapes * scales)
+        start = choice._replace(weights=[weights / scales for weights in choice.weights])
+        trial = path.refine(other.likelihood, folds, other.score, start, [choice.penalty])
+        return (self, choice) if trial is start else (other, trial)
 
     def finish(self, choice: Choice, refine: bool) -> Array:
         """The weights for a choice, from all of these rows."""
