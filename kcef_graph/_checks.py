@@ -16,6 +16,7 @@ UNASKED_LEVEL = 1e-5
 """The false-alarm rate of a check that runs on every call."""
 
 _BINS, _BIN_ROWS, _BINNED_PARENTS = 4, 25, 12
+_EDGE_ROWS = 1000
 _LEAST_ACCEPTANCE, _MOST_DIVERGENT = 0.3, 0.05
 
 
@@ -46,7 +47,9 @@ def uniformity(ranks: Array, parents: Array, slack: float) -> Uniformity:
     groups = [ranks]
     if len(ranks) >= _BINS * _BIN_ROWS:
         for column in parents.T[-_BINNED_PARENTS:]:
-            groups += np.array_split(ranks[np.argsort(column, kind="stable")], _BINS)
+            edges = np.quantile(column[:_EDGE_ROWS], np.arange(1, _BINS) / _BINS)
+            bins = (column > edges[:, None]).sum(axis=0)
+            groups += [ranks[bins == k] for k in np.flatnonzero(np.bincount(bins) >= _BIN_ROWS / 2)]
     least = min(uniform_pvalue(group, slack) for group in groups)
     return Uniformity(distance_from_uniform(ranks), min(1.0, least * len(groups)))
 

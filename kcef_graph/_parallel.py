@@ -11,10 +11,18 @@ from tqdm.auto import tqdm
 
 T = TypeVar("T")
 
+_SHARE_ROWS = 5000
+
 
 def blocks(rows: int, size: int) -> Iterator[slice]:
     """Cut `rows` into slices of at most `size`; no rows give one empty slice."""
     return (slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size))
+
+
+def shares(rows: int) -> list[slice]:
+    """Blocks for workers. They depend on the rows alone, and an even number of them shares well."""
+    count = 1 if rows <= _SHARE_ROWS // 2 else 2 * -(-rows // (2 * _SHARE_ROWS))
+    return list(blocks(rows, max(1, -(-rows // count))))
 
 
 def progress_bar(label: str, total: int | None, progress: bool | None) -> Any:

@@ -10,7 +10,7 @@ Its coefficients are arbitrary, since they do not change its time.
 import common
 import numpy as np
 import protocol
-from isolated import timed
+from isolated import cpu_timed
 from threadpoolctl import threadpool_limits
 
 import kcef_graph as kg
@@ -60,8 +60,8 @@ def main():
     train, _ = next(protocol.splits(protocol.find(options.data, "red_wine"), 1))
     with threadpool_limits(1):
         model = kg.fit(train, columns=common.continuous(train))
-        ours = timed(model.sample, DRAWS, rng=0)[1] / DRAWS
-        direct = timed(direct_draws, train, np.random.default_rng(0))[1] / BASELINE_DRAWS
+        ours = cpu_timed(model.sample, DRAWS, rng=0)[1] / DRAWS
+        direct = cpu_timed(direct_draws, train, np.random.default_rng(0))[1] / BASELINE_DRAWS
     sound = kg.diagnose(model.sample_chains(rng=0)).ok.all()
     header = ["ours (ms a draw)", "direct sum (ms a draw)", "ratio", "diagnosed sound"]
     common.print_table(header, [[1e3 * ours, 1e3 * direct, round(direct / ours), sound]])

@@ -5,6 +5,7 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 
 import psutil
 from joblib.externals import loky
@@ -12,10 +13,13 @@ from joblib.externals import loky
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def timed(function, *arguments, **options):
-    """The result, and the seconds that it took on the wall clock."""
-    start = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - start
+def timed(function, *arguments, clock=time.perf_counter, **options):
+    """The result, and the seconds that it took."""
+    start = clock()
+    return function(*arguments, **options), clock() - start
+
+
+cpu_timed = partial(timed, clock=time.process_time)
 
 
 def _then_stop_workers(function, arguments):

@@ -29,7 +29,7 @@ def _flow(name, transforms, train, seconds=np.inf):
     rows, validation = (torch.tensor(part).float() for part in _validation_split(train))
     optimiser = torch.optim.Adam(flow.parameters(), lr=1e-3)
     best_loss, best_epoch, best_state = np.inf, 0, None
-    deadline = time.perf_counter() + seconds
+    deadline = time.process_time() + seconds
     for epoch in range(MOST_EPOCHS):
         for batch in rows[torch.randperm(len(rows))].split(BATCH):
             optimiser.zero_grad()
@@ -39,7 +39,7 @@ def _flow(name, transforms, train, seconds=np.inf):
             loss = -flow().log_prob(validation).mean().item()
         if loss < best_loss:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(flow.state_dict())
-        if epoch - best_epoch >= PATIENCE or time.perf_counter() > deadline:
+        if epoch - best_epoch >= PATIENCE or time.process_time() > deadline:
             break
     flow.load_state_dict(best_state)
 

@@ -1,4 +1,4 @@
-"""How time, memory and accuracy grow with rows and columns, on one thread.
+"""How time, memory and accuracy grow with rows and columns, in CPU seconds on one thread.
 
 python examples/benchmarks/scaling.py rows columns draws
 python examples/benchmarks/scaling.py tables --data DIR
@@ -10,7 +10,7 @@ import common
 import numpy as np
 import pandas as pd
 import protocol
-from isolated import isolated, timed
+from isolated import cpu_timed, isolated
 from laws import chain
 from peers import nsf
 
@@ -20,7 +20,7 @@ import kcef_graph as kg
 def _fit_chain(rows, columns, graph):
     warnings.simplefilter("ignore", kg.ExtrapolationWarning)
     rng = np.random.default_rng(0)
-    model, seconds = timed(kg.fit, chain(rng, rows, columns)[0], graph)
+    model, seconds = cpu_timed(kg.fit, chain(rng, rows, columns)[0], graph)
     test, truth = chain(np.random.default_rng(1), 50_000 // columns * 5, columns)
     return seconds, np.mean(truth - model.logpdf(test))
 
@@ -35,16 +35,16 @@ def _chains(sizes, graph):
 
 def _draw(size):
     model = kg.fit(chain(np.random.default_rng(0), 5000, 5)[0])
-    return timed(model.sample, size, rng=0)[1]
+    return cpu_timed(model.sample, size, rng=0)[1]
 
 
 def _fit_ours(path):
-    return timed(kg.fit, pd.read_csv(path))[1]
+    return cpu_timed(kg.fit, pd.read_csv(path))[1]
 
 
 def _fit_nsf(path, seconds):
     numbers = pd.read_csv(path).select_dtypes("number").sample(frac=1, random_state=0)
-    return timed(nsf, ((numbers - numbers.mean()) / numbers.std()).to_numpy(), seconds)[1]
+    return cpu_timed(nsf, ((numbers - numbers.mean()) / numbers.std()).to_numpy(), seconds)[1]
 
 
 def _table(data, name):

@@ -6,8 +6,8 @@ Every model sees the first split of each table, and we use the full graph. Impor
 of worker processes are not timed.
 """
 
-import os
 import warnings
+from itertools import product
 
 import common
 import joblib
@@ -38,12 +38,17 @@ def _peer(name, train, test):
     (logpdf, sample), fit = timed(PEERS[name], train)
     _, draw = timed(sample, DRAWS)
     _, score = timed(logpdf, np.resize(test, (DRAWS, test.shape[1])))
-    return -float(logpdf(test).mean()), fit, draw, None, score
+    return -float(logpdf(test).mean()), fit, draw, np.nan, score
 
 
 def measure(name, path, threads):
     train, test = next(protocol.splits(path, 1))
     return _ours(train, test, threads) if name == OURS else _peer(name, train, test)
+
+
+def run_case(data, table, name, threads):
+    figures, memory = isolated(measure, name, protocol.find(data, table), threads, threads=threads)
+    return *figures, memory
 
 
 def draw_picture(rows, path):
@@ -68,13 +73,15 @@ def main():
     parser.add_argument("--models", nargs="+", default=[OURS, *PEERS])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, joblib.cpu_count()])
     parser.add_argument("--picture", help="where to draw accuracy against fit time")
-    options, rows = parser.parse_args(), []
-    for table in options.tables:
-        for name in options.models:
-            for threads in dict.fromkeys(options.threads):
-                path = os.fspath(protocol.find(options.data, table))
-                figures, memory = isolated(measure, name, path, threads, threads=threads)
-                rows.append([table, name, threads, *figures, memory])
+    parser.add_argument("--repeats", type=int, default=1, help="rounds, of which the best counts")
+    options = parser.parse_args()
+    cases = list(product(options.tables, options.models, dict.fromkeys(options.threads)))
+    rounds = [[run_case(options.data, *case) for case in cases] for _ in range(options.repeats)]
+    best = np.min(rounds, axis=0).tolist()
+    rows = [
+        [*case, *(None if np.isnan(figure) else figure for figure in figures)]
+        for case, figures in zip(cases, best, strict=True)
+    ]
     header = ["table", "model", "threads", "−log p", "fit", "draw", "inverse cdf", "logpdf", "GiB"]
     common.print_table(header, rows)
     if options.picture:

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kcef_graph._network import Network
-from kcef_graph._parallel import blocks, parallel_map
+from kcef_graph._parallel import parallel_map, shares
 from kcef_graph._random import streams
 from kcef_graph._samplers import NodeSampler, draw, no_records
 from kcef_graph._types import Array
-
-_BLOCK_ROWS = 5000
 
 
 class Run(NamedTuple):
@@ -59,10 +57,7 @@ def complete(
     progress: bool | None = None,
 ) -> Run:
     """Draw every NaN cell of `known`. No known cell may be a descendant of an unknown one."""
-    size = len(known)
-    # Blocks depend on the size alone, never on the workers; an even number of them shares well.
-    count = 1 if size <= _BLOCK_ROWS // 2 else 2 * -(-size // (2 * _BLOCK_ROWS))
-    parts = list(blocks(size, max(1, -(-size // count))))
+    parts = shares(len(known))
     tasks = [
         (network, known[part], sampler, max(watched - part.start, 0), stream)
         for part, stream in zip(parts, streams(rng, len(parts)), strict=True)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from kcef_graph._hmc.sampler import HMC
-from kcef_graph._network import BLOCK_ROWS, Network
+from kcef_graph._network import Network
 from kcef_graph._node import warn_outside
-from kcef_graph._parallel import blocks, parallel_map
+from kcef_graph._parallel import parallel_map, shares
 from kcef_graph._queries import counterfactual as ranks
 from kcef_graph._queries.ancestral import complete
 from kcef_graph._queries.incomplete import draw_latent, logpdf_by_node, warn_poor
@@ -40,7 +40,7 @@ def logpdf(
     """Each node's term of each row's log-density."""
     matrix = encode(network, frame)
     _warn_of_parents(network, matrix)
-    tasks = [(network, matrix[block]) for block in blocks(len(matrix), 2 * BLOCK_ROWS)]
+    tasks = [(network, matrix[block]) for block in shares(len(matrix))]
     parts = parallel_map(logpdf_by_node, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
     terms, poor = map(np.concatenate, zip(*parts, strict=True))
     warn_poor(poor, "log-density")
