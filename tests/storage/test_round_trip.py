@@ -91,7 +91,6 @@ def test_older_records_are_migrated(monkeypatch):
         *(pd.Timestamp("2020-01-02 03:04:05.000000006", tz="Asia/Tokyo"), pd.Timedelta(-7)),
         *(pd.Period("2020Q3"), pd.Period("2020-03-04", "W"), pd.Interval(0.5, 2.0, "left")),
     ],
-    ids=ascii,
 )
 def test_names_keep_their_value_and_type(name):
     found = reread(Column(name, kg.Continuous(), "float64")).name
