@@ -65,14 +65,6 @@ class Network:
             raise GraphError(f"The model has no node {name!r}. {hint}")
         return found
 
-    def ancestry(self, nodes: Iterable[int]) -> list[int]:
-        """These nodes and all of their ancestors, in order."""
-        found = set(nodes)
-        for index in reversed(range(len(self.nodes))):
-            if index in found:
-                found.update(self.owner[self.inputs[index]].tolist())
-        return sorted(found)
-
     def batch(self, index: int, matrix: Array) -> Batch:
         return self.nodes[index]._batch(matrix[:, self.inputs[index]])
 
