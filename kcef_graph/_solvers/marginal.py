@@ -1,16 +1,22 @@
 """The marginal likelihood of a Gaussian process on blocks of rows, with its derivatives."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from kcef_graph._laws.location import Covariance, Term
-from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, gram
-from kcef_graph._solvers.nystrom import inverse_cholesky
+from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
+from kcef_graph._solvers.nystrom import cholesky
 from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
+
+_SINGLE_NOISE = 1e-4
+"""Noise of this share of the largest number in play dwarfs the error of single precision."""
+_LEAST_EXPONENT = -30.0
+"""Smaller Gaussian kernel values would lead to subnormal products, which are slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,75 +53,131 @@ class Parameters:
         return Covariance(tuple(map(Term, self.kernels, metrics, amplitudes)), linear, noise)
 
     @cached_property
-    def _membership(self) -> Array:
-        return np.eye(self.groups.max() + 1)[self.groups]
+    def membership(self) -> Array:
+        """Of shape (groups, columns)."""
+        return np.asarray(np.arange(self.groups.max() + 1)[:, None] == self.groups)
 
-    def loss(self, vector: Array, data: Sequence[tuple[Array, Array]]) -> Sums:
-        """The negative log-likelihood of independent blocks (x, y), its gradient and curvature.
 
-        The columns of y share the kernel. The curvature is the average information of Gilmour,
-        Thompson and Cullis (Biometrics 1995), ½ (K_i α)ᵀ K⁻¹ (K_j α), which needs no trace.
+class Blocks(NamedTuple):
+    """Blocks of one size. Rows come last, so x is (blocks, columns, rows) and y likewise."""
+
+    x: Array
+    y: Array
+
+    @classmethod
+    def at(cls, rows: Array, x: Array, y: Array) -> "Blocks":
+        """The blocks whose row numbers are the rows of `rows`."""
+        return cls(x[rows].mT.copy(), y[rows].mT.copy())
+
+
+class Marginal:
+    """The negative log-likelihood of independent blocks, in which the outputs share the kernel.
+
+    `value` needs only a factorisation, so a search asks for `derivatives` where it will go on.
+    """
+
+    def __init__(self, parameters: Parameters, vector: Array, blocks: Blocks) -> None:
+        self._parameters, self._vector = parameters, vector
+        self._covariance = covariance = parameters.covariance(vector)
+        x, ones = blocks.x - blocks.x.mean(axis=2, keepdims=True), np.ones_like(blocks.x[:, :1])
+        points = [term.metric.T @ x for term in covariance.terms]
+        linear = np.hstack([blocks.x / np.sqrt(x.shape[1]), ones]) * covariance.linear**0.5
+        largest = _norms(linear).max() + sum(
+            term.amplitude * (1 + _norms(z).max())
+            for term, z in zip(covariance.terms, points, strict=True)
+        )
+        dtype = np.float32 if covariance.noise > _SINGLE_NOISE * largest else np.float64
+        self._x, self._linear, self._points = x.astype(dtype), linear.astype(dtype), []
+        matrices, self._kernels = self._linear.mT @ self._linear.copy(), []
+        for term, z in zip(covariance.terms, points, strict=True):
+            self._points.append(z.astype(dtype))
+            self._kernels.append(_kernel(term, self._points[-1]))
+            matrices += self._kernels[-1]
+        diagonals = np.einsum("bii->bi", matrices)
+        diagonals += covariance.noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
+        self._factors = [cholesky(matrix) for matrix in matrices]
+        self._white = self._whitened(blocks.y.astype(dtype))
+        log_roots = np.log([factor.diagonal() for factor in self._factors]).sum(dtype=float)
+        self.value = float(
+            0.5 * np.square(self._white).sum(dtype=float) + blocks.y.shape[1] * log_roots
+        )
+
+    def _whitened(self, values: Array) -> Array:
+        """L⁻¹ v for each row v of each block's `values`, which are overwritten."""
+        solve = linalg.get_blas_funcs("trsm", dtype=values.dtype)
+        for factor, block in zip(self._factors, values, strict=True):
+            block[:] = solve(1.0, factor, block.T, lower=1, overwrite_b=1).T
+        return values
+
+    def derivatives(self) -> Sums:
+        """The gradient, and as curvature the average information ½ (K_i α)ᵀ K⁻¹ (K_j α).
+
+        That is due to Gilmour, Thompson and Cullis (Biometrics 1995), and needs no trace.
         """
-        covariance, sheared = self.covariance(vector), len(vector) > self.unsheared
-        shear_scales = self.inverse_bandwidths(vector) if sheared else None
-        return add(self._block(covariance, shear_scales, x, y) for x, y in data)
+        count, outputs, rows = self._white.shape
+        roots = self._whitened(np.tile(np.eye(rows, dtype=self._x.dtype), (count, 1, 1)))
+        precision, alpha = roots @ roots.mT, self._white @ roots.mT
+        parts = self._changes(precision, alpha)
+        traces = np.concatenate([trace for trace, _ in parts]).astype(float)
+        pushes = np.concatenate([pushed for _, pushed in parts], axis=1)
+        white = (pushes.reshape(count, -1, rows) @ roots).reshape(count, len(traces), -1)
+        fit = (white @ self._white.reshape(count, -1, 1)).sum(axis=(0, 2), dtype=float)
+        white = white.astype(float)
+        return 0.5 * (outputs * traces - fit), 0.5 * (white @ white.mT).sum(axis=0)
 
-    def _block(
-        self, covariance: Covariance, shear_scales: Array | None, x: Array, y: Array
-    ) -> Sums:
-        rows, outputs = y.shape
-        linear = np.column_stack([x / np.sqrt(x.shape[1]), np.ones(rows)]) * covariance.linear**0.5
-        matrix, terms = linear @ linear.T.copy(), []
-        for term in covariance.terms:
-            z = x @ term.metric
-            kernel = gram(term.kernel, z, z)
+    def _changes(self, precision: Array, alpha: Array) -> list[Sums]:
+        """For runs of parameters: tr(K⁻¹ K_i), and K_i α as (blocks, parameters, outputs, rows)."""
+        parameters, noise = self._parameters, self._covariance.noise
+        x, linear = self._x, self._linear
+        scales, columns = parameters.inverse_bandwidths(self._vector).astype(x.dtype), x.shape[1]
+        bandwidths, variances, shears = [], [], []
+        for k, term in enumerate(self._covariance.terms):
+            kernel, z = self._kernels[k], self._points[k]
             # f' is -f/2 for the Gaussian kernel, and -f² for the Cauchy.
             gaussian = isinstance(term.kernel, GaussianKernel)
-            slope, factor = (kernel, -1.0) if gaussian else (kernel * kernel, -2 * term.amplitude)
-            kernel *= term.amplitude
-            matrix += kernel
-            terms.append((z, kernel, slope, factor))
-        matrix.flat[:: rows + 1] += covariance.noise + 1e-13 * matrix.trace()
-        root = inverse_cholesky(matrix)
-        precision = root.T @ root
-        alpha = precision @ y
-
-        # For each parameter: tr(K⁻¹ K_i), and K_i α as (rows, outputs, parameters).
-        parts: list[Sums] = []
-        for z, _, slope, factor in terms:
+            slope, factor = (kernel, -1.0) if gaussian else (kernel * kernel, -2 / term.amplitude)
             trace, pushed = _differences(slope, precision, alpha, z, z)
-            parts.append((factor * trace @ self._membership, factor * pushed @ self._membership))
-        variances = [(np.vdot(precision, kernel), kernel @ alpha) for _, kernel, _, _ in terms]
-        variances.append((np.vdot(precision @ linear, linear), linear @ (linear.T @ alpha)))
-        variances.append((covariance.noise * precision.trace(), covariance.noise * alpha))
-        parts += [(np.array([trace]), pushed[:, :, None]) for trace, pushed in variances]
-        if shear_scales is not None:
-            left, p = np.repeat(x, x.shape[1], axis=1), x.shape[1]
-            parts.append(
-                add(
-                    _differences(slope, precision, alpha, left, np.tile(factor * z * scales, p))
-                    for (z, _, slope, factor), scales in zip(terms, shear_scales, strict=True)
-                )
-            )
-        traces, pushes = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-
-        value = 0.5 * np.vdot(alpha, y) - outputs * np.log(root.diagonal()).sum()
-        gradient = 0.5 * (outputs * traces - alpha.ravel() @ pushes.reshape(-1, len(traces)))
-        whitened = (root @ pushes.reshape(rows, -1)).reshape(-1, len(traces))
-        return value, gradient, 0.5 * whitened.T @ whitened
+            members = (factor * parameters.membership).astype(x.dtype)
+            grouped = members @ pushed.reshape(len(x), columns, -1)
+            bandwidths.append((members @ trace, grouped.reshape(len(x), -1, *alpha.shape[1:])))
+            variances.append((np.vdot(precision, kernel), alpha @ kernel))
+            if len(self._vector) > parameters.unsheared:
+                right = np.tile(factor * scales[k, :, None] * z, (1, columns, 1))
+                shears.append(_differences(slope, precision, alpha, x.repeat(columns, 1), right))
+        variances.append((np.vdot(linear @ precision, linear), alpha @ linear.mT @ linear))
+        variances.append((noise * np.einsum("bii->", precision), noise * alpha))
+        singles: list[Sums] = [(np.array([trace]), pushed[:, None]) for trace, pushed in variances]
+        return [*bandwidths, *singles, *([add(shears)] if shears else [])]
 
 
-def _differences(
-    slope: Array, precision: Array, alpha: Array, a: Array, b: Array
-) -> tuple[Array, Array]:
+def _norms(points: Array) -> Array:
+    return np.asarray(np.einsum("bji,bji->bi", points, points)[:, None])
+
+
+def _kernel(term: Term, points: Array) -> Array:
+    """The term within each block. All its arithmetic but the last step is in one product."""
+    norms = _norms(points)
+    left = np.hstack([points, norms, np.ones_like(norms)]).mT
+    right = np.hstack([-2 * points, np.ones_like(norms), norms])
+    if isinstance(term.kernel, GaussianKernel):
+        right[:, -1] -= 2 * float(np.log(term.amplitude))
+        exponents = left @ (-0.5 * right)
+        return np.asarray(np.exp(exponents.clip(_LEAST_EXPONENT, 30, out=exponents), out=exponents))
+    right[:, -1] += 1
+    divisors = left @ right
+    return np.asarray(np.divide(term.amplitude, divisors, out=divisors))
+
+
+def _differences(slope: Array, precision: Array, alpha: Array, a: Array, b: Array) -> Sums:
     """tr(precision D) and D α for each column's D_ij = slope_ij (a_i - a_j)(b_i - b_j)."""
-    weights, product = slope * precision, a * b
-    trace = 2 * (weights.sum(axis=1) @ product - np.einsum("ij,ij->j", a, weights @ b))
+    product = a * b
+    weighted = np.hstack([b, np.ones_like(b[:, :1])]) @ (slope * precision)
+    trace = 2 * (product * weighted[:, -1:] - a * weighted[:, :-1]).sum(axis=(0, 2))
 
     def spread(values: Array) -> Array:
-        flat = (alpha[:, :, None] * values[:, None, :]).reshape(len(a), -1)
-        return np.asarray(slope @ flat).reshape(*alpha.shape, -1)
+        pairs = values[:, :, None] * alpha[:, None]
+        return np.asarray(pairs.reshape(len(a), -1, a.shape[2]) @ slope).reshape(pairs.shape)
 
-    cross = a[:, None] * spread(b)
-    cross += cross if a is b else b[:, None] * spread(a)
-    return trace, product[:, None] * (slope @ alpha)[:, :, None] - cross + spread(product)
+    cross = a[:, :, None] * spread(b)
+    cross += cross if a is b else b[:, :, None] * spread(a)
+    return trace, product[:, :, None] * (alpha @ slope)[:, None] - cross + spread(product)

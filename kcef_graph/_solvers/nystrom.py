@@ -27,12 +27,18 @@ def invert_lower(triangle: Array) -> Array:
     return np.asarray(inverse)
 
 
-def inverse_cholesky(matrix: Array) -> Array:
-    """L⁻¹ for matrix = L Lᵀ. The symmetric `matrix` is overwritten."""
-    factor, failure = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+def cholesky(matrix: Array) -> Array:
+    """L for matrix = L Lᵀ, in the matrix's precision. The symmetric `matrix` is overwritten."""
+    factor, failure = lapack.get_lapack_funcs("potrf", (matrix,))(matrix.T, lower=1, overwrite_a=1)
     if failure:
         raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
-    return np.asarray(lapack.dtrtri(factor, lower=1, overwrite_c=1)[0])
+    return np.asarray(factor)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """The inverse of `cholesky`'s result."""
+    invert = lapack.get_lapack_funcs("trtri", (matrix,))
+    return np.asarray(invert(cholesky(matrix), lower=1, overwrite_c=1)[0])
 
 
 def times_lower_transposed(matrix: Array, triangle: Array) -> Array:

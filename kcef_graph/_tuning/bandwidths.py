@@ -1,13 +1,14 @@
 """One bandwidth per parent, by the marginal likelihood of blocks of rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, stats
 
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
-from kcef_graph._solvers.marginal import Parameters
+from kcef_graph._solvers.marginal import Blocks, Marginal, Parameters
 from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
 
@@ -23,12 +24,13 @@ _SHEAR_PRECISION = 10.0
 _SPARSITY, _FREE_SHARPNESS = 0.5, 0.5
 
 
-def _random_blocks(size: int, rows: int, block: int) -> list[Array]:
+def _random_blocks(size: int, rows: int, block: int) -> Array:
     rows = min(size, rows)
-    return np.array_split(np.arange(rows), 1 if rows <= 1.6 * block else round(rows / block))
+    count = 1 if rows <= 1.6 * block else round(rows / block)
+    return np.arange(rows - rows % count).reshape(count, -1)
 
 
-def _local_blocks(points: Array, rows: int, block: int, rng: np.random.Generator) -> list[Array]:
+def _local_blocks(points: Array, rows: int, block: int, rng: np.random.Generator) -> Array:
     """Random cells of a tree that halves the points along their main axis.
 
     Rows in a cell are as close as in the whole table, so short bandwidths show their worth.
@@ -47,12 +49,29 @@ def _local_blocks(points: Array, rows: int, block: int, rng: np.random.Generator
             axis /= np.linalg.norm(axis) or 1.0
         order = members[np.argsort(centred @ axis, kind="stable")]
         pending += np.split(order, [len(members) * (parts // 2) // parts])
-    return [cells[i] for i in rng.permutation(len(cells))[: round(rows / block)]]
+    shortest = min(map(len, cells))
+    return np.array(
+        [cells[i][:shortest] for i in rng.permutation(len(cells))[: round(rows / block)]]
+    )
 
 
 class Optimum(NamedTuple):
     vector: Array
     loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """Minus the log posterior at a vector."""
+
+    vector: Array
+    loss: float
+    marginals: list[Marginal]
+    prior: Sums
+
+    @cached_property
+    def derivatives(self) -> Sums:
+        return add([self.prior, *(marginal.derivatives() for marginal in self.marginals)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +104,8 @@ class Search:
             np.r_[self.upper, zeros + _HIGHEST],
         )
 
-    def _posterior(self, vector: Array, data: list[tuple[Array, Array]]) -> Sums:
-        """Minus the log posterior, with its gradient and curvature.
+    def _prior(self, vector: Array) -> tuple[float, Array, Array]:
+        """Minus the log prior, with its gradient and curvature.
 
         Beside the normal prior, a short bandwidth costs a few nats, whatever its length. That
         drops the parents that would only fit noise, and spares those that matter.
@@ -97,48 +116,44 @@ class Search:
         cost += _SPARSITY * np.log1p(sharpness).sum()
         pull[:count] += 2 * _SPARSITY * sharpness / (1 + sharpness)
         stiffness[:count] += 4 * _SPARSITY * sharpness / (1 + sharpness) ** 2
-        return add(
-            [self.parameters.loss(vector, data), (cost, pull, self.precision + np.diag(stiffness))]
-        )
+        return float(cost), pull, self.precision + np.diag(stiffness)
 
-    def promise(self, start: Array, x: Array, y: Array, blocks: list[Array]) -> float:
+    def _at(self, start: Array, data: list[Blocks]) -> _Point:
+        """The posterior at `start`, which takes the prior's mean where it is too short."""
+        vector = np.minimum(np.r_[start, self.mean[len(start) :]], self.upper)
+        cost, *prior = self._prior(vector)
+        marginals = [Marginal(self.parameters, vector, blocks) for blocks in data]
+        return _Point(vector, cost + sum(m.value for m in marginals), marginals, tuple(prior))
+
+    def promise(self, start: Array, data: list[Blocks]) -> float:
         """The nats that one Newton step from `start` expects to gain: a score test."""
-        vector = np.r_[start, self.mean[len(start) :]]
-        _, gradient, curvature = self._posterior(vector, [(x[b], y[b]) for b in blocks])
+        gradient, curvature = self._at(start, data).derivatives
         return float(gradient @ np.linalg.solve(curvature, gradient)) / 2
 
     def run(
-        self,
-        starts: list[Array],
-        x: Array,
-        y: Array,
-        blocks: list[Array],
-        steps: int,
-        favour: float = 0.0,
+        self, starts: list[Array], data: list[Blocks], steps: int, favour: float = 0.0
     ) -> Optimum:
         """Levenberg-Marquardt steps from the best start, each having `favour` nats on the last."""
-        data = [(x[block], y[block]) for block in blocks]
-        starts = [np.minimum(np.r_[start, self.mean[len(start) :]], self.upper) for start in starts]
-        results = [self._posterior(start, data) for start in starts]
-        best = int(np.argmin([result[0] - k * favour for k, result in enumerate(results)]))
-        vector, (value, gradient, curvature), damping = starts[best], results[best], 1.0
+        points = [self._at(start, data) for start in starts]
+        point = points[np.argmin([point.loss - k * favour for k, point in enumerate(points)])]
+        rows, damping = sum(blocks.y[:, 0].size for blocks in data), 1.0
         for _ in range(steps):
+            vector, (gradient, curvature) = point.vector, point.derivatives
             free = ~((vector >= self.upper) & (gradient < 0) | (vector <= _LOWEST) & (gradient > 0))
             system = curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
             step = np.zeros(len(vector))
             step[free] = -np.linalg.solve(system, gradient[free])
-            if -step @ gradient < _ENOUGH * max(sum(map(len, blocks)), 300):
+            if -step @ gradient < _ENOUGH * max(rows, 300):
                 break
             while np.abs(step).max() > _LONGEST_STEP:
                 system += (damping := 2 * damping) / 2 * np.eye(len(system))
                 step[free] = -np.linalg.solve(system, gradient[free])
-            trial = np.clip(vector + step, _LOWEST, self.upper)
-            result = self._posterior(trial, data)
-            if result[0] < value:
-                vector, (value, gradient, curvature), damping = trial, result, damping / 4
+            trial = self._at(np.maximum(vector + step, _LOWEST), data)
+            if trial.loss < point.loss:
+                point, damping = trial, damping / 4
             else:
                 damping = 4 * max(damping, 1.0)
-        return Optimum(vector, float(value))
+        return Optimum(point.vector, point.loss)
 
 
 def location_parameters(groups: Array) -> Parameters:
@@ -166,10 +181,11 @@ def sketch_location(
 ) -> tuple[Array, float]:
     """Parameters from random blocks, which see the trend, and their log-posterior per row."""
     search, whole = _location_search(parameters, len(x)), len(x) <= _ONE_BLOCK
-    blocks = [np.arange(len(x))] if whole else _random_blocks(len(x), SKETCH_ROWS, 128)
+    rows = np.arange(len(x))[None] if whole else _random_blocks(len(x), SKETCH_ROWS, 128)
     steps = 20 if whole else 5 if start is None else 3
-    found = search.run([search.mean if start is None else start], x, y[:, None], blocks, steps)
-    return found.vector, -found.loss / sum(map(len, blocks))
+    data = [Blocks.at(rows, x, y[:, None])]
+    found = search.run([search.mean if start is None else start], data, steps)
+    return found.vector, -found.loss / rows.size
 
 
 def tune_location(
@@ -181,21 +197,21 @@ def tune_location(
         return rough
     search, y, block = _location_search(parameters, size), y[:, None], 128 if size < 2000 else 160
 
-    def mixed(vector: Array, growth: float = 1.0) -> list[Array]:
+    def mixed(vector: Array, growth: float = 1.0) -> list[Blocks]:
         metric = parameters.inverse_bandwidths(vector).sum(axis=0)
         width = int(growth * block)
         near = _local_blocks(x * metric, (8 if size < 2000 else 9) * width, width, rng)
-        return near + _random_blocks(size, 2 * width, width)
+        return [Blocks.at(rows, x, y) for rows in (near, _random_blocks(size, 2 * width, width))]
 
-    found, _ = search.run([rough, _echo(parameters, rough)], x, y, mixed(rough), 8, favour=20.0)
+    found, _ = search.run([rough, _echo(parameters, rough)], mixed(rough), 8, favour=20.0)
     if size < 2000:
         return found
     blocks = mixed(found)
     # Noise alone promises half a nat for each of the shear's columns² parameters.
     sheared = search.sheared() if size >= 40 * columns**2 > 40 else None
-    if sheared and sheared.promise(found, x, y, blocks) > 2 * columns**2 + 30:
-        return sheared.run([found], x, y, mixed(found, 1.5), 20).vector
-    return search.run([found], x, y, blocks, 3).vector
+    if sheared and sheared.promise(found, blocks) > 2 * columns**2 + 30:
+        return sheared.run([found], mixed(found, 1.5), 20).vector
+    return search.run([found], blocks, 3).vector
 
 
 def rank_waves(values: Array, orders: range) -> Array:
@@ -210,9 +226,7 @@ def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = n
     search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
     last = parameters.bandwidths - 1
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))
-    blocks = _random_blocks(len(x), 720 if len(x) < 2000 else 1120, 80)
+    data = [Blocks.at(_random_blocks(len(x), 720 if len(x) < 2000 else 1120, 80), x, targets)]
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
-    found = search.run(
-        [search.mean + k * sharper for k in range(3)], x, targets, blocks, 4, favour=-2.0
-    )
+    found = search.run([search.mean + k * sharper for k in range(3)], data, 4, favour=-2.0)
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])
