@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._laws.location import CACHE_ENTRIES
 from kcef_graph._laws.protocol import Piece, choose
 from kcef_graph._laws.tilted import Tilted
 from kcef_graph._laws.view import Context, Features, View
@@ -13,7 +12,6 @@ from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
-from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
 Bounds = tuple[float, float]
@@ -43,11 +41,11 @@ class Component:
     tilt: Array
 
     def place(
-        self, context: Context, features: Array, warp: Warp, bounds: Bounds
+        self, context: Context, log_scale: Array, warp: Warp, bounds: Bounds
     ) -> tuple[Array, Array]:
-        """The base's location and scale."""
-        scale = np.exp(np.clip(features @ self.log_scale, *_LOG_SCALE_RANGE))
-        scale = np.hypot(scale, self.widening * context.excess)
+        """The base's location and scale, given the features times `self.log_scale`."""
+        variance = np.exp(2 * np.clip(log_scale, *_LOG_SCALE_RANGE))
+        scale = np.sqrt(variance + np.square(self.widening * context.excess))
         return within_reach(context.location * self.centred, scale, warp, bounds), scale
 
     @cached_property
@@ -58,17 +56,11 @@ class Component:
         return None if varies else SplineDensity(self.axis, self.tilt[[constant]])
 
     def given(self, context: Context, warp: Warp, bounds: Bounds) -> Tilted:
-        size = len(context.location)
-        location, scale = np.empty((2, size))
-        tilts = np.empty((0 if self._shared else size, self.tilt.shape[1]))
-        for block in blocks(size, max(64, CACHE_ENTRIES // len(self.tilt))):
-            some = context.take(block)
-            features = self.features(some.inputs)
-            location[block], scale[block] = self.place(some, features, warp, bounds)
-            if not self._shared:
-                tilts[block] = features @ self.tilt
-        density = self._shared or SplineDensity(self.axis, tilts)
-        source = np.zeros(size, dtype=np.intp) if self._shared else np.arange(size)
+        both = np.column_stack([self.log_scale, self.tilt[:, :0] if self._shared else self.tilt])
+        values = self.features.times(context.inputs, both)
+        location, scale = self.place(context, values[:, 0], warp, bounds)
+        density = self._shared or SplineDensity(self.axis, values[:, 1:])
+        source = np.zeros(len(scale), dtype=np.intp) if self._shared else np.arange(len(scale))
         return Tilted(density, source, warp, location, scale, bounds)
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kcef_graph._laws.location import Location
+from kcef_graph._laws.location import CACHE_ENTRIES, Location
 from kcef_graph._numerics.kernels import Kernel, against, lifted
 from kcef_graph._numerics.warps import Warp
+from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
 _FARTHEST = 1e12
@@ -23,9 +24,6 @@ class Context(NamedTuple):
     location: Array
     excess: Array
     """The distance from the box that holds the training rows."""
-
-    def take(self, rows: Array | slice) -> "Context":
-        return Context(self.inputs[rows], self.location[rows], self.excess[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +60,16 @@ class Features:
     def __call__(self, inputs: Array) -> Array:
         near = self._near(lifted(inputs * self.inverse_bandwidths))
         return np.column_stack([near, self.linear(inputs)])
+
+    def times(self, inputs: Array, matrix: Array) -> Array:
+        """`self(inputs) @ matrix`, with no more than a block of the kernel at a time."""
+        count = len(self.centres)
+        product: Array = self.linear(inputs) @ matrix[count:]
+        if count:
+            points = lifted(inputs * self.inverse_bandwidths)
+            for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
+                product[block] += self._near(points[block]) @ matrix[:count]
+        return product
 
     def linear(self, inputs: Array) -> Array:
         straight = np.clip((inputs - self.shift) * self.gain, -4.0, 4.0)

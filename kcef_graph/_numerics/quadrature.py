@@ -1,21 +1,43 @@
 """Integrals of exp(cubic) over many panels at once, refined until two rules agree."""
 
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
+from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
-_NODES = 0.5 + 0.5 * np.array([-1, -np.sqrt(3 / 7), 0, np.sqrt(3 / 7), 1])
-_POWERS = np.vander(_NODES, 4, increasing=True)
-_LOBATTO = np.array([9, 49, 64, 49, 9]) / 180
-_SIMPSON = np.array([1, 0, 4, 0, 1]) / 6
-_RULES = np.array([_LOBATTO, _LOBATTO - _SIMPSON])
 
-# Lobatto's rule has degree 7 and Simpson's degree 3: at this gap, Lobatto's error is below 1e-6.
+class _Rule(NamedTuple):
+    """Two Lobatto rules on [0, 1], of which the coarser only estimates the error.
+
+    Attributes:
+        powers: The powers 0 to 3 of each node.
+        weights: Those of the finer rule, and their excess over the coarser's.
+        hidden_rise: How far a function of unit curvature can rise above its highest node.
+    """
+
+    powers: Array
+    weights: Array
+    hidden_rise: float
+
+    @classmethod
+    def of(cls, *sizes: int) -> "_Rule":
+        legendres = [np.polynomial.Legendre.basis(size - 1) for size in sizes]
+        own = [np.r_[-1, legendre.deriv().roots(), 1] for legendre in legendres]
+        nodes = np.concatenate(own)[np.unique(np.concatenate(own).round(9), return_index=True)[1]]
+        fine, coarse = (
+            np.isclose(nodes[:, None], x) @ (1 / (size * (size - 1) * legendre(x) ** 2))
+            for size, legendre, x in zip(sizes, legendres, own, strict=True)
+        )
+        powers = np.vander((nodes + 1) / 2, 4, increasing=True)
+        return cls(powers, np.array([fine, fine - coarse]), float(np.diff(own[0]).max() ** 2 / 32))
+
+
+_SHORT, _LONG = _Rule.of(5, 3), _Rule.of(11, 7)
 _AGREEMENT = 4e-3
-# A function can rise above its highest node by at most its curvature times (node gap)² / 8.
-_HIDDEN_RISE = np.diff(_NODES).max() ** 2 / 8
+"""Where two rules agree to this share, the finer one's error is about 1e-6 at most."""
+_SAFE_RISE = 0.05
 _MAX_DEPTH = 30
 
 _LEFT_HALF = np.diag([1, 1 / 2, 1 / 4, 1 / 8])
@@ -26,74 +48,86 @@ _RIGHT_HALF = _LEFT_HALF @ np.array(
 POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 """Row k holds the t^k coefficients of the four B-splines that are not zero in a cell."""
 
-_SPLINES_AT_NODES = (_POWERS[:-1] @ POWER_FORM).astype(np.float32)
-_SINGLE_RANGE = (-80.0, 60.0)
+_SPLINES_AT_NODES = (_SHORT.powers[:-1] @ POWER_FORM).astype(np.float32)
+_SINGLE_RULES = _SHORT.weights.astype(np.float32)
+_SINGLE_RANGE = (-60.0, 60.0)
 
 _NEGLIGIBLE = 14.0
 """A panel this many nats below the highest part of its integral is left unrefined."""
-
-
-def _doubtful(mass: Array, gap: Array, rise: Array) -> Array:
-    return np.asarray((np.abs(gap) > _AGREEMENT * mass) | (rise > 0.05))
+_FAINT_AGREEMENT = 4e-4
+"""The error goes as gap² / mass, so a gap of this times √mass leaves 1e-8 of the highest cell."""
+_PANELS_IN_CACHE = 12_000
 
 
 def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) -> Array:
     """log ∫₀¹ exp(c₀ + c₁t + c₂t² + c₃t³) dt for each column of `cubics`, of shape (4, panels).
 
-    A panel is halved while its error estimate is too large, or while it is curved enough to hide
-    a peak between nodes, unless even that peak would lie below the panel's `floor`.
+    A panel gets the long rule, and is then halved, while its error estimate is too large or it is
+    curved enough to hide a peak between nodes, unless even that peak would lie below its `floor`.
     """
-    values = _POWERS @ cubics
+    rule = _LONG if _depth else _SHORT
+    values = rule.powers @ cubics
     top = values.max(axis=0)
     values -= top
-    mass, gap = _RULES @ np.exp(values, out=values)
+    mass, gap = rule.weights @ np.exp(values, out=values)
     result: Array = np.log(mass) + top
-    rise = _HIDDEN_RISE * (2 * np.abs(cubics[2]) + 6 * np.abs(cubics[3]))
+    rise = 2 * rule.hidden_rise * np.maximum(np.abs(cubics[2]), np.abs(cubics[2] + 3 * cubics[3]))
     floor = top - _NEGLIGIBLE if floor is None else floor
-    split = np.flatnonzero(_doubtful(mass, gap, rise) & (top + rise > floor))
-    if split.size and _depth < _MAX_DEPTH:
-        parents = cubics[:, split]
-        halves = np.hstack([_LEFT_HALF @ parents, _RIGHT_HALF @ parents])
+    doubtful = (np.abs(gap) > _AGREEMENT * mass) | (rise > _SAFE_RISE)
+    again = np.flatnonzero(doubtful & (top + rise > floor))
+    if again.size and _depth < _MAX_DEPTH:
         # Raising the floor to what this panel is known to hold keeps steep panels cheap.
-        floors = np.tile(np.maximum(floor[split], top[split] - 2 * _NEGLIGIBLE), 2)
-        left, right = log_integrals(halves, floors, _depth + 1).reshape(2, -1)
-        result[split] = np.logaddexp(left, right) - np.log(2)
+        floor, cubics = np.maximum(floor[again], top[again] - 2 * _NEGLIGIBLE), cubics[:, again]
+        if _depth:
+            halves = np.hstack([_LEFT_HALF @ cubics, _RIGHT_HALF @ cubics])
+            left, right = log_integrals(halves, np.tile(floor, 2), _depth + 1).reshape(2, -1)
+            result[again] = np.logaddexp(left, right) - np.log(2)
+        else:
+            result[again] = log_integrals(cubics, floor, 1)
     return result
 
 
-def _first_pass(line: Array) -> tuple[Array, Array]:
-    """Each cell's integral and whether it is in doubt, for one long spline that peaks near 0."""
-    shifted = (line[k : len(line) - 3 + k] for k in range(4))
-    values: Array = reduce(np.add, map(np.outer, _SPLINES_AT_NODES.T, shifted))
-    highest = values.max(axis=0)
-    np.exp(np.clip(values, *_SINGLE_RANGE, out=values), out=values)
-    ends, sides = values[0, :-1] + values[0, 1:], values[1, :-1] + values[3, :-1]
-    mass, gap = (a * ends + b * sides + c * values[2, :-1] for a, b, c in _RULES[:, :3].tolist())
-    bend = np.abs(np.diff(line, 2))
-    rise = float(_HIDDEN_RISE) * np.maximum(bend[1:-1], bend[:-2])
-    matters = np.maximum(highest[1:], highest[:-1]) + rise > -_NEGLIGIBLE
-    return mass, _doubtful(mass, gap, rise) & matters
+def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
+    """Each cell's integral below its row's highest knot, whether it is in doubt, and that knot."""
+    # Rows run end to end, so that each step is one contiguous pass; three cells a row are waste.
+    flat, shape, size = coefficients.ravel(), coefficients.shape, coefficients.size
+    knots, line = np.empty(size), np.zeros(size + 4, np.float32)
+    knots[:-2] = flat[:-2] + 4 * flat[1:-1] + flat[2:]
+    top = knots.reshape(shape)[:, :-2].max(axis=1) / 6
+    np.subtract(coefficients, top[:, None], out=line[:-4].reshape(shape), casting="same_kind")
+    logs = _SPLINES_AT_NODES @ np.array([line[k : k + size + 1] for k in range(4)])
+    values = np.empty((5, size + 1), np.float32)
+    np.exp(np.clip(logs, *_SINGLE_RANGE, out=values[:4]), out=values[:4])
+    values[4, :-1] = values[0, 1:]
+    mass, gap = _SINGLE_RULES @ values[:, :-1]
+    doubtful = np.abs(gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
+    bend, highest = np.abs(np.diff(line[:-1], 2)), logs.max(axis=0)
+    rise = _SHORT.hidden_rise * np.maximum(bend[1:], bend[:-1])
+    doubtful |= (rise > _SAFE_RISE) & (np.maximum(highest[1:], highest[:-1]) + rise > -_NEGLIGIBLE)
+    return mass.reshape(shape)[:, :-3], doubtful.reshape(shape)[:, :-3], top
 
 
 def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
     """∫ exp(spline - top) over each unit cell, and top, for rows of B-spline coefficients.
 
     This is the hot loop of every normaliser. Its first pass is in single precision, which is good
-    to 1e-6 where the mass is; doubtful cells go to `log_integrals`.
+    to 1e-6 where the mass is; doubtful cells go on to the long rule of `log_integrals`.
     """
-    knots = coefficients[:, :-2] + 4 * coefficients[:, 1:-1] + coefficients[:, 2:]
-    top = knots.max(axis=1) / 6
-    # Rows run end to end, so that each step is one contiguous pass; three cells a row are waste.
-    line = np.zeros(coefficients.size + 4, np.float32)
-    line[:-4] = (coefficients - top[:, None]).ravel()
-    masses, doubtful = (part.reshape(coefficients.shape)[:, :-3] for part in _first_pass(line))
-    masses, (rows, cells) = masses.astype(float), np.nonzero(doubtful)
-    if rows.size:
-        cubics = POWER_FORM @ coefficients[rows, cells + np.arange(4)[:, None]]
-        logs, first_top = log_integrals(cubics, top[rows] - _NEGLIGIBLE), top.copy()
-        np.maximum.at(top, rows, logs)
-        masses *= np.exp(first_top - top)[:, None]
-        masses[rows, cells] = np.exp(logs - top[rows])
+    size, width = coefficients.shape
+    masses, top = np.empty((size, width - 3), np.float32), np.empty(size)
+    doubtful = np.empty(masses.shape, bool)
+    for block in blocks(size, max(1, _PANELS_IN_CACHE // width)):
+        masses[block], doubtful[block], top[block] = _first_pass(coefficients[block])
+    if (found := np.flatnonzero(doubtful)).size:
+        rows = found // (width - 3)
+        logs, first_top = np.empty(len(found)), top.copy()
+        for block in blocks(len(found), _PANELS_IN_CACHE // 4):
+            windows = coefficients.take(found[block] + 3 * rows[block] + np.arange(4)[:, None])
+            logs[block] = log_integrals(POWER_FORM @ windows, top[rows[block]] - _NEGLIGIBLE, 1)
+        if (logs > top[rows] + 1).any():
+            np.maximum.at(top, rows, logs)
+            masses *= np.exp(first_top - top)[:, None]
+        masses.put(found, np.exp(logs - top[rows]))
     return masses, top
 
 

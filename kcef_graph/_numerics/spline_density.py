@@ -8,11 +8,10 @@ import numpy as np
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict, spline_integrals
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
-from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
 _WINDOW = np.arange(4)[:, None]
-_PANELS_IN_CACHE = 32_000
+_SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
 
 
 class SplineDensity:
@@ -25,18 +24,17 @@ class SplineDensity:
         self.axis = axis
         self._coefficients = np.tile(axis.base_coefficients, (len(tilts), 1))
         self._coefficients[:, 3:-3] += tilts
-        self.masses = np.empty((len(tilts), axis.cells + 2))
-        self.log_normaliser = np.empty(len(tilts))
-        for block in blocks(len(tilts), max(1, _PANELS_IN_CACHE // axis.cells)):
-            self._integrate(block)
-        self._coefficients -= self.log_normaliser[:, None]
+        self._integrals, self._top = spline_integrals(self._coefficients)
+        total = np.einsum("ij->i", self._integrals, dtype=float) * axis.width
+        self.log_normaliser = np.logaddexp(self._top + np.log(total), np.log(axis.tails.sum()))
 
-    def _integrate(self, block: slice) -> None:
-        masses, top = spline_integrals(self._coefficients[block])
-        inner = top + np.log(masses.sum(axis=1) * self.axis.width)
-        total = self.log_normaliser[block] = np.logaddexp(inner, np.log(self.axis.tails.sum()))
-        self.masses[block, 1:-1] = masses * (self.axis.width * np.exp(top - total))[:, None]
-        self.masses[block, [0, -1]] = np.exp(np.log(self.axis.tails) - total[:, None])
+    @cached_property
+    def masses(self) -> Array:
+        masses = np.empty((len(self._top), self.axis.cells + 2))
+        unit = self.axis.width * np.exp(self._top - self.log_normaliser)
+        np.multiply(self._integrals, unit[:, None], out=masses[:, 1:-1])
+        masses[:, [0, -1]] = np.exp(np.log(self.axis.tails) - self.log_normaliser[:, None])
+        return masses
 
     @cached_property
     def _below(self) -> Array:
@@ -64,9 +62,14 @@ class SplineDensity:
         position, cell, t = self._place(u)
         return cell, t, np.flatnonzero(cell + t != position)
 
+    def _window(self, cell: Array, rows: Array) -> Array:
+        return self._coefficients.take(rows * (self.axis.cells + 3) + cell + _WINDOW)
+
     def _cubic(self, cell: Array, rows: Array) -> Array:
-        first = rows * (self.axis.cells + 3) + cell
-        return np.asarray(POWER_FORM @ self._coefficients.take(first + _WINDOW))
+        """The log-density within a cell, as a cubic in the place there."""
+        cubic: Array = POWER_FORM @ self._window(cell, rows)
+        cubic[0] -= self.log_normaliser[rows]
+        return cubic
 
     def _in_tails(self, result: Array, outside: Array, function: Callable[[Array], Array]) -> Array:
         if outside.size:
@@ -84,8 +87,8 @@ class SplineDensity:
         return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
 
     def _inner_slope(self, cell: Array, t: Array, rows: Array) -> Array:
-        _, c1, c2, c3 = self._cubic(cell, rows)
-        return np.asarray((c1 + t * (2 * c2 + 3 * t * c3)) / self.axis.width)
+        c1, c2, c3 = _SLOPE_FORM @ self._window(cell, rows)
+        return np.asarray((c1 + t * (c2 + t * c3)) / self.axis.width)
 
     def slope(self, u: Array, rows: Array) -> Array:
         """The derivative of `logpdf`."""

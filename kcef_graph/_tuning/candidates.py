@@ -39,7 +39,8 @@ class Candidate:
     def gradient(self, context: Context, y: Array, bounds: Bounds) -> Array:
         """The log-likelihood's gradient on new rows, at the weights of the first fold."""
         features, warp = self.component.features(context.inputs), self.view.y_warp
-        location, scale = self.component.place(context, features, warp, bounds)
+        log_scale = features @ self.component.log_scale
+        location, scale = self.component.place(context, log_scale, warp, bounds)
         z, limits = _standardised(self.view, warp(y), location, scale, bounds)
         problem = self.problem.on(features, z, limits).likelihood
         return self.transform.T @ problem.gradient(self.transform @ self.choice.weights[0])
