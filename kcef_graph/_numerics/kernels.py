@@ -46,6 +46,31 @@ class CauchyKernel:
         return value ** (order + 1) * ((-1) ** order * math.factorial(order)) if order else value
 
 
+@dataclass(frozen=True)
+class RationalKernel:
+    """f(s) = (1 + s / width)^-power, for a power of 2^squarings.
+
+    A large power is nearly Gaussian, and takes a third of the time that an exponential does.
+    """
+
+    width: float
+    squarings: int
+
+    @property
+    def power(self) -> int:
+        return 1 << self.squarings
+
+    def profile(self, s: Array, order: int = 0) -> Array:
+        factor = math.prod(range(self.power, self.power + order)) / (-self.width) ** order
+        return np.asarray(factor * (1 + s / self.width) ** -float(self.power + order))
+
+    def raised(self, values: Array) -> Array:
+        """The values to the kernel's power, in place."""
+        for _ in range(self.squarings):
+            np.square(values, out=values)
+        return values
+
+
 def lifted(points: Array) -> Array:
     """Points in the form whose product with `lifted_centres` is the squared distance."""
     return np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
@@ -60,21 +85,20 @@ def lifted_centres(centres: Array) -> Array:
 def against(kernel: Kernel, centres: Array) -> Callable[[Array], Array]:
     """The kernel between `lifted` points and these centres, as a function of the points.
 
-    This is the hot loop of scoring and sampling. The built-in kernels fold their arithmetic into
-    the matrix product, which leaves one pass in place.
+    This is the hot loop of scoring and sampling, so a rational kernel's arithmetic is folded into
+    the matrix product.
     """
     right = lifted_centres(centres)
-    if type(kernel) is GaussianKernel:
-        return partial(_in_place, np.exp2, -0.5 / math.log(2) * right)
-    if type(kernel) is CauchyKernel:
+    if isinstance(kernel, RationalKernel):
+        right /= kernel.width
         right[-1] += 1.0
-        return partial(_in_place, partial(np.divide, 1.0), right)
+        return partial(_rational, kernel, right)
     return partial(_by_profile, kernel, right)
 
 
-def _in_place(function: Callable[..., Array], right: Array, points: Array) -> Array:
-    product = points @ right
-    return function(product, out=product)
+def _rational(kernel: RationalKernel, right: Array, points: Array) -> Array:
+    divisors = points @ right
+    return kernel.raised(np.divide(1.0, divisors, out=divisors))
 
 
 def _by_profile(kernel: Kernel, right: Array, points: Array) -> Array:

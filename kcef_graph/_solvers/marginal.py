@@ -8,15 +8,15 @@ import numpy as np
 from scipy import linalg
 
 from kcef_graph._laws.location import Covariance, Term
-from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
+from kcef_graph._numerics.kernels import RationalKernel
 from kcef_graph._solvers.nystrom import cholesky
 from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
 
 _SINGLE_NOISE = 1e-4
 """Noise of this share of the largest number in play dwarfs the error of single precision."""
-_LEAST_EXPONENT = -30.0
-"""Smaller Gaussian kernel values would lead to subnormal products, which are slow."""
+_LEAST_VALUE = 1e-13
+"""Smaller kernel values would lead to subnormal products, which are slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Parameters:
     to the identity and mixes the columns ahead of the bandwidths.
     """
 
-    kernels: tuple[GaussianKernel | CauchyKernel, ...]
+    kernels: tuple[RationalKernel, ...]
     groups: Array
 
     @property
@@ -70,6 +70,30 @@ class Blocks(NamedTuple):
         return cls(x[rows].mT.copy(), y[rows].mT.copy())
 
 
+def _norms(points: Array) -> Array:
+    return np.asarray(np.einsum("bji,bji->bi", points, points)[:, None])
+
+
+class _Term(NamedTuple):
+    """A term in each block. Twice its derivative in s is factor · values · reciprocals."""
+
+    points: Array
+    values: Array
+    reciprocals: Array
+    factor: float
+
+    @classmethod
+    def of(cls, kernel: RationalKernel, amplitude: float, points: Array) -> "_Term":
+        norms = _norms(points)
+        left = np.hstack([points, norms, np.ones_like(norms)]).mT
+        sums = left @ np.hstack([-2 * points, np.ones_like(norms), norms + kernel.width])
+        sums.clip(0, kernel.width * _LEAST_VALUE ** (-1 / kernel.power), out=sums)
+        root = amplitude ** (1 / kernel.power)
+        reciprocals = np.divide(kernel.width * root, sums, out=sums)
+        values = kernel.raised(reciprocals.copy()) if kernel.squarings else reciprocals
+        return cls(points, values, reciprocals, -2 * kernel.power / (kernel.width * root))
+
+
 class Marginal:
     """The negative log-likelihood of independent blocks, in which the outputs share the kernel.
 
@@ -82,17 +106,16 @@ class Marginal:
         x, ones = blocks.x - blocks.x.mean(axis=2, keepdims=True), np.ones_like(blocks.x[:, :1])
         points = [term.metric.T @ x for term in covariance.terms]
         linear = np.hstack([blocks.x / np.sqrt(x.shape[1]), ones]) * covariance.linear**0.5
+        terms = list(zip(parameters.kernels, covariance.terms, points, strict=True))
         largest = _norms(linear).max() + sum(
-            term.amplitude * (1 + _norms(z).max())
-            for term, z in zip(covariance.terms, points, strict=True)
+            term.amplitude * (kernel.power / 4 + 1 + _norms(z).max()) for kernel, term, z in terms
         )
         dtype = np.float32 if covariance.noise > _SINGLE_NOISE * largest else np.float64
-        self._x, self._linear, self._points = x.astype(dtype), linear.astype(dtype), []
-        matrices, self._kernels = self._linear.mT @ self._linear.copy(), []
-        for term, z in zip(covariance.terms, points, strict=True):
-            self._points.append(z.astype(dtype))
-            self._kernels.append(_kernel(term, self._points[-1]))
-            matrices += self._kernels[-1]
+        self._x, self._linear = x.astype(dtype), linear.astype(dtype)
+        self._terms = [_Term.of(kernel, t.amplitude, z.astype(dtype)) for kernel, t, z in terms]
+        matrices = self._linear.mT @ self._linear.copy()
+        for term in self._terms:
+            matrices += term.values
         diagonals = np.einsum("bii->bi", matrices)
         diagonals += covariance.noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
         self._factors = [cholesky(matrix) for matrix in matrices]
@@ -131,11 +154,8 @@ class Marginal:
         x, linear = self._x, self._linear
         scales, columns = parameters.inverse_bandwidths(self._vector).astype(x.dtype), x.shape[1]
         bandwidths, variances, shears = [], [], []
-        for k, term in enumerate(self._covariance.terms):
-            kernel, z = self._kernels[k], self._points[k]
-            # f' is -f/2 for the Gaussian kernel, and -f² for the Cauchy.
-            gaussian = isinstance(term.kernel, GaussianKernel)
-            slope, factor = (kernel, -1.0) if gaussian else (kernel * kernel, -2 / term.amplitude)
+        for k, (z, kernel, reciprocals, factor) in enumerate(self._terms):
+            slope = kernel * reciprocals
             trace, pushed = _differences(slope, precision, alpha, z, z)
             members = (factor * parameters.membership).astype(x.dtype)
             grouped = members @ pushed.reshape(len(x), columns, -1)
@@ -148,24 +168,6 @@ class Marginal:
         variances.append((noise * np.einsum("bii->", precision), noise * alpha))
         singles: list[Sums] = [(np.array([trace]), pushed[:, None]) for trace, pushed in variances]
         return [*bandwidths, *singles, *([add(shears)] if shears else [])]
-
-
-def _norms(points: Array) -> Array:
-    return np.asarray(np.einsum("bji,bji->bi", points, points)[:, None])
-
-
-def _kernel(term: Term, points: Array) -> Array:
-    """The term within each block. All its arithmetic but the last step is in one product."""
-    norms = _norms(points)
-    left = np.hstack([points, norms, np.ones_like(norms)]).mT
-    right = np.hstack([-2 * points, np.ones_like(norms), norms])
-    if isinstance(term.kernel, GaussianKernel):
-        right[:, -1] -= 2 * float(np.log(term.amplitude))
-        exponents = left @ (-0.5 * right)
-        return np.asarray(np.exp(exponents.clip(_LEAST_EXPONENT, 30, out=exponents), out=exponents))
-    right[:, -1] += 1
-    divisors = left @ right
-    return np.asarray(np.divide(term.amplitude, divisors, out=divisors))
 
 
 def _differences(slope: Array, precision: Array, alpha: Array, a: Array, b: Array) -> Sums:

@@ -22,7 +22,7 @@ from kcef_graph._network import Network
 from kcef_graph._node import Node, Report
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
-from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
+from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._table.kinds import Categorical, Continuous, Integer
 from kcef_graph._table.schema import Column, Schema
@@ -51,6 +51,7 @@ CLASSES: dict[str, type] = {
     "node": Node,
     "normal_base": NormalBase,
     "proposal": Proposal,
+    "rational_kernel": RationalKernel,
     "report": Report,
     "rounded": Rounded,
     "schema": Schema,

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, stats
 
-from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
+from kcef_graph._numerics.kernels import RationalKernel
 from kcef_graph._solvers.marginal import Blocks, Marginal, Parameters
 from kcef_graph._solvers.source import Sums, add
 from kcef_graph._types import Array
 
-SHAPE_KERNEL = GaussianKernel()
+SMOOTH_KERNEL = RationalKernel(32.0, 4)
+"""Within 0.02 of the Gaussian kernel exp(-s / 2) everywhere."""
 SKETCH_ROWS = 512
 
 _LOWEST, _HIGHEST = -14.0, 6.0
@@ -157,8 +158,8 @@ class Search:
 
 
 def location_parameters(groups: Array) -> Parameters:
-    """A smooth Gaussian term for the trend, and a Cauchy term for what is local."""
-    return Parameters((GaussianKernel(), CauchyKernel()), groups)
+    """A smooth term for the trend, and a Cauchy term for what is local."""
+    return Parameters((SMOOTH_KERNEL, RationalKernel(1.0, 0)), groups)
 
 
 def _echo(parameters: Parameters, vector: Array) -> Array:
@@ -222,7 +223,7 @@ def rank_waves(values: Array, orders: range) -> Array:
 
 def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = np.inf) -> Array:
     """Inverse bandwidths for features from which standardised `targets` are best predicted."""
-    parameters = Parameters((SHAPE_KERNEL,), groups)
+    parameters = Parameters((SMOOTH_KERNEL,), groups)
     search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
     last = parameters.bandwidths - 1
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from kcef_graph._laws.view import Features
 from kcef_graph._solvers.nystrom import radial_landmarks
-from kcef_graph._tuning.bandwidths import SHAPE_KERNEL
+from kcef_graph._tuning.bandwidths import SMOOTH_KERNEL
 from kcef_graph._types import Array
 
 _CONSTANT_WEIGHT = 2.0
@@ -39,10 +39,10 @@ def build_design(
         inverse_bandwidths = np.zeros(inputs.shape[1])
     else:
         points = inputs * inverse_bandwidths
-        found = radial_landmarks(SHAPE_KERNEL, points, landmarks, 2e-5, rng)
+        found = radial_landmarks(SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
         centres, whitener = points[found.rows], found.whitener()
     shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])
-    features = Features(SHAPE_KERNEL, inverse_bandwidths, centres, shift, gain)
+    features = Features(SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain)
     transform = linalg.block_diag(whitener, np.diag(np.r_[_CONSTANT_WEIGHT, linear_weights]))
     values = features(inputs) @ transform
     sizes, rotation = np.linalg.eigh(values.T @ values)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel
-from kcef_graph._solvers.marginal import Blocks, Marginal, Parameters
+from kcef_graph._solvers.marginal import Blocks, Marginal
+from kcef_graph._tuning.bandwidths import location_parameters
 
-PARAMETERS = Parameters((GaussianKernel(), CauchyKernel()), np.array([0, 1, 1]))
+PARAMETERS = location_parameters(np.array([0, 1, 1]))
 ROWS = np.arange(60).reshape(3, 20)
 
 
