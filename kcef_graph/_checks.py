@@ -12,11 +12,14 @@ from kcef_graph._types import Array
 WATCHED_ROWS = 20_000
 """How many draws are checked when no record of all of them is asked for."""
 
+CHECKED = np.dtype([("acceptance_rate", np.float32), ("diverging", np.float32)])
+"""The part of a draw's record that the checks read."""
+
 UNASKED_LEVEL = 1e-5
 """The false-alarm rate of a check that runs on every call."""
 
 _BINS, _BIN_ROWS, _BINNED_PARENTS = 4, 25, 12
-_EDGE_ROWS = 1000
+_EDGE_ROWS, _RANK_STEPS = 1000, 1024
 _LEAST_ACCEPTANCE, _MOST_DIVERGENT = 0.3, 0.05
 
 
@@ -26,10 +29,23 @@ def distance_from_uniform(ranks: Array) -> float:
     return float(max(excess.max(), 1 / len(ranks) - excess.min()))
 
 
-def uniform_pvalue(ranks: Array, slack: float = 0.0) -> float:
-    """The Kolmogorov-Smirnov p-value, forgiving a distance of `slack`."""
-    root = np.sqrt(len(ranks))
-    return float(special.kolmogorov(root * (distance_from_uniform(ranks) - slack) + 1 / (6 * root)))
+def _pvalues(distances: Array | float, sizes: Array | int) -> Array:
+    roots = np.sqrt(sizes)
+    return np.asarray(special.kolmogorov(roots * distances + 1 / (6 * roots)))
+
+
+def uniform_pvalue(ranks: Array) -> float:
+    """The Kolmogorov-Smirnov p-value."""
+    return float(_pvalues(distance_from_uniform(ranks), len(ranks)))
+
+
+def _quartile_counts(steps: Array, column: Array) -> Array:
+    """How many ranks reach no further than each step, in each quartile of a parent."""
+    ordered = np.sort(column[:_EDGE_ROWS])
+    edges = ordered[np.arange(1, _BINS) * len(ordered) // _BINS]
+    bins = (column > edges[:, None]).sum(axis=0, dtype=np.int16)
+    counts = np.bincount(bins * _RANK_STEPS + steps, minlength=_BINS * _RANK_STEPS)
+    return counts.reshape(_BINS, -1).cumsum(axis=1)
 
 
 class Uniformity(NamedTuple):
@@ -41,17 +57,19 @@ class Uniformity(NamedTuple):
 def uniformity(ranks: Array, parents: Array, slack: float) -> Uniformity:
     """Test ranks pooled and within bins, since pooling hides errors of opposite sign."""
     known = ~np.isnan(ranks)
-    ranks, parents = ranks[known], parents[known]
+    ranks, columns = ranks[known], parents.T[-_BINNED_PARENTS:]
     if not len(ranks):
         return Uniformity(np.nan, np.nan)
-    groups = [ranks]
-    if len(ranks) >= _BINS * _BIN_ROWS:
-        for column in parents.T[-_BINNED_PARENTS:]:
-            edges = np.quantile(column[:_EDGE_ROWS], np.arange(1, _BINS) / _BINS)
-            bins = (column > edges[:, None]).sum(axis=0)
-            groups += [ranks[bins == k] for k in np.flatnonzero(np.bincount(bins) >= _BIN_ROWS / 2)]
-    least = min(uniform_pvalue(group, slack) for group in groups)
-    return Uniformity(distance_from_uniform(ranks), min(1.0, least * len(groups)))
+    distance = distance_from_uniform(ranks)
+    pvalues = _pvalues(distance - slack, np.array([len(ranks)]))
+    if len(ranks) >= _BINS * _BIN_ROWS and len(columns):
+        # Counting on a fine grid spares a sort for each bin.
+        steps = np.minimum(ranks * _RANK_STEPS, _RANK_STEPS - 1).astype(np.int16)
+        counts = np.vstack([_quartile_counts(steps, column[known]) for column in columns])
+        counts = counts[counts[:, -1] >= _BIN_ROWS / 2]
+        gaps = np.abs(counts / counts[:, -1:] - np.arange(1, _RANK_STEPS + 1) / _RANK_STEPS)
+        pvalues = np.r_[pvalues, _pvalues(gaps.max(axis=1) - slack, counts[:, -1])]
+    return Uniformity(distance, min(1.0, float(pvalues.min()) * len(pvalues)))
 
 
 def transition_faults(acceptance: Array, diverging: Array) -> list[str]:

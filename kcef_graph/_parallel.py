@@ -1,9 +1,11 @@
 """An ordered parallel map with one BLAS thread per task, and its progress bar."""
 
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import cloudpickle
 import joblib
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
 from threadpoolctl import threadpool_limits
@@ -39,6 +41,10 @@ def single_threaded(function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
 
+def _unpickled(function: bytes, *arguments: Any) -> Any:
+    return single_threaded(pickle.loads(function), *arguments)
+
+
 def parallel_map(
     function: Callable[..., T],
     tasks: Sequence[tuple[Any, ...]],
@@ -47,13 +53,17 @@ def parallel_map(
     label: str = "",
     progress: bool | None = False,
 ) -> Iterator[T]:
-    """Yield `function(*task)` for each task, in order. `n_jobs` follows joblib."""
+    """Yield `function(*task)` for each task, in order. `n_jobs` follows joblib.
+
+    Bind a model to `function`: that is pickled once, and far faster than joblib does its arrays.
+    """
     with progress_bar(label, len(tasks), progress) as bar:
         if len(tasks) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
             results = (single_threaded(function, *task) for task in tasks)
         else:
             pool = joblib.Parallel(n_jobs, return_as="generator", batch_size=1)
-            results = pool(joblib.delayed(single_threaded)(function, *task) for task in tasks)
+            pickled = cloudpickle.dumps(function)
+            results = pool(joblib.delayed(_unpickled)(pickled, *task) for task in tasks)
         for result in results:
             bar.update()
             yield result

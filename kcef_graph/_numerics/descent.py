@@ -34,7 +34,7 @@ def descend(
     pairs: list[tuple[Array, Array, float]] = []
     for _ in range(steps):
         move = _direction(gradient, pairs[-_MEMORY:])
-        if not -np.vdot(move, gradient) / 2 > enough:
+        if not -float(np.vdot(move, gradient)) / 2 > enough:
             break
         for _ in range(_MOST_TRIALS):
             slope, (trial, following) = float(np.vdot(move, gradient)), loss(point + move)

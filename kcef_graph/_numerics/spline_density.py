@@ -63,7 +63,7 @@ class SplineDensity:
         return cell, t, np.flatnonzero(cell + t != position)
 
     def _window(self, cell: Array, rows: Array) -> Array:
-        return self._coefficients.take(rows * (self.axis.cells + 3) + cell + _WINDOW)
+        return np.asarray(self._coefficients.take(rows * (self.axis.cells + 3) + cell + _WINDOW))
 
     def _cubic(self, cell: Array, rows: Array) -> Array:
         """The log-density within a cell, as a cubic in the place there."""

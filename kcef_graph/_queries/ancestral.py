@@ -1,13 +1,15 @@
 """Ancestral sampling: each node in order, given the values drawn for its parents."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from kcef_graph._checks import CHECKED
 from kcef_graph._network import Network
 from kcef_graph._parallel import parallel_map, shares
 from kcef_graph._random import streams
-from kcef_graph._samplers import NodeSampler, draw, no_records
+from kcef_graph._samplers import NodeSampler, draw
 from kcef_graph._types import Array
 
 
@@ -28,22 +30,27 @@ class Run(NamedTuple):
 
 
 def _complete_block(
-    network: Network, known: Array, sampler: NodeSampler, watched: int, rng: np.random.Generator
+    network: Network,
+    sampler: NodeSampler,
+    record: np.dtype[np.void],
+    known: Array,
+    watched: int,
+    rng: np.random.Generator,
 ) -> Run:
+    """A worker sends all of this back, which is slow, so `natural` is kept only under policies."""
     matrix, natural, shape = known.copy(), known.copy(), (len(known), len(network.nodes))
-    records, ranks, errors = no_records(shape), np.full(shape, np.nan), np.zeros(shape[1])
+    records, ranks = np.full(shape, np.nan, record), np.full(shape, np.nan, np.float32)
+    fields, errors = list(record.names or ()), np.zeros(shape[1])
     for index, own in enumerate(network.own):
         rows = np.flatnonzero(np.isnan(matrix[:, own]).any(axis=1))
         if rows.size:
             batch = network.nodes[index]._batch(matrix[np.ix_(rows, network.inputs[index])])
-            values, records[rows, index], ranks[rows, index], errors[index] = draw(
-                batch, sampler, rng
-            )
+            values, full, ranks[rows, index], errors[index] = draw(batch, sampler, rng)
+            records[rows, index] = full[fields]
             natural[np.ix_(rows, own)] = values
             matrix[np.ix_(rows, own)] = network.act(index, values)
-    return Run(
-        matrix, natural[:watched].copy(), records[:watched].copy(), ranks[:watched].copy(), errors
-    )
+    natural = natural[: watched if network.policies else 0].copy()
+    return Run(matrix, natural, records[:watched].copy(), ranks[:watched].copy(), errors)
 
 
 def complete(
@@ -53,20 +60,22 @@ def complete(
     rng: np.random.Generator,
     *,
     watched: int = 0,
+    record: np.dtype[np.void] = CHECKED,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Run:
     """Draw every NaN cell of `known`. No known cell may be a descendant of an unknown one."""
     parts = shares(len(known))
     tasks = [
-        (network, known[part], sampler, max(watched - part.start, 0), stream)
+        (known[part], max(watched - part.start, 0), stream)
         for part, stream in zip(parts, streams(rng, len(parts)), strict=True)
     ]
     matrix, details = np.empty(known.shape), []
-    runs = parallel_map(_complete_block, tasks, n_jobs=n_jobs, label="Sampling", progress=progress)
+    work = partial(_complete_block, network, sampler, record)
+    runs = parallel_map(work, tasks, n_jobs=n_jobs, label="Sampling", progress=progress)
     for run, part in zip(runs, parts, strict=True):
         matrix[part] = run.matrix
         details.append(run[1:])
-    natural, records, ranks, errors = zip(*details, strict=True)
-    joined = np.concatenate(natural), np.concatenate(records), np.concatenate(ranks)
-    return Run(matrix, *joined, np.max(errors, axis=0))
+    natural, records, ranks, errors = map(np.concatenate, zip(*details, strict=True))
+    natural = natural if network.policies else matrix[:watched]
+    return Run(matrix, natural, records, ranks, errors.reshape(len(parts), -1).max(axis=0))

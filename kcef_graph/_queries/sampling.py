@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kcef_graph._checks import WATCHED_ROWS, draw_faults, warn_of
+from kcef_graph._checks import CHECKED, WATCHED_ROWS, draw_faults, warn_of
 from kcef_graph._hmc.sampler import HMC
+from kcef_graph._hmc.transition import RECORD
 from kcef_graph._network import Network
 from kcef_graph._parallel import single_threaded
 from kcef_graph._queries import ensemble
@@ -48,7 +49,9 @@ class Query:
     def _chain_settings(self) -> HMC:
         return sampler if isinstance(sampler := self.node_sampler, HMC) else HMC()
 
-    def _complete(self, known: Array, watched: int, rng: np.random.Generator) -> Run:
+    def _complete(
+        self, known: Array, watched: int, record: np.dtype[np.void], rng: np.random.Generator
+    ) -> Run:
         network = self.network
         run = complete(
             network,
@@ -56,6 +59,7 @@ class Query:
             self.node_sampler,
             rng,
             watched=watched,
+            record=record,
             n_jobs=self.n_jobs,
             progress=self.progress,
         )
@@ -84,7 +88,7 @@ class Query:
             known = single_threaded(
                 posterior.sample, size, self._chain_settings, rng, self.progress
             )
-        run = self._complete(known, WATCHED_ROWS, rng)
+        run = self._complete(known, WATCHED_ROWS, CHECKED, rng)
         watched = run.matrix[:WATCHED_ROWS]
         warn_of(
             {
@@ -126,4 +130,4 @@ class Query:
             else "chain"
             for own in network.own
         ]
-        return ChainRun(self._complete(known, len(known), rng), chains, methods, records)
+        return ChainRun(self._complete(known, len(known), RECORD, rng), chains, methods, records)

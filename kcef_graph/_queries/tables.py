@@ -1,5 +1,7 @@
 """The queries that take a table: from the user's frame to codes, and back."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -40,8 +42,8 @@ def logpdf(
     """Each node's term of each row's log-density."""
     matrix = encode(network, frame)
     _warn_of_parents(network, matrix)
-    tasks = [(network, matrix[block]) for block in shares(len(matrix))]
-    parts = parallel_map(logpdf_by_node, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
+    score, tasks = partial(logpdf_by_node, network), [(matrix[s],) for s in shares(len(matrix))]
+    parts = parallel_map(score, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
     terms, poor = map(np.concatenate, zip(*parts, strict=True))
     warn_poor(poor, "log-density")
     return terms

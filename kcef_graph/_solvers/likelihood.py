@@ -11,7 +11,7 @@ from kcef_graph._types import Array
 _CURVATURE_ROWS = 256
 _FAINT = 0.03
 """A direction stays at zero if the data's curvature in it is under this share of the penalty."""
-_ENOUGH, _ENOUGH_A_ROW = 0.3, 3e-4
+_ENOUGH, _ENOUGH_A_ROW = 0.1, 2e-4
 """A search ends when its next step promises fewer nats than both of these."""
 
 

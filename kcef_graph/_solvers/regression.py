@@ -36,10 +36,11 @@ class Regression(NamedTuple):
 def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
     """The projection on the fewest landmarks whose mean squared error is within `allowed`."""
     term, weights = full.term, full.weights
-    points = full.centres @ term.metric
-    found = radial_landmarks(term.kernel, points, max(1, len(points) // 3), 1e-10, rng)
-    exact = np.zeros(len(points))
+    points, exact = full.centres @ term.metric, np.zeros(len(weights))
     deque(full.add_to(exact, full.centres), maxlen=0)
+    # The squared error is at most the sum's squared norm times the variance left unexplained.
+    tolerance = max(1e-2 * allowed / max(term.amplitude * float(weights @ exact), allowed), 1e-10)
+    found = radial_landmarks(term.kernel, points, max(1, len(points) // 3), tolerance, rng)
     coefficients = weights @ found.features
     partial_sums = term.amplitude * np.cumsum(found.features * coefficients, axis=1)
     enough = np.flatnonzero(np.square(partial_sums - exact[:, None]).mean(axis=0) <= allowed)
@@ -57,11 +58,12 @@ def _location(covariance: Covariance, centres: Array, weights: Array) -> Locatio
     return Location(intercept, slope, sums, covariance.noise)
 
 
-def _exact(covariance: Covariance, x: Array, y: Array) -> Regression:
+def _exact(covariance: Covariance, x: Array, y: Array, dtype: DTypeLike) -> Regression:
     matrix = covariance(x, x)
     matrix.flat[:: len(x) + 1] += covariance.noise
-    root = inverse_cholesky(matrix)
-    weights, precision = root.T @ (root @ y), np.einsum("ij,ij->j", root, root)
+    root = inverse_cholesky(matrix.astype(dtype, copy=False))
+    weights = (root.T @ (root @ y.astype(dtype))).astype(float)
+    precision = np.einsum("ij,ij->j", root, root).astype(float)
     leverage = 1 - covariance.noise * precision
     location = _location(covariance, x, weights)
     return Regression(location, y - weights / precision, leverage, np.arange(len(x)))
@@ -123,11 +125,11 @@ def gaussian_process(
     limit = max(1, count // 5) if small else _most_landmarks(count)
     tolerance = 4e-3 * covariance.noise / np.sqrt(count)
     diagonal = covariance.diagonal(x)
-    if not small and covariance.noise > _NOISY * diagonal.mean():
-        diagonal = diagonal.astype(np.float32)
+    dtype = np.float32 if covariance.noise > _NOISY * diagonal.mean() else np.float64
+    diagonal = diagonal if small else diagonal.astype(dtype)
     landmarks = pivot(lambda rows: covariance(x[rows], x), diagonal, limit, tolerance, rng)
     if small and not landmarks.converged:
-        regression = _exact(covariance, x, y)
+        regression = _exact(covariance, x, y, dtype)
     else:
         regression = _low_rank(covariance, x, y, landmarks, rest)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, stats
 
 from kcef_graph._numerics.kernels import RationalKernel
@@ -132,11 +133,11 @@ class Search:
         return float(gradient @ np.linalg.solve(curvature, gradient)) / 2
 
     def run(
-        self, starts: list[Array], data: list[Blocks], steps: int, favour: float = 0.0
+        self, starts: list[Array], data: list[Blocks], steps: int, favours: ArrayLike = 0.0
     ) -> Optimum:
-        """Levenberg-Marquardt steps from the best start, each having `favour` nats on the last."""
+        """Levenberg-Marquardt steps from the best start, once each is credited `favours` nats."""
         points = [self._at(start, data) for start in starts]
-        point = points[np.argmin([point.loss - k * favour for k, point in enumerate(points)])]
+        point = points[np.argmin(np.subtract([point.loss for point in points], favours))]
         rows, damping = sum(blocks.y[:, 0].size for blocks in data), 1.0
         for _ in range(steps):
             vector, (gradient, curvature) = point.vector, point.derivatives
@@ -173,6 +174,14 @@ def _echo(parameters: Parameters, vector: Array) -> Array:
     return echo
 
 
+def _twins(parameters: Parameters, vector: Array) -> Array:
+    """A start at which half of the noise is shared by rows with nearly the same parents."""
+    count, twins = parameters.bandwidths // 2, vector.copy()
+    twins[count : 2 * count] = np.log(50.0)
+    twins[[2 * count + 1, 2 * count + 3]] = vector[2 * count + 3] - np.log(2.0)
+    return twins
+
+
 def _location_search(parameters: Parameters, rows: int) -> Search:
     return Search.of(parameters, rows, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
 
@@ -204,7 +213,8 @@ def tune_location(
         near = _local_blocks(x * metric, (8 if size < 2000 else 9) * width, width, rng)
         return [Blocks.at(rows, x, y) for rows in (near, _random_blocks(size, 2 * width, width))]
 
-    found, _ = search.run([rough, _echo(parameters, rough)], mixed(rough), 8, favour=20.0)
+    starts = [rough, _echo(parameters, rough), _twins(parameters, rough)]
+    found, _ = search.run(starts, mixed(rough), 8, favours=[0, 20, 0])
     if size < 2000:
         return found
     blocks = mixed(found)
@@ -229,5 +239,5 @@ def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = n
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))
     data = [Blocks.at(_random_blocks(len(x), 720 if len(x) < 2000 else 1120, 80), x, targets)]
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
-    found = search.run([search.mean + k * sharper for k in range(3)], data, 4, favour=-2.0)
+    found = search.run([search.mean + k * sharper for k in range(3)], data, 4, [0, -2, -4])
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

@@ -68,10 +68,12 @@ def straighten(column: Array) -> Warp | None:
 def _smoothed_likelihood(values: Array) -> float:
     """The leave-one-out log-likelihood of a kernel density estimate, at its best bandwidth."""
     squares = np.square(values[:, None] - values) + np.diag(np.full(len(values), np.inf))
-    return max(
-        float(np.log((1 + squares / (4 * width**2)) ** -2.5 @ np.ones(len(values)) / width).mean())
-        for width in (0.03, 0.06, 0.12, 0.25)
-    )
+
+    def at(width: float) -> float:
+        ratios = 4 * width**2 / (4 * width**2 + squares)
+        return float(np.log(np.vecdot(ratios * ratios, np.sqrt(ratios)) / width).mean())
+
+    return max(map(at, (0.03, 0.06, 0.12, 0.25)))
 
 
 def squeezes_a_mode(warp: Warp, column: Array) -> bool:

@@ -87,8 +87,9 @@ class Tilt:
 
     def score(self, weights: Array, rows: Array) -> Array:
         """The log-density of z, by the checked quadrature that the fitted node will use."""
-        density = SplineDensity(self.axis, self.features[rows] @ weights @ self.shapes.T)
-        index, kept = np.arange(len(rows)), np.ones(len(rows))
+        index, kept = np.arange(len(rows)) * weights.any(), np.ones(len(rows))
+        distinct = self.features[rows[: index[-1] + 1]]  # with no tilt, rows share one density
+        density = SplineDensity(self.axis, distinct @ weights @ self.shapes.T)
         for upper in (False, True):
             if np.isfinite(self.limits[int(upper), 0]):
                 kept -= density.tail(self._u_limits[int(upper), rows], index, upper)
@@ -160,7 +161,10 @@ class Tilt:
             return path.finish(self.likelihood, choice)
         if choice.method == "score":
             rows = np.arange(len(self.z))
-            return self.match_score(rows, _ranks(refine), np.array([choice.penalty]))[0]
+            (refit,) = self.match_score(rows, _ranks(refine), np.array([choice.penalty]))
+            # One more row far out can wreck a score-matching fit, and no fold has checked this one.
+            fits = [refit, np.mean(choice.weights, axis=0)]
+            return max(fits, key=lambda weights: float(self.score(weights, rows).mean()))
         return choice.weights[0]
 
     def on(self, features: Array, z: Array, limits: Array) -> "Tilt":
