@@ -21,7 +21,9 @@ class Levels:
 
     def given(self, x: Array) -> "LevelsBatch":
         inputs = np.clip(self.x_warp(x), -1e12, 1e12)
-        return LevelsBatch(special.log_softmax(self.features.times(inputs, self.logits), axis=1))
+        return LevelsBatch(
+            special.log_softmax(self.features.times(self.logits.T, inputs).T, axis=1)
+        )
 
 
 class LevelsBatch:

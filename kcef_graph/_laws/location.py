@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._numerics.kernels import Kernel, against, lifted
+from kcef_graph._numerics.kernels import Kernel, against, lifted, side_by_side
 from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
 
@@ -93,4 +93,4 @@ class Location:
         if self.sums:
             unexplained = self.sums[-1].term.amplitude * np.maximum(1 - nearest**2, 0.0)
             nearest, near = 0.5 * np.log(self.noise + unexplained), np.log(near + 0.01)
-        return np.column_stack([location, nearest, near])
+        return side_by_side(location, nearest, near)

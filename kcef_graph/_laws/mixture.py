@@ -49,17 +49,23 @@ class Component:
         return within_reach(context.location * self.centred, scale, warp, bounds), scale
 
     @cached_property
+    def _coefficients(self) -> Array:
+        """Of the features, for the log-scale and then for each B-spline of the log-density."""
+        constant = np.arange(len(self.tilt)) == len(self.features.centres)
+        return np.vstack([self.log_scale, self.axis.coefficients(self.tilt, constant)])
+
+    @cached_property
     def _shared(self) -> SplineDensity | None:
         """The one density of all rows, if only the constant feature has a tilt."""
         constant = len(self.features.centres)
         varies = np.delete(self.tilt, constant, axis=0).any()
-        return None if varies else SplineDensity(self.axis, self.tilt[[constant]])
+        return None if varies else SplineDensity(self.axis, self._coefficients[1:, [constant]])
 
     def given(self, context: Context, warp: Warp, bounds: Bounds) -> Tilted:
-        both = np.column_stack([self.log_scale, self.tilt[:, :0] if self._shared else self.tilt])
-        values = self.features.times(context.inputs, both)
-        location, scale = self.place(context, values[:, 0], warp, bounds)
-        density = self._shared or SplineDensity(self.axis, values[:, 1:])
+        needed = self.log_scale[None] if self._shared else self._coefficients
+        values = self.features.times(needed, context.inputs)
+        location, scale = self.place(context, values[0], warp, bounds)
+        density = self._shared or SplineDensity(self.axis, values[1:])
         source = np.zeros(len(scale), dtype=np.intp) if self._shared else np.arange(len(scale))
         return Tilted(density, source, warp, location, scale, bounds)
 
@@ -92,7 +98,9 @@ class MixtureBatch:
 
     @cached_property
     def _parts(self) -> list[Tilted]:
-        contexts = [view(self._x) for view in self._law.views]
+        distinct = {view.framing: view for view in self._law.views}
+        frames = {framing: view.frame(self._x) for framing, view in distinct.items()}
+        contexts = [view.locate(*frames[view.framing]) for view in self._law.views]
         return [self._tilted(c, contexts[c.view]) for c in self._law.components]
 
     def _clip(self, y: Array) -> tuple[Array, Array]:

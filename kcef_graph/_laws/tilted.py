@@ -54,8 +54,10 @@ class Tilted:
     def _lost(self) -> list[Array]:
         """The mass that each bound cuts off."""
         return [
-            np.zeros(len(limit)) if np.isinf(end) else self.density.tail(limit, self.source, upper)
-            for end, limit, upper in zip(self.bounds, self._limits, (False, True), strict=True)
+            self.density.tail(self._limits[upper], self.source, upper)
+            if np.isfinite(end)
+            else np.zeros(len(self.source))
+            for end, upper in zip(self.bounds, (False, True), strict=True)
         ]
 
     @cached_property

@@ -1,14 +1,14 @@
 """What a KCEF sees of its parents."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._laws.location import CACHE_ENTRIES, Location
-from kcef_graph._numerics.kernels import Kernel, against, lifted
+from kcef_graph._numerics.kernels import Kernel, against, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
@@ -35,12 +35,23 @@ class View:
     box: Array
     location: Location
 
-    def __call__(self, x: Array, own: Array | None = None) -> Context:
-        warped = np.clip(self.x_warp(x), -_FARTHEST, _FARTHEST)
-        located = self.location(warped, own)
+    @cached_property
+    def framing(self) -> bytes:
+        """Equal for views that give the same `frame`."""
+        return np.hstack([*astuple(self.x_warp), *self.box]).tobytes()
+
+    def frame(self, x: Array) -> tuple[Array, Array]:
+        """The warped parents, and their distance from the box."""
+        warped = np.clip(self.x_warp(np.asfortranarray(x)), -_FARTHEST, _FARTHEST)
         beyond = warped - np.clip(warped, *self.box)
-        excess = np.sqrt(np.vecdot(beyond, beyond))
-        return Context(np.column_stack([warped, located]), located[:, 0], excess)
+        return warped, np.sqrt(np.einsum("ij,ij->i", beyond, beyond))
+
+    def locate(self, warped: Array, excess: Array, own: Array | None = None) -> Context:
+        located = self.location(warped, own)
+        return Context(side_by_side(warped, located), located[:, 0], excess)
+
+    def __call__(self, x: Array, own: Array | None = None) -> Context:
+        return self.locate(*self.frame(x), own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +72,19 @@ class Features:
         near = self._near(lifted(inputs * self.inverse_bandwidths))
         return np.column_stack([near, self.linear(inputs)])
 
-    def times(self, inputs: Array, matrix: Array) -> Array:
-        """`self(inputs) @ matrix`, with no more than a block of the kernel at a time."""
+    def times(self, matrix: Array, inputs: Array) -> Array:
+        """`matrix @ self(inputs).T`, with no more than a block of the kernel at a time."""
         count = len(self.centres)
-        product: Array = self.linear(inputs) @ matrix[count:]
+        product: Array = matrix[:, count:] @ self.linear(inputs).T
         if count:
             points = lifted(inputs * self.inverse_bandwidths)
             for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
-                product[block] += self._near(points[block]) @ matrix[:count]
+                product[:, block] += matrix[:, :count] @ self._near(points[block]).T
         return product
 
     def linear(self, inputs: Array) -> Array:
-        straight = np.clip((inputs - self.shift) * self.gain, -4.0, 4.0)
-        return np.column_stack([np.ones(len(inputs)), straight])
+        result = np.ones((len(inputs), 1 + inputs.shape[1]), order="F")
+        straight = np.subtract(inputs, self.shift, out=result[:, 1:])
+        straight *= self.gain
+        straight.clip(-4.0, 4.0, out=straight)
+        return result

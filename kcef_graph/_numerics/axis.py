@@ -70,6 +70,12 @@ class Axis:
         )
         return np.asarray(spline.c)
 
+    def coefficients(self, tilts: Array, base: Array | float = 1.0) -> Array:
+        """A column of spline coefficients for each row of `tilts`, with `base` times the base's."""
+        result = np.outer(self.base_coefficients, np.broadcast_to(base, len(tilts)))
+        result[3:-3] += tilts.T
+        return result
+
     def basis(self, u: Array, order: int = 0) -> Array:
         """The B-splines' derivatives of the given order, of shape (len(u), cells - 3)."""
         position = np.clip((u - self.start) / self.width, 0, self.cells)

@@ -71,9 +71,16 @@ class RationalKernel:
         return values
 
 
+def side_by_side(*parts: Array) -> Array:
+    """`np.column_stack`, stored by column: arithmetic along rows of a few numbers is slow."""
+    size = len(parts[0])
+    result = np.empty((sum(part.shape[1] if part.ndim > 1 else 1 for part in parts), size))
+    return np.concatenate([np.atleast_2d(part.T) for part in parts], out=result).T
+
+
 def lifted(points: Array) -> Array:
     """Points in the form whose product with `lifted_centres` is the squared distance."""
-    return np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
+    return side_by_side(points, np.einsum("ij,ij->i", points, points), np.ones(len(points)))
 
 
 def lifted_centres(centres: Array) -> Array:

@@ -69,6 +69,8 @@ def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) ->
     values = rule.powers @ cubics
     top = values.max(axis=0)
     values -= top
+    # Single precision is as good as the long rule itself, and far quicker.
+    values = values.clip(_SINGLE_RANGE[0], 0).astype(np.float32) if _depth else values
     mass, gap = rule.weights @ np.exp(values, out=values)
     result: Array = np.log(mass) + top
     rise = 2 * rule.hidden_rise * np.maximum(np.abs(cubics[2]), np.abs(cubics[2] + 3 * cubics[3]))
@@ -88,46 +90,47 @@ def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) ->
 
 
 def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
-    """Each cell's integral below its row's highest knot, whether it is in doubt, and that knot."""
-    # Rows run end to end, so that each step is one contiguous pass; three cells a row are waste.
-    flat, shape, size = coefficients.ravel(), coefficients.shape, coefficients.size
-    knots, line = np.empty(size), np.zeros(size + 4, np.float32)
-    knots[:-2] = flat[:-2] + 4 * flat[1:-1] + flat[2:]
-    top = knots.reshape(shape)[:, :-2].max(axis=1) / 6
-    np.subtract(coefficients, top[:, None], out=line[:-4].reshape(shape), casting="same_kind")
-    logs = _SPLINES_AT_NODES @ np.array([line[k : k + size + 1] for k in range(4)])
-    values = np.empty((5, size + 1), np.float32)
-    np.exp(np.clip(logs, *_SINGLE_RANGE, out=values[:4]), out=values[:4])
-    values[4, :-1] = values[0, 1:]
-    mass, gap = _SINGLE_RULES @ values[:, :-1]
+    """Each cell's integral over the highest knot's value, whether it is in doubt, and that knot."""
+    cells, size = len(coefficients) - 3, coefficients.shape[1]
+    top, shifted = coefficients.max(axis=0), np.zeros((cells + 4, size), np.float32)
+    np.subtract(coefficients, top, out=shifted[:-1], casting="same_kind")
+    bend = np.diff(shifted[:-1], 2, axis=0)
+    highest_knot = (shifted[1:-2] + bend / 6).max(axis=0)
+    shifted -= highest_knot
+    windows = np.array([shifted[k : k + cells + 1] for k in range(4)]).reshape(4, -1)
+    values = np.empty((5, windows.shape[1]), np.float32)
+    inner = np.matmul(_SPLINES_AT_NODES, windows, out=values[:4])
+    np.exp(inner.clip(*_SINGLE_RANGE, out=inner), out=inner)
+    values[4, :-size] = values[0, size:]
+    mass, gap = (_SINGLE_RULES @ values[:, :-size]).reshape(2, cells, size)
     doubtful = np.abs(gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
-    bend, highest = np.abs(np.diff(line[:-1], 2)), logs.max(axis=0)
-    rise = _SHORT.hidden_rise * np.maximum(bend[1:], bend[:-1])
-    doubtful |= (rise > _SAFE_RISE) & (np.maximum(highest[1:], highest[:-1]) + rise > -_NEGLIGIBLE)
-    return mass.reshape(shape)[:, :-3], doubtful.reshape(shape)[:, :-3], top
+    if _SHORT.hidden_rise * np.abs(bend, out=bend).max() > _SAFE_RISE:
+        rise = _SHORT.hidden_rise * np.maximum(bend[1:], bend[:-1])
+        # A cell's highest node has a weight of at least a twentieth.
+        doubtful |= (rise > _SAFE_RISE) & (np.log(20 * mass) + rise > -_NEGLIGIBLE)
+    return mass, doubtful, top + highest_knot
 
 
 def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
-    """∫ exp(spline - top) over each unit cell, and top, for rows of B-spline coefficients.
+    """∫ exp(spline - top) over each unit cell, and top, for columns of B-spline coefficients.
 
     This is the hot loop of every normaliser. Its first pass is in single precision, which is good
     to 1e-6 where the mass is; doubtful cells go on to the long rule of `log_integrals`.
     """
-    size, width = coefficients.shape
-    masses, top = np.empty((size, width - 3), np.float32), np.empty(size)
+    width, size = coefficients.shape
+    masses, top = np.empty((width - 3, size), np.float32), np.empty(size)
     doubtful = np.empty(masses.shape, bool)
-    for block in blocks(size, max(1, _PANELS_IN_CACHE // width)):
-        masses[block], doubtful[block], top[block] = _first_pass(coefficients[block])
+    for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
+        masses[:, block], doubtful[:, block], top[block] = _first_pass(coefficients[:, block])
     if (found := np.flatnonzero(doubtful)).size:
-        rows = found // (width - 3)
-        logs, first_top = np.empty(len(found)), top.copy()
+        owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
         for block in blocks(len(found), _PANELS_IN_CACHE // 4):
-            windows = coefficients.take(found[block] + 3 * rows[block] + np.arange(4)[:, None])
-            logs[block] = log_integrals(POWER_FORM @ windows, top[rows[block]] - _NEGLIGIBLE, 1)
-        if (logs > top[rows] + 1).any():
-            np.maximum.at(top, rows, logs)
-            masses *= np.exp(first_top - top)[:, None]
-        masses.put(found, np.exp(logs - top[rows]))
+            cubics = POWER_FORM @ coefficients.take(found[block] + size * np.arange(4)[:, None])
+            logs[block] = log_integrals(cubics, top[owners[block]] - _NEGLIGIBLE, 1)
+        if (logs > top[owners] + 1).any():
+            np.maximum.at(top, owners, logs)
+            masses *= np.exp(first_top - top)
+        masses.put(found, np.exp(logs - top[owners]))
     return masses, top
 
 

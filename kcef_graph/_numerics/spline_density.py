@@ -10,7 +10,6 @@ from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict,
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 from kcef_graph._types import Array
 
-_WINDOW = np.arange(4)[:, None]
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
 
 
@@ -20,19 +19,19 @@ class SplineDensity:
     A row's mass is kept in `cells + 2` slots: the lower tail, the cells and the upper tail.
     """
 
-    def __init__(self, axis: Axis, tilts: Array) -> None:
-        self.axis = axis
-        self._coefficients = np.tile(axis.base_coefficients, (len(tilts), 1))
-        self._coefficients[:, 3:-3] += tilts
-        self._integrals, self._top = spline_integrals(self._coefficients)
-        total = np.einsum("ij->i", self._integrals, dtype=float) * axis.width
+    def __init__(self, axis: Axis, coefficients: Array) -> None:
+        """Each row's log-density is a column of `coefficients`, as from `Axis.coefficients`."""
+        self.axis, self._coefficients = axis, coefficients
+        self._offsets = coefficients.shape[1] * np.arange(4)[:, None]
+        self._integrals, self._top = spline_integrals(coefficients)
+        total = self._integrals.sum(axis=0, dtype=float) * axis.width
         self.log_normaliser = np.logaddexp(self._top + np.log(total), np.log(axis.tails.sum()))
 
     @cached_property
     def masses(self) -> Array:
         masses = np.empty((len(self._top), self.axis.cells + 2))
         unit = self.axis.width * np.exp(self._top - self.log_normaliser)
-        np.multiply(self._integrals, unit[:, None], out=masses[:, 1:-1])
+        np.multiply(self._integrals.T, unit[:, None], out=masses[:, 1:-1])
         masses[:, [0, -1]] = np.exp(np.log(self.axis.tails) - self.log_normaliser[:, None])
         return masses
 
@@ -63,7 +62,7 @@ class SplineDensity:
         return cell, t, np.flatnonzero(cell + t != position)
 
     def _window(self, cell: Array, rows: Array) -> Array:
-        return np.asarray(self._coefficients.take(rows * (self.axis.cells + 3) + cell + _WINDOW))
+        return np.asarray(self._coefficients.take(cell * len(self._top) + rows + self._offsets))
 
     def _cubic(self, cell: Array, rows: Array) -> Array:
         """The log-density within a cell, as a cubic in the place there."""
@@ -158,9 +157,9 @@ class SplineDensity:
     @cached_property
     def spread(self) -> Array:
         """Each row's Fisher information to the power -1/2: the width of its modes."""
-        slopes = np.diff(self._coefficients)
-        mean_slope, bend = slopes[:, 1:-1], (slopes[:, 2:] - slopes[:, :-2]) / 2
+        slopes = np.diff(self._coefficients, axis=0).astype(np.float32)
+        mean_slope, bend = slopes[1:-1], (slopes[2:] - slopes[:-2]) / 2
         squares = mean_slope * mean_slope + bend * bend / 12
-        inner = self.masses[:, 1:-1]
-        information = np.einsum("ij,ij->i", inner, squares) / (inner.sum(axis=1) + 1e-300)
+        information = (self._integrals * squares).sum(axis=0) / self._integrals.sum(axis=0)
+        information = information.astype(float)
         return np.asarray(self.axis.width / np.sqrt(information + self.axis.cells**-2.0))

@@ -122,7 +122,8 @@ def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
 
     The terms sum to the log-density of a row's observed cells. A missing cell's term is 0.
     """
-    incomplete = latent_cells(network, Evidence.of(matrix)).any(axis=1)
+    incomplete: Array = np.asarray(np.isnan(matrix).any(axis=1))
+    incomplete[incomplete] = latent_cells(network, Evidence.of(matrix[incomplete])).any(axis=1)
     terms, poor = np.empty((len(matrix), len(network.nodes))), np.zeros(len(matrix), dtype=bool)
     terms[~incomplete] = observed_factors(network, matrix[~incomplete])
     if incomplete.any():

@@ -89,7 +89,9 @@ class Tilt:
         """The log-density of z, by the checked quadrature that the fitted node will use."""
         index, kept = np.arange(len(rows)) * weights.any(), np.ones(len(rows))
         distinct = self.features[rows[: index[-1] + 1]]  # with no tilt, rows share one density
-        density = SplineDensity(self.axis, distinct @ weights @ self.shapes.T)
+        density = SplineDensity(
+            self.axis, self.axis.coefficients(distinct @ weights @ self.shapes.T)
+        )
         for upper in (False, True):
             if np.isfinite(self.limits[int(upper), 0]):
                 kept -= density.tail(self._u_limits[int(upper), rows], index, upper)

@@ -36,17 +36,18 @@ def test_a_peak_between_the_nodes_is_found(width):
 @pytest.mark.parametrize("roughness", [0.1, 3, 3000])
 def test_spline_cells_match_a_dense_rule(roughness):
     coefficients = roughness * np.random.default_rng(0).normal(size=(3, 15))
-    masses, top = spline_integrals(coefficients)
+    masses, top = spline_integrals(coefficients.T.copy())
     grid = np.linspace(0, 12, 120_001)
     values = interpolate.BSpline(np.arange(-3, 16), coefficients.T, 3)(grid) - top
-    assert masses.sum(axis=1) == pytest.approx(integrate.simpson(np.exp(values.T), x=grid), 1e-5)
+    assert masses.sum(axis=0) == pytest.approx(integrate.simpson(np.exp(values.T), x=grid), 1e-5)
 
 
 @pytest.mark.parametrize(
     ("base", "law"), [(NormalBase(2.0), stats.norm(0, 2)), (StudentBase(2.5), stats.t(2.5))]
 )
 def test_no_tilt_gives_the_base(base, law):
-    density = SplineDensity(Axis(base, Warp.affine(), -4.0, 0.125, 64), np.zeros((1, 61)))
+    axis = Axis(base, Warp.affine(), -4.0, 0.125, 64)
+    density = SplineDensity(axis, axis.coefficients(np.zeros((1, 61))))
     u = np.linspace(-9, 9, 41)
     rows = np.zeros(len(u), dtype=int)
     assert density.logpdf(u, rows) == pytest.approx(law.logpdf(u), abs=1e-5)
