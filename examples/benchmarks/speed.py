@@ -3,7 +3,7 @@
     python examples/benchmarks/speed.py --data DIR --picture speed.png
 
 Every model sees the first split of each table, and we use the full graph. Imports and the start
-of worker processes are not timed.
+of worker processes are not timed. Queries are short, so each counts at its best of three calls.
 """
 
 import warnings
@@ -22,22 +22,26 @@ import kcef_graph as kg
 DRAWS, OURS = 10_000, "kcef-graph"
 
 
+def _best(function, *arguments, **options):
+    return min(timed(function, *arguments, **options)[1] for _ in range(3))
+
+
 def _ours(train, test, jobs):
     warnings.simplefilter("ignore", kg.ExtrapolationWarning)
     warm_up = kg.fit(np.random.default_rng(0).normal(size=(50, 4 * jobs)), "markov", n_jobs=jobs)
     warm_up.sample(DRAWS, rng=0, n_jobs=jobs)
     model, fit = timed(kg.fit, train, columns=common.continuous(train), n_jobs=jobs)
-    draws, hmc = timed(model.sample, DRAWS, rng=0, n_jobs=jobs)
-    _, inverse = timed(model.sample, DRAWS, sampler=kg.InverseCDF(), rng=0, n_jobs=jobs)
-    _, score = timed(model.logpdf, draws, n_jobs=jobs)
+    hmc = _best(model.sample, DRAWS, rng=0, n_jobs=jobs)
+    inverse = _best(model.sample, DRAWS, sampler=kg.InverseCDF(), rng=0, n_jobs=jobs)
+    score = _best(model.logpdf, model.sample(DRAWS, rng=0), n_jobs=jobs)
     return -model.logpdf(test).mean(), fit, hmc, inverse, score
 
 
 def _peer(name, train, test):
     PEERS[name](train[:40, :2])
     (logpdf, sample), fit = timed(PEERS[name], train)
-    _, draw = timed(sample, DRAWS)
-    _, score = timed(logpdf, np.resize(test, (DRAWS, test.shape[1])))
+    draw = _best(sample, DRAWS)
+    score = _best(logpdf, np.resize(test, (DRAWS, test.shape[1])))
     return -float(logpdf(test).mean()), fit, draw, np.nan, score
 
 

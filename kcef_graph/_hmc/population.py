@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special, stats
-from scipy.cluster.vq import kmeans2
+import scipy  # loads its slow submodules only when they are used
+from scipy import special
 
 from kcef_graph._hmc.transition import accept
 from kcef_graph._hmc.weights import normalised, resample
@@ -39,14 +39,14 @@ class Clusters:
         spread = points.std(axis=0) + 1e-9
         count = int(np.clip(len(np.unique(points, axis=0)) // (25 * d), 1, _CLUSTERS))
         with warnings.catch_warnings(action="ignore"):  # an empty cluster is simply left out
-            labels = kmeans2(points / spread, count, minit="++", rng=rng)[1]
+            labels = scipy.cluster.vq.kmeans2(points / spread, count, minit="++", rng=rng)[1]
         groups = [points[labels == label] for label in np.unique(labels)]
         scatters = np.array([len(g) * np.cov(g.T, bias=True).reshape(d, d) for g in groups])
         pooled = scatters.sum(axis=0) / size + np.diag((1e-4 * spread) ** 2)
         # Clusters cut one mode into slices, which must overlap to add up to something smooth.
         widen = 1 + (count > 1) / d
         laws = [
-            stats.multivariate_t(
+            scipy.stats.multivariate_t(
                 g.mean(axis=0),
                 widen * (s + d * pooled) / (len(g) + d),
                 _DEGREES,
@@ -54,7 +54,7 @@ class Clusters:
             )
             for g, s in zip(groups, scatters, strict=True)
         ]
-        laws.append(stats.multivariate_t(np.zeros(d), np.eye(d), _DEGREES))
+        laws.append(scipy.stats.multivariate_t(np.zeros(d), np.eye(d), _DEGREES))
         shares = np.r_[[len(g) / size * (1 - _PRIOR_SHARE) for g in groups], _PRIOR_SHARE]
         return cls(shares, laws, np.linalg.cholesky(pooled))
 
@@ -82,7 +82,7 @@ def _next_power(logs: Array, power: float) -> float:
     longest = np.log(1 - power)
     if surplus(longest) >= 0:
         return 1.0
-    return power + float(np.exp(optimize.brentq(surplus, -700, longest, xtol=0.05)))
+    return power + float(np.exp(scipy.optimize.brentq(surplus, -700, longest, xtol=0.05)))
 
 
 def anneal(

@@ -87,6 +87,13 @@ class Mixture:
         return MixtureBatch(self, x)
 
 
+def _log_sum(logs: Array) -> Array:
+    """`np.logaddexp.reduce`, at a quarter of its cost."""
+    top = np.maximum(logs.max(axis=0), np.finfo(float).min)
+    with np.errstate(divide="ignore"):
+        return np.asarray(top + np.log(np.exp(logs - top).sum(axis=0)))
+
+
 class MixtureBatch:
     """The parents' work is done when first needed, and once."""
 
@@ -115,12 +122,12 @@ class MixtureBatch:
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         y, inside = self._clip(y)
-        return np.where(inside, np.logaddexp.reduce(self._weighted_logpdfs(y, rows)), -np.inf)
+        return np.where(inside, _log_sum(self._weighted_logpdfs(y, rows)), -np.inf)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         y, inside = self._clip(y)
         logs = self._weighted_logpdfs(y, rows)
-        shares = np.exp(logs - np.logaddexp.reduce(logs))
+        shares = np.exp(logs - _log_sum(logs))
         slopes = np.array([part.grad_logpdf(y, rows) for part in self._parts])
         return np.where(inside, (shares * slopes).sum(axis=0), 0.0)
 

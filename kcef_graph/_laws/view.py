@@ -65,7 +65,7 @@ class Features:
     gain: Array
 
     @cached_property
-    def _near(self) -> Callable[[Array], Array]:
+    def _near(self) -> Callable[..., Array]:
         return against(self.kernel, self.centres)
 
     def __call__(self, inputs: Array) -> Array:
@@ -74,12 +74,16 @@ class Features:
 
     def times(self, matrix: Array, inputs: Array) -> Array:
         """`matrix @ self(inputs).T`, with no more than a block of the kernel at a time."""
-        count = len(self.centres)
-        product: Array = matrix[:, count:] @ self.linear(inputs).T
-        if count:
-            points = lifted(inputs * self.inverse_bandwidths)
-            for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
-                product[:, block] += matrix[:, :count] @ self._near(points[block]).T
+        count, linear = len(self.centres), self.linear(inputs)
+        if not count:
+            return np.asarray(matrix @ linear.T)
+        points = lifted(inputs * self.inverse_bandwidths)
+        product = np.empty((len(matrix), len(inputs)))
+        for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
+            values = np.empty((block.stop - block.start, matrix.shape[1]), order="F")
+            self._near(points[block], values[:, :count])
+            values[:, count:] = linear[block]
+            np.matmul(matrix, values.T, out=product[:, block])
         return product
 
     def linear(self, inputs: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import interpolate, linalg
+from scipy import linalg
 
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.quadrature import POWER_FORM
@@ -60,15 +60,12 @@ class Axis:
 
     @cached_property
     def base_coefficients(self) -> Array:
-        """The spline of the base's log-density."""
-        first, last = self.base_slope(self.knots[[0, -1]]) * self.width
-        spline = interpolate.make_interp_spline(
-            np.arange(self.cells + 1.0),
-            self.base_logpdf(self.knots),
-            t=np.arange(-3.0, self.cells + 4),
-            bc_type=([(1, first)], [(1, last)]),
-        )
-        return np.asarray(spline.c)
+        """The spline with the base's log-density at the knots, and its slope at both ends."""
+        size = self.cells + 3
+        at_knots = sum(w / 6 * np.eye(size - 2, size, k) for k, w in enumerate((1, 4, 1)))
+        at_ends = (np.eye(size - 2, size, 2) - np.eye(size - 2, size))[[0, -1]] / (2 * self.width)
+        wanted = np.r_[self.base_logpdf(self.knots), self.base_slope(self.knots[[0, -1]])]
+        return np.asarray(np.linalg.solve(np.vstack([at_knots, at_ends]), wanted))
 
     def coefficients(self, tilts: Array, base: Array | float = 1.0) -> Array:
         """A column of spline coefficients for each row of `tilts`, with `base` times the base's."""

@@ -89,8 +89,9 @@ def lifted_centres(centres: Array) -> Array:
     return np.vstack([-2.0 * centres.T, np.ones(len(centres)), norms])
 
 
-def against(kernel: Kernel, centres: Array) -> Callable[[Array], Array]:
-    """The kernel between `lifted` points and these centres, as a function of the points.
+def against(kernel: Kernel, centres: Array) -> Callable[..., Array]:
+    """The kernel between `lifted` points and these centres, as a function of the points and,
+    optionally, of an array to hold it.
 
     This is the hot loop of scoring and sampling, so a rational kernel's arithmetic is folded into
     the matrix product.
@@ -103,13 +104,15 @@ def against(kernel: Kernel, centres: Array) -> Callable[[Array], Array]:
     return partial(_by_profile, kernel, right)
 
 
-def _rational(kernel: RationalKernel, right: Array, points: Array) -> Array:
-    divisors = points @ right
+def _rational(
+    kernel: RationalKernel, right: Array, points: Array, out: Array | None = None
+) -> Array:
+    divisors = np.matmul(points, right, out=out)
     return kernel.raised(np.divide(1.0, divisors, out=divisors))
 
 
-def _by_profile(kernel: Kernel, right: Array, points: Array) -> Array:
-    return kernel.profile(np.abs(points @ right))
+def _by_profile(kernel: Kernel, right: Array, points: Array, out: Array | None = None) -> Array:
+    return np.asarray(np.positive(kernel.profile(np.abs(points @ right)), out=out))
 
 
 def squared_distances(a: Array, b: Array) -> Array:

@@ -49,6 +49,7 @@ POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1
 """Row k holds the t^k coefficients of the four B-splines that are not zero in a cell."""
 
 _SPLINES_AT_NODES = (_SHORT.powers[:-1] @ POWER_FORM).astype(np.float32)
+_KNOT_AND_BEND = np.array([POWER_FORM[0], 2 * _SHORT.hidden_rise * POWER_FORM[2]], np.float32)
 _SINGLE_RULES = _SHORT.weights.astype(np.float32)
 _SINGLE_RANGE = (-60.0, 60.0)
 
@@ -56,7 +57,7 @@ _NEGLIGIBLE = 14.0
 """A panel this many nats below the highest part of its integral is left unrefined."""
 _FAINT_AGREEMENT = 4e-4
 """The error goes as gap² / mass, so a gap of this times √mass leaves 1e-8 of the highest cell."""
-_PANELS_IN_CACHE = 12_000
+_PANELS_IN_CACHE = 26_000
 
 
 def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) -> Array:
@@ -69,8 +70,8 @@ def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) ->
     values = rule.powers @ cubics
     top = values.max(axis=0)
     values -= top
-    # Single precision is as good as the long rule itself, and far quicker.
-    values = values.clip(_SINGLE_RANGE[0], 0).astype(np.float32) if _depth else values
+    if _depth:  # single precision is as good as the long rule itself, and far quicker
+        values = values.clip(*_SINGLE_RANGE, out=values).astype(np.float32)
     mass, gap = rule.weights @ np.exp(values, out=values)
     result: Array = np.log(mass) + top
     rise = 2 * rule.hidden_rise * np.maximum(np.abs(cubics[2]), np.abs(cubics[2] + 3 * cubics[3]))
@@ -89,26 +90,42 @@ def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) ->
     return result
 
 
-def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
+def _windows(matrix: Array, count: int, length: int, step: int) -> Array:
+    """A view of `count` runs of `length` rows of a contiguous matrix, `step` rows apart."""
+    down, across = matrix.strides
+    shape = (count, length, matrix.shape[1])
+    return np.ndarray(shape, matrix.dtype, matrix, strides=(step * down, down, across))
+
+
+def _products(weights: Array, windows: Array) -> Array:
+    """One contiguous matrix for each row of `weights`, with its product with every window."""
+    result = np.empty((len(weights), len(windows), windows.shape[2]), np.float32)
+    np.matmul(weights, windows, out=result.swapaxes(0, 1))
+    return result
+
+
+def _first_pass(coefficients: Array, highest: Array) -> tuple[Array, Array, Array]:
     """Each cell's integral over the highest knot's value, whether it is in doubt, and that knot."""
     cells, size = len(coefficients) - 3, coefficients.shape[1]
-    top, shifted = coefficients.max(axis=0), np.zeros((cells + 4, size), np.float32)
-    np.subtract(coefficients, top, out=shifted[:-1], casting="same_kind")
-    bend = np.diff(shifted[:-1], 2, axis=0)
-    highest_knot = (shifted[1:-2] + bend / 6).max(axis=0)
-    shifted -= highest_knot
-    windows = np.array([shifted[k : k + cells + 1] for k in range(4)]).reshape(4, -1)
-    values = np.empty((5, windows.shape[1]), np.float32)
-    inner = np.matmul(_SPLINES_AT_NODES, windows, out=values[:4])
-    np.exp(inner.clip(*_SINGLE_RANGE, out=inner), out=inner)
-    values[4, :-size] = values[0, size:]
-    mass, gap = (_SINGLE_RULES @ values[:, :-size]).reshape(2, cells, size)
+    shifted = np.empty((cells + 4, size), np.float32)
+    np.subtract(coefficients, highest, out=shifted[:-1], casting="same_kind")
+    shifted[-1] = 0.0
+    splines = _windows(shifted, cells + 1, 4, 1)
+    knot, bend = _products(_KNOT_AND_BEND, splines)
+    top = knot.max(axis=0)
+    shifted -= top
+    # A cell with a clipped coefficient is negligible, or else steep or curved enough to be doubted.
+    shifted.clip(*_SINGLE_RANGE, out=shifted)
+    values = _SPLINES_AT_NODES @ splines
+    np.exp(values, out=values)
+    mass, gap = _products(_SINGLE_RULES, _windows(values.reshape(-1, size), cells, 5, 4))
     doubtful = np.abs(gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
-    if _SHORT.hidden_rise * np.abs(bend, out=bend).max() > _SAFE_RISE:
-        rise = _SHORT.hidden_rise * np.maximum(bend[1:], bend[:-1])
+    rise = np.abs(bend)
+    if rise.max() > _SAFE_RISE:
+        rise = np.maximum(rise[1:], rise[:-1])
         # A cell's highest node has a weight of at least a twentieth.
         doubtful |= (rise > _SAFE_RISE) & (np.log(20 * mass) + rise > -_NEGLIGIBLE)
-    return mass, doubtful, top + highest_knot
+    return mass, doubtful, top
 
 
 def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
@@ -118,13 +135,14 @@ def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
     to 1e-6 where the mass is; doubtful cells go on to the long rule of `log_integrals`.
     """
     width, size = coefficients.shape
-    masses, top = np.empty((width - 3, size), np.float32), np.empty(size)
+    masses, top = np.empty((width - 3, size), np.float32), coefficients.max(axis=0)
     doubtful = np.empty(masses.shape, bool)
     for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
-        masses[:, block], doubtful[:, block], top[block] = _first_pass(coefficients[:, block])
+        masses[:, block], doubtful[:, block], knot = _first_pass(coefficients[:, block], top[block])
+        top[block] += knot
     if (found := np.flatnonzero(doubtful)).size:
         owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
-        for block in blocks(len(found), _PANELS_IN_CACHE // 4):
+        for block in blocks(len(found), _PANELS_IN_CACHE // 8):
             cubics = POWER_FORM @ coefficients.take(found[block] + size * np.arange(4)[:, None])
             logs[block] = log_integrals(cubics, top[owners[block]] - _NEGLIGIBLE, 1)
         if (logs > top[owners] + 1).any():

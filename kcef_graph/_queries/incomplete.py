@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads its slow submodules only when they are used
 from scipy import special
-from scipy.stats import qmc
 
 from kcef_graph._errors import DataError, SamplingWarning, warn
 from kcef_graph._hmc.weights import normalised
@@ -32,7 +32,8 @@ class _Weighted(NamedTuple):
 
 def _sobol(count: int, dimensions: int) -> Array:
     """Fixed points, whose leading columns do not depend on how many are asked for."""
-    return np.asarray(qmc.Sobol(dimensions, scramble=False).random(count) + 0.5 / count)
+    points = scipy.stats.qmc.Sobol(dimensions, scramble=False).random(count)
+    return np.asarray(points + 0.5 / count)
 
 
 def _particles(

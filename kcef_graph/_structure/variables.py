@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+import scipy  # loads its slow submodules only when they are used
+from scipy import special
 
 from kcef_graph._table.kinds import Categorical, Continuous
 from kcef_graph._table.schema import Column
@@ -83,7 +84,7 @@ def _standardised(values: Array) -> tuple[Array, float]:
 
 def _smooth(values: Array) -> Array:
     """A linear term, and bumps of two widths along the column's normal scores."""
-    scores = special.ndtri((stats.rankdata(values) - 0.5) / len(values))
+    scores = special.ndtri((scipy.stats.rankdata(values) - 0.5) / len(values))
     gaps = (scores[:, None, None] - _KNOTS[:, None]) / _LENGTHS
     bumps = np.exp(-(gaps**2)) * np.sqrt(_LENGTH_WEIGHTS * 0.2 / _LENGTHS)
     linear = np.clip(_standardised(values)[0], -_FAR, _FAR)
@@ -106,7 +107,7 @@ def _scales(codes: Array, rng: np.random.Generator) -> tuple[tuple[Array, Array]
     step = np.median(np.diff(distinct))
     values = _standardised(codes[rows] + step * rng.uniform(-0.5, 0.5, rows.sum()))[0]
     scales = [(values, np.zeros(len(values)))]
-    skewness = stats.skew(values)
+    skewness = scipy.stats.skew(values)
     if abs(skewness) > _SKEWED:
         origin = np.quantile(values, 0.01 if skewness > 0 else 0.99)
         width = abs(origin) / 4 + 1e-3

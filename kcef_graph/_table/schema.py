@@ -170,21 +170,19 @@ class Schema:
             raise DataError(f"The model has no column {name!r}. {suggest(name, self.names)}")
         return position
 
-    def encode(self, frame: Any, *, strict: bool = False, allow_absent: bool = False) -> Array:
+    def encode(self, frame: Any, *, strict: bool = False) -> Array:
         """Turn a table into an (n, k) matrix, matching columns by name and ignoring others."""
         frame = as_frame(frame)
         positions = locate(self.names, frame.columns)
         absent = [name for name in self.names if name not in positions]
-        if absent and not allow_absent:
+        if absent:
             raise DataError(
                 f"The table lacks {listing(absent)}, which the model needs; add or rename "
                 f"{'it' if len(absent) == 1 else 'them'}. {suggest(absent[0], frame.columns)}"
             )
-        matrix = np.full((len(frame), len(self.columns)), np.nan)
+        matrix = np.empty((len(frame), len(self.columns)))
         for target, column in enumerate(self.columns):
-            if column.name in positions:
-                series = frame.iloc[:, positions[column.name]]
-                matrix[:, target] = column.encode(series, strict=strict)
+            matrix[:, target] = column.encode(frame.iloc[:, positions[column.name]], strict=strict)
         return matrix
 
     def decode(self, matrix: Array, index: Any = None) -> pd.DataFrame:

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import linalg, stats
+from scipy import linalg
 
 from kcef_graph._numerics.kernels import RationalKernel
 from kcef_graph._solvers.marginal import Blocks, Marginal, Parameters
@@ -227,7 +228,7 @@ def tune_location(
 
 def rank_waves(values: Array, orders: range) -> Array:
     """Cosines of the ranks: targets whose conditional means describe a conditional's shape."""
-    ranks = (stats.rankdata(values) - 0.5) / len(values)
+    ranks = (pd.Series(values).rank().to_numpy() - 0.5) / len(values)
     return np.asarray(np.sqrt(2) * np.cos(np.pi * np.outer(ranks, orders)))
 
 

@@ -20,6 +20,18 @@ def test_the_package_loads_no_host():
     assert not loaded & {*HOSTS, "emcee", "pytensor", "numba", "arviz", "matplotlib"}
 
 
+def test_fitting_and_sampling_load_no_slow_part_of_scipy():
+    """Every worker would pay for it again."""
+    code = (
+        "import sys, numpy, kcef_graph as kg;"
+        "kg.fit(numpy.random.default_rng(0).normal(size=(40, 2))).sample(5); print(*sys.modules)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = set(run.stdout.split())
+    assert "scipy.linalg" in loaded
+    assert not loaded & {"scipy.stats", "scipy.optimize", "scipy.interpolate"}
+
+
 def hide(monkeypatch, host):
     for name in [host, *(name for name in sys.modules if name.startswith(f"{host}."))]:
         monkeypatch.setitem(sys.modules, name, None)

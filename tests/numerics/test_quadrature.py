@@ -33,13 +33,21 @@ def test_a_peak_between_the_nodes_is_found(width):
     assert log_integrals(cubic[:, None])[0] == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("roughness", [0.1, 3, 3000])
+@pytest.mark.parametrize("roughness", [0.1, 3, 50, 3000])
 def test_spline_cells_match_a_dense_rule(roughness):
     coefficients = roughness * np.random.default_rng(0).normal(size=(3, 15))
     masses, top = spline_integrals(coefficients.T.copy())
     grid = np.linspace(0, 12, 120_001)
     values = interpolate.BSpline(np.arange(-3, 16), coefficients.T, 3)(grid) - top
     assert masses.sum(axis=0) == pytest.approx(integrate.simpson(np.exp(values.T), x=grid), 1e-5)
+
+
+@pytest.mark.parametrize("slope", [0.5, 8, 25, 80])
+def test_a_steep_spline_matches_its_closed_form(slope):
+    masses, top = spline_integrals(
+        slope * np.arange(-13.0, 2)[:, None]
+    )  # the line slope * (t - 12)
+    assert masses.sum() * np.exp(top[0]) == pytest.approx(-np.expm1(-12 * slope) / slope, 1e-5)
 
 
 @pytest.mark.parametrize(

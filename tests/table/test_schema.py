@@ -110,6 +110,5 @@ def test_absent_columns():
     schema = Schema((COUNT, SITE))
     with pytest.raises(DataError, match=r"lacks 'site'.*'Site'"):
         schema.encode({"n": [1], "Site": ["a"]})
-    np.testing.assert_array_equal(schema.encode({"n": [1]}, allow_absent=True), [[1, np.nan]])
     with pytest.raises(DataError, match="Did you mean 'site'"):
         schema.index("sites")
