@@ -112,8 +112,8 @@ def _low_rank(
 
 
 def _most_landmarks(count: int) -> int:
-    """A fifth of the rows within bounds, and fewer again where a pass would take minutes."""
-    return int(min(np.clip(count / 5, 1000, 1500), max(np.sqrt(1e11 / count), 400)))
+    """As many as the exact solver has at most, and fewer where a pass would take minutes."""
+    return int(np.clip(np.sqrt(1e11 / count), 400, _EXACT_ROWS))
 
 
 def gaussian_process(

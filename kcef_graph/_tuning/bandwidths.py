@@ -211,7 +211,7 @@ def tune_location(
     def mixed(vector: Array, growth: float = 1.0) -> list[Blocks]:
         metric = parameters.inverse_bandwidths(vector).sum(axis=0)
         width = int(growth * block)
-        near = _local_blocks(x * metric, (8 if size < 2000 else 9) * width, width, rng)
+        near = _local_blocks(x * metric, (8 if size < 2000 else 14) * width, width, rng)
         return [Blocks.at(rows, x, y) for rows in (near, _random_blocks(size, 2 * width, width))]
 
     starts = [rough, _echo(parameters, rough), _twins(parameters, rough)]
