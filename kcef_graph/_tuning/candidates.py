@@ -87,11 +87,11 @@ class Builder:
             self.bandwidths[prior] = np.r_[found, 0, 0]
         return self.bandwidths.get(prior)
 
-    def _design(self, scales: Array | None) -> Design:
+    def _design(self, prior: Prior, scales: Array | None) -> Design:
         groups = self.task.groups
         count = max(groups, default=0) + 1
         weights = np.r_[np.full(len(groups), 0.5 / np.sqrt(count)), 0.7, 3.0, 0.7]
-        landmarks = landmark_count(self.task.source.count)
+        landmarks = landmark_count(self.task.source.count, prior.landmarks)
         return build_design(self._inputs, scales, weights, landmarks, self.rng)
 
     def _scale(self, design: Design) -> tuple[BaseDensity, Array, Array]:
@@ -142,14 +142,14 @@ class Builder:
 
     def plain(self, name: str) -> Candidate:
         """The base alone, with a log-scale that is linear in the inputs."""
-        return self._candidate(name, self._design(None), RESIDUAL, tilted=False)
+        return self._candidate(name, self._design(RESIDUAL, None), RESIDUAL, tilted=False)
 
     def residual(self, name: str) -> Candidate:
         """A KCEF on the residuals, whose shapes move and stretch with the base."""
-        design = self._design(self._scales(RESIDUAL, self.fitted.residuals, range(2, 5)))
+        design = self._design(RESIDUAL, self._scales(RESIDUAL, self.fitted.residuals, range(2, 5)))
         return self._candidate(name, design, RESIDUAL, self.task.uses("tilt"))
 
     def response(self, name: str) -> Candidate:
         """A KCEF on the response itself, for clumps that stay put while the parents move."""
-        design = self._design(self._scales(RESPONSE, self.fitted.response, range(1, 9)))
+        design = self._design(RESPONSE, self._scales(RESPONSE, self.fitted.response, range(1, 9)))
         return self._candidate(name, design, RESPONSE, tilted=True)

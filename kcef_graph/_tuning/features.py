@@ -22,8 +22,8 @@ class Design:
     values: Array
 
 
-def landmark_count(rows: int) -> int:
-    return int(np.clip(100 * (rows / 2000) ** 0.25, 100, 300))
+def landmark_count(rows: int, least: int = 100) -> int:
+    return int(np.clip(least * (rows / 2000) ** 0.25, least, 300))
 
 
 def build_design(

@@ -28,22 +28,25 @@ class Prior(NamedTuple):
 
     The kernel is a sum of Gaussians, as (variance, bandwidth as a share of the axis), so that a
     falling penalty admits ever finer detail. Finer detail needs more points in the fit's own rule.
+    `landmarks` is the number of centres among the parents of a small table.
     """
 
     stretch: float
     gaussians: tuple[tuple[float, float], ...]
     penalties: tuple[float, ...]
     points_per_cell: int
+    landmarks: int
 
 
 RESIDUAL = Prior(
-    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1
+    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1, 50
 )
 RESPONSE = Prior(
     2.0,
     ((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
     (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
     2,
+    100,
 )
 
 
