@@ -17,7 +17,7 @@ from kcef_graph._table.names import locate, suggest
 from kcef_graph._table.schema import Schema
 from kcef_graph._types import Array
 
-BLOCK_ROWS = 2500
+BLOCK_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)

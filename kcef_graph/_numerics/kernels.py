@@ -50,11 +50,15 @@ class CauchyKernel:
 class RationalKernel:
     """f(s) = (1 + s / width)^-power, for a power of 2^squarings.
 
-    A large power is nearly Gaussian, and takes a third of the time that an exponential does.
+    A large power is nearly Gaussian, and quicker to compute than an exponential.
     """
 
     width: float
     squarings: int
+
+    def __post_init__(self) -> None:
+        if not (self.width > 0 and self.squarings in range(9)):
+            raise ValueError("A rational kernel has a positive width and at most 8 squarings.")
 
     @property
     def power(self) -> int:

@@ -80,7 +80,8 @@ def warn_poor(poor: Array, what: str) -> None:
 
 def observed_factors(network: Network, matrix: Array) -> Array:
     """Each node's log-density where it and its parents are observed, and 0 elsewhere."""
-    factors, missing = np.zeros((len(matrix), len(network.nodes))), np.isnan(matrix)
+    matrix = np.asfortranarray(matrix)  # each node reads some of its columns
+    factors, missing = np.zeros((len(network.nodes), len(matrix))).T, np.isnan(matrix)
     for index, (own, inputs) in enumerate(zip(network.own, network.inputs, strict=True)):
         rows = ~missing[:, np.r_[own, inputs]].any(axis=1)
         if rows.any():

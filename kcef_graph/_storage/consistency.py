@@ -18,7 +18,7 @@ def checked_network(objects: list[Any]) -> Network:
     network: Network = objects[-1]
     _require(isinstance(network, Network) and not network.policies, "it holds no model")
     for part in objects:
-        # This is the one size that is a bare number, and so is not bounded by the file's own.
+        # This size is a bare number, and so is not bounded by the file's own.
         if isinstance(part, Component):
             _require(part.tilt.shape[1] == part.axis.cells - 3, "a spline does not fit its axis")
     _check_columns(network)

@@ -117,7 +117,7 @@ class Builder:
         z, limits = _standardised(
             fitted.view, fitted.response, location, np.exp(log_scale), self.task.bounds
         )
-        cells = 48 if self.task.source.count < 20_000 else 64
+        cells = int(np.clip(32 * (self.task.source.count / 2000) ** 0.25, prior.cells, 64))
         axis, shapes = build_axis(z, base, prior, cells if tilted else 24)
         problem = Tilt(axis, shapes, design.values, z, limits, prior.points_per_cell)
         refine = self.task.estimator.objective == "auto"

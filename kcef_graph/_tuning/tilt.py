@@ -28,7 +28,7 @@ class Prior(NamedTuple):
 
     The kernel is a sum of Gaussians, as (variance, bandwidth as a share of the axis), so that a
     falling penalty admits ever finer detail. Finer detail needs more points in the fit's own rule.
-    `landmarks` is the number of centres among the parents of a small table.
+    A small table gets these many `landmarks` among the parents, and `cells` on the response.
     """
 
     stretch: float
@@ -36,10 +36,11 @@ class Prior(NamedTuple):
     penalties: tuple[float, ...]
     points_per_cell: int
     landmarks: int
+    cells: int
 
 
 RESIDUAL = Prior(
-    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1, 50
+    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1, 50, 32
 )
 RESPONSE = Prior(
     2.0,
@@ -47,6 +48,7 @@ RESPONSE = Prior(
     (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
     2,
     100,
+    48,
 )
 
 

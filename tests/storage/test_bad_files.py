@@ -120,6 +120,7 @@ def test_one_changed_byte_never_gives_another_model(tmp_path):
         ("network", {"dag": {"ref": 10**6}}, "does not precede"),
         ("node", {"name": "other"}, "does not match the graph"),
         ("node", {"extra": 1}, "wrong fields"),
+        ("rational_kernel", {"squarings": 10**12}, "at most 8 squarings"),
     ],
 )
 def test_inconsistent_content_with_good_checksums(tmp_path, parts, tag, change, message):
