@@ -88,7 +88,7 @@ class _RegressionSums:
         kernel = self.covariance(x, self.centres).astype(self.dtype, copy=False)
         features = times_lower_transposed(kernel, self.whitener.T)
         unexplained = np.maximum(self.covariance.diagonal(x) - np.vecdot(features, features), 0)
-        return _weighted_sums(features, y, self.covariance.noise + unexplained)
+        return _weighted_sums(features.astype(float), y, self.covariance.noise + unexplained)
 
 
 def _low_rank(
@@ -98,7 +98,8 @@ def _low_rank(
     features, centres, whitener = landmarks.features, x[landmarks.rows], landmarks.whitener()
     variance = covariance.noise + landmarks.unexplained
     statistic = _RegressionSums(covariance, centres, whitener, features.dtype)
-    others = rest.total(statistic) if rest else ()
+    # The last digits depend on the partitions, and the searches that follow would magnify them.
+    others = tuple(part.astype(features.dtype) for part in rest.total(statistic)) if rest else ()
     matrix, vector = add([_weighted_sums(features, y, variance), others])
     matrix.flat[:: len(matrix) + 1] += (
         1 + 1e-15 * np.trace(matrix) + 30 * np.finfo(features.dtype).eps * matrix.diagonal()
