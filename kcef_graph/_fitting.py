@@ -11,6 +11,7 @@ from kcef_graph._dag import Dag
 from kcef_graph._errors import DataError, GraphError
 from kcef_graph._network import Network
 from kcef_graph._node import Node, Report, design_groups, design_matrix
+from kcef_graph._numerics.flags import trusting_matmul
 from kcef_graph._parallel import parallel_map
 from kcef_graph._random import streams
 from kcef_graph._solvers.source import Source
@@ -63,7 +64,8 @@ def fit_node(
     groups, indicator = design_groups(parents)
     task = Task(source.map(partial(_expand, parents)), groups, indicator, estimator or KCEF())
     try:
-        fitted = fit_law(task, own.columns, rng)
+        with trusting_matmul():
+            fitted = fit_law(task, own.columns, rng)
     except DataError as error:
         raise DataError(f"Node {name!r}: {error}") from None
     first = np.searchsorted(groups, np.arange(len(parents.columns)))

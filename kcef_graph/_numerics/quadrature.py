@@ -50,7 +50,8 @@ POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1
 
 _SPLINES_AT_NODES = (_SHORT.powers[:-1] @ POWER_FORM).astype(np.float32)
 _KNOT_AND_BEND = np.array([POWER_FORM[0], 2 * _SHORT.hidden_rise * POWER_FORM[2]], np.float32)
-_SINGLE_RULES = _SHORT.weights.astype(np.float32)
+_SINGLE_RULES = np.asfortranarray(_SHORT.weights, np.float32)
+"""Stored by column, these avoid the false alarm that `flags` describes."""
 _SINGLE_RANGE = (-60.0, 60.0)
 
 _NEGLIGIBLE = 14.0
