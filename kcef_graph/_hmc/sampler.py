@@ -17,6 +17,8 @@ _PILOT_CHAINS = 128
 _MOST_TRANSITIONS, _UNMOVED = 20, 2e-3
 _PILOT_STEPS = 3
 """Leapfrog's energy error does not grow along a stable path, so short ones show it."""
+_DIVERGENCE_COST = 20.0
+"""In rejections. Few paths meet a steep edge, so acceptance alone would leave the step too long."""
 
 
 class Target(Density, Protocol):
@@ -99,7 +101,8 @@ def adapted(settings: HMC, target: Target, rng: np.random.Generator) -> HMC:
     for _ in range(settings.warmup if settings.step_size is None else 0):
         step = jittered(search.current * pilot.spread, rng)
         state, record = transition(pilot, state, step, min(settings.steps, _PILOT_STEPS), rng)
-        search = search.update(float(record["acceptance_rate"].mean()))
+        merit = record["acceptance_rate"] - _DIVERGENCE_COST * record["diverging"]
+        search = search.update(max(float(merit.mean()), 0.0))
     count = settings.transitions or _MOST_TRANSITIONS
     if settings.transitions is None and settings.jumps and target.spread.shape[1] == 1:
         # A row that has taken a jump has forgotten its start.

@@ -15,6 +15,7 @@ from kcef_graph._types import Array
 _TAIL_EDGES = np.r_[0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4.5, 6, 8, 12, 16, 24, 32, 48, 64]
 _MASS_TOLERANCE = 1e-5
 _MAX_SPLITS = 256
+_COARSE_ERROR = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +156,13 @@ class Tilted:
         u = self.density.coarse_quantile(rng.uniform(*self._coarse_limits), self.source)
         return np.clip(u, *self._limits)[:, None]
 
-    start = propose
+    def start(self, rng: np.random.Generator) -> Array:
+        """A proposal; or, where a bound cuts a cell too steep for those to be close, a quantile."""
+        position, (lower, upper) = self.propose(rng), self._coarse_limits
+        error = np.abs(lower - self._lost[0]) + np.abs(1 - upper - self._lost[1])
+        if (rows := np.flatnonzero(error > _COARSE_ERROR * self._kept)).size:
+            position[rows] = self.take(rows).position_at(rng.uniform(1e-12, 1 - 1e-12, len(rows)))
+        return position
 
     def start_from_base(self, rng: np.random.Generator) -> Array:
         axis = self.density.axis

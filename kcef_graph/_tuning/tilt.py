@@ -20,6 +20,9 @@ from kcef_graph._types import Array
 
 _MARGIN = 0.15
 _SMALL_PENALTY = 0.02
+_OUTSIDE = 0.01
+"""The share of the mass beyond a bound that a fit pays for. Were it free, a pile on the bound could
+leave almost all of the mass beyond, and too little inside to normalise or to propose from."""
 _SCORE_PENALTIES = np.array([1e-1, 1e-2, 1e-3, 1e-4, 1e-5])
 
 
@@ -99,7 +102,9 @@ class Tilt:
         )
         for upper in (False, True):
             if np.isfinite(self.limits[int(upper), 0]):
-                kept -= density.tail(self._u_limits[int(upper), rows], index, upper)
+                kept -= (1 - _OUTSIDE) * density.tail(
+                    self._u_limits[int(upper), rows], index, upper
+                )
         slope = self.axis.stretch.with_slope(self.z[rows])[1]
         return np.asarray(density.logpdf(self._u[rows], index) + np.log(slope / kept.clip(1e-15)))
 
@@ -113,6 +118,7 @@ class Tilt:
         points = edges[:-1] + step / 2
         lower, upper = self._u_limits[:, :, None]
         inside = np.clip(np.minimum(upper, edges[1:]) - np.maximum(lower, edges[:-1]), 0, None)
+        inside += _OUTSIDE * (step - inside)
         before = axis.tails[0] - axis.base_tail(np.minimum(lower, axis.start), upper=False)
         after = axis.tails[1] - axis.base_tail(np.maximum(upper, axis.stop), upper=True)
         masses = np.hstack([inside * np.exp(axis.base_logpdf(points)), before + after])

@@ -111,3 +111,18 @@ def test_needle_sharp_modes_are_still_sampled_soundly():
     y = np.random.default_rng(0).choice([0, 1, 1000], 200)
     law = kg.fit_conditional(None, y + 0.0, columns={"y": kg.Continuous()}).given()
     assert stats.kstest(law.cdf(law.sample(5000, rng=0))[:, 0], "uniform").pvalue > 1e-3
+
+
+def test_a_pile_against_a_bound_is_normalised_and_sampled_soundly():
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(1500) < 0.4, 1e-4, 1.0) * rng.uniform(0, 1, 1500)
+    node = kg.fit_conditional(None, y, columns={"y": kg.Continuous(lower=0)})
+    law, grid = node.given(), np.r_[0, np.geomspace(1e-9, 1e3, 100_000)]
+    assert np.trapezoid(law.pdf(grid[:, None])[:, 0], grid) == pytest.approx(1, abs=1e-5)
+    assert stats.kstest(law.cdf(law.sample(20_000, rng=0))[:, 0], "uniform").pvalue > 1e-3
+
+
+def test_the_step_shrinks_for_steep_edges():
+    rng = np.random.default_rng(5)
+    model = kg.fit({"y": 5 + rng.random(1000) + 0.02 * rng.normal(size=1000)})
+    assert model.sample_chains(1000, rng=0).sample_stats["diverging"].mean() < 0.03
