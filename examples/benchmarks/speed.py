@@ -61,9 +61,12 @@ def draw_picture(rows, path):
         1, len(tables), figsize=(4.2 * len(tables), 3.4), squeeze=False, layout="constrained"
     )
     for table, axes in zip(tables, panels[0], strict=True):
-        for _, name, _, nll, fit, *_ in (row for row in rows if row[0] == table and row[2] == 1):
+        points = [(row[4], row[3], row[1]) for row in rows if row[0] == table and row[2] == 1]
+        for place, (fit, nll, name) in enumerate(sorted(points)):
             axes.plot(fit, nll, "o", color="tab:red" if name == OURS else "tab:gray")
-            axes.annotate(name, (fit, nll), (6, 2), textcoords="offset points")
+            # Neighbours are named on opposite sides, so that their names do not collide.
+            offset = (0, -13 if place % 2 else 6)
+            axes.annotate(name, (fit, nll), offset, textcoords="offset points", ha="center")
         axes.set(title=table, xlabel="seconds to fit, one thread")
         axes.set_xlim(0, 1.3 * axes.get_xlim()[1])
         axes.margins(y=0.12)
