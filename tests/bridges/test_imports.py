@@ -9,25 +9,23 @@ from tests.bridges.support import require
 HOSTS = ["dowhy", "pymc", "sklearn"]
 
 
+def modules_after(code):
+    command = [sys.executable, "-c", f"import sys; {code}; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+
 def test_the_package_loads_no_host():
-    code = (
-        "import sys, kcef_graph as kg, kcef_graph.bridges.emcee; kg.fit, kg.Emcee();"
-        "print(*{name.partition('.')[0] for name in sys.modules})"
-    )
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    loaded = set(run.stdout.split())
+    loaded = modules_after("import kcef_graph as kg, kcef_graph.bridges.emcee; kg.fit, kg.Emcee()")
     assert "kcef_graph" in loaded
     assert not loaded & {*HOSTS, "emcee", "pytensor", "numba", "arviz", "matplotlib"}
 
 
 def test_fitting_and_sampling_load_no_slow_part_of_scipy():
     """Every worker would pay for it again."""
-    code = (
-        "import sys, numpy, kcef_graph as kg;"
-        "kg.fit(numpy.random.default_rng(0).normal(size=(40, 2))).sample(5); print(*sys.modules)"
+    loaded = modules_after(
+        "import numpy, kcef_graph as kg;"
+        "kg.fit(numpy.random.default_rng(0).normal(size=(40, 2))).sample(5)"
     )
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    loaded = set(run.stdout.split())
     assert "scipy.linalg" in loaded
     assert not loaded & {"scipy.stats", "scipy.optimize", "scipy.interpolate"}
 
