@@ -62,7 +62,7 @@ class Axis:
     def base_coefficients(self) -> Array:
         """The spline with the base's log-density at the knots, and its slope at both ends."""
         size = self.cells + 3
-        at_knots = sum(w / 6 * np.eye(size - 2, size, k) for k, w in enumerate((1, 4, 1)))
+        at_knots = sum(w * np.eye(size - 2, size, k) for k, w in enumerate(POWER_FORM[0]))
         at_ends = (np.eye(size - 2, size, 2) - np.eye(size - 2, size))[[0, -1]] / (2 * self.width)
         wanted = np.r_[self.base_logpdf(self.knots), self.base_slope(self.knots[[0, -1]])]
         return np.asarray(np.linalg.solve(np.vstack([at_knots, at_ends]), wanted))

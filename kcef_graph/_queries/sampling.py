@@ -63,12 +63,11 @@ class Query:
             n_jobs=self.n_jobs,
             progress=self.progress,
         )
-        # Natural draws leave the range now and then; only what a policy pushed out is news.
-        pushed = (run.matrix[:watched] != run.natural) & (
-            np.clip(run.natural, *network.ranges) == run.natural
-        )
-        acted = [index for index, _ in network.policies]
-        warn_extrapolation(network, acted, np.where(pushed, run.matrix[:watched], np.nan))
+        if acted := [index for index, _ in network.policies]:
+            # Natural draws leave the range now and then; only what a policy pushed out is news.
+            drawn, natural = run.matrix[:watched], run.natural
+            pushed = (drawn != natural) & (np.clip(natural, *network.ranges) == natural)
+            warn_extrapolation(network, acted, np.where(pushed, drawn, np.nan))
         return run
 
     def _repeated(self, size: int) -> Array:

@@ -43,15 +43,20 @@ class Prior(NamedTuple):
 
 
 RESIDUAL = Prior(
-    1.5, ((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)), (30.0, 5.0, 1.0, 0.2, 0.04, 0.008), 1, 50, 32
+    stretch=1.5,
+    gaussians=((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)),
+    penalties=(30.0, 5.0, 1.0, 0.2, 0.04, 0.008),
+    points_per_cell=1,
+    landmarks=50,
+    cells=32,
 )
 RESPONSE = Prior(
-    2.0,
-    ((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
-    (2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
-    2,
-    100,
-    48,
+    stretch=2.0,
+    gaussians=((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
+    penalties=(2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
+    points_per_cell=2,
+    landmarks=100,
+    cells=48,
 )
 
 
@@ -94,17 +99,18 @@ class Tilt:
         return self.axis.stretch(np.clip(self.limits, -1e30, 1e30))
 
     def score(self, weights: Array, rows: Array) -> Array:
-        """The log-density of z, by the checked quadrature that the fitted node will use."""
-        index, kept = np.arange(len(rows)) * weights.any(), np.ones(len(rows))
-        distinct = self.features[rows[: index[-1] + 1]]  # with no tilt, rows share one density
-        density = SplineDensity(
-            self.axis, self.axis.coefficients(distinct @ weights @ self.shapes.T)
-        )
+        """The log-density of z, by the checked quadrature that the fitted node will use, less the
+        charge for mass beyond the bounds."""
+        if weights.any():
+            distinct, index = rows, np.arange(len(rows))
+        else:  # with no tilt, rows share one density
+            distinct, index = rows[:1], np.zeros(len(rows), dtype=np.intp)
+        tilts = self.features[distinct] @ weights @ self.shapes.T
+        density, kept = SplineDensity(self.axis, self.axis.coefficients(tilts)), np.ones(len(rows))
         for upper in (False, True):
             if np.isfinite(self.limits[int(upper), 0]):
-                kept -= (1 - _OUTSIDE) * density.tail(
-                    self._u_limits[int(upper), rows], index, upper
-                )
+                lost = density.tail(self._u_limits[int(upper), rows], index, upper)
+                kept -= (1 - _OUTSIDE) * lost
         slope = self.axis.stretch.with_slope(self.z[rows])[1]
         return np.asarray(density.logpdf(self._u[rows], index) + np.log(slope / kept.clip(1e-15)))
 

@@ -44,9 +44,8 @@ def test_spline_cells_match_a_dense_rule(roughness):
 
 @pytest.mark.parametrize("slope", [0.5, 8, 25, 80])
 def test_a_steep_spline_matches_its_closed_form(slope):
-    masses, top = spline_integrals(
-        slope * np.arange(-13.0, 2)[:, None]
-    )  # the line slope * (t - 12)
+    line = slope * np.arange(-13.0, 2)  # slope * (t - 12)
+    masses, top = spline_integrals(line[:, None])
     assert masses.sum() * np.exp(top[0]) == pytest.approx(-np.expm1(-12 * slope) / slope, 1e-5)
 
 
