@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from kcef_graph._parallel import blocks
 from kcef_graph._types import Array
@@ -23,12 +24,11 @@ class _Rule(NamedTuple):
 
     @classmethod
     def of(cls, *sizes: int) -> "_Rule":
-        legendres = [np.polynomial.Legendre.basis(size - 1) for size in sizes]
-        own = [np.r_[-1, legendre.deriv().roots(), 1] for legendre in legendres]
+        own = [np.r_[-1, special.roots_jacobi(size - 2, 1, 1)[0], 1] for size in sizes]
         nodes = np.concatenate(own)[np.unique(np.concatenate(own).round(9), return_index=True)[1]]
         fine, coarse = (
-            np.isclose(nodes[:, None], x) @ (1 / (size * (size - 1) * legendre(x) ** 2))
-            for size, legendre, x in zip(sizes, legendres, own, strict=True)
+            np.isclose(nodes[:, None], x) @ special.eval_legendre(n - 1, x) ** -2 / (n * (n - 1))
+            for n, x in zip(sizes, own, strict=True)
         )
         powers = np.vander((nodes + 1) / 2, 4, increasing=True)
         return cls(powers, np.array([fine, fine - coarse]), float(np.diff(own[0]).max() ** 2 / 32))
