@@ -14,6 +14,7 @@ from kcef_graph._cli import assignments
 from kcef_graph._dag import KEYWORDS
 from kcef_graph._files.atomic import atomic_path
 from kcef_graph._files.graphs import read_graph
+from kcef_graph._files.netcdf import write_netcdf
 from kcef_graph._files.tables import read_table, write_table
 from kcef_graph._samplers import Sampler
 from kcef_graph._text import plain_table
@@ -35,11 +36,6 @@ def _note(message: str) -> None:
 def _emit(table: pd.DataFrame, output: Path | None) -> None:
     write_table(table, sys.stdout if output is None else output)
     sys.stdout.flush()
-
-
-def _write_netcdf(idata: Any, path: Path) -> None:
-    with atomic_path(path) as temporary:
-        idata.to_netcdf(str(temporary), engine="h5netcdf")
 
 
 def _graph(text: str, names: Sequence[Hashable]) -> Any:
@@ -64,7 +60,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
     click.echo(plain_table(kg.diagnose(idata)[_DIAGNOSIS]) + "\n")
     with atomic_path(out / "demo.png") as temporary:
         _demo.picture(model, table, idata).savefig(temporary, dpi=110)
-    _write_netcdf(idata, out / "demo.nc")
+    write_netcdf(idata, out / "demo.nc")
     write_table(table, out / "demo.csv")
     model.save(out / "demo.kcef")
     _note(f"Wrote demo.png, demo.nc (the draws), demo.csv and demo.kcef (the model) in {out}.")
@@ -117,7 +113,7 @@ def sample(
     elif rows == 0:
         raise click.UsageError("A .nc file needs draws. Give a positive -n.")
     else:
-        _write_netcdf(fitted.sample_chains(-(-rows // chains), chains=chains, **query), output)
+        write_netcdf(fitted.sample_chains(-(-rows // chains), chains=chains, **query), output)
 
 
 def score(

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -14,7 +14,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds.
 
     Raises:
-        OSError: The target cannot be written. This is raised before the block runs.
+        OSError: The target cannot be written. The error names it, and not the temporary path.
     """
     given = Path(path).expanduser()
     if given.is_dir():
@@ -28,14 +28,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         # Unlike tempfile, this gives the permissions of any other new file.
         temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(path)) from None
-    try:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -100,8 +101,13 @@ def _write_text(frame: pd.DataFrame, target: Path | TextIO, separator: str) -> N
     text = pd.DataFrame({guard(name): _guarded(series) for name, series in frame.items()})
     # A row of empty cells would be skipped as a blank line.
     missing = "NA" if frame.isna().all(axis=1).any() else ""
+    # Left to itself, csv quotes no line end but the one that it writes.
+    words = chain(
+        text.columns, *(cells.unique() for _, cells in text.items() if not has_numbers(cells))
+    )
+    multiline = any(len(f"{word}.".splitlines()) > 1 for word in words)
     # With one column, a semicolon in a bare label would pass for the separator.
-    quoting = csv.QUOTE_NONNUMERIC if text.shape[1] == 1 else csv.QUOTE_MINIMAL
+    quoting = csv.QUOTE_NONNUMERIC if multiline or text.shape[1] == 1 else csv.QUOTE_MINIMAL
     text.to_csv(
         target, sep=separator, index=False, na_rep=missing, quoting=quoting, lineterminator="\n"
     )

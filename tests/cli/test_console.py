@@ -57,7 +57,11 @@ def assert_untouched():
     ("error", "status", "message"),
     [
         (KeyboardInterrupt(), 130, "Interrupted."),
-        (OSError(errno.ENOSPC, "No space left on device"), 1, "Error: No space left on device."),
+        (
+            OSError(errno.ENOSPC, "No space left on device"),
+            1,
+            "Error: out.csv: No space left on device.",
+        ),
         (MemoryError(), 1, "Error: There is not enough memory. Use fewer rows, or fewer --jobs."),
         (kg.DataError("two\nlines \x1b[2J"), 1, r"Error: two lines \x1b[2J"),
     ],
@@ -79,3 +83,30 @@ def test_termination_keeps_the_old_output(run, model_file, monkeypatch):
         run("sample", model_file, "-n", 0, "-o", "out.csv")
     assert_untouched()
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+ON_A_FULL_DISK = """
+import resource, sys
+from kcef_graph._cli import main
+
+model, data = sys.argv[1:]
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+for name in ("out.nc", "out.csv", "out.parquet"):
+    print(main(["sample", model, "-n", "100", "--sampler", "inverse-cdf", "-o", name]))
+print(main(["fit", data, "--graph", "independent", "-o", "out.kcef"]))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_write_that_fails_names_the_file_and_keeps_the_old_one(model_file, data_file, tmp_path):
+    old = dict.fromkeys(["out.nc", "out.csv", "out.parquet", "out.kcef"], "old")
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    command = [sys.executable, "-B", "-c", ON_A_FULL_DISK, model_file, data_file]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert (done.returncode, done.stdout.split()) == (0, ["1"] * len(old)), done.stderr
+    errors = [line for line in done.stderr.splitlines() if line.startswith("Error")]
+    assert [line.split(": ")[1] for line in errors] == list(old)
+    assert all("too large" in line for line in errors)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == old

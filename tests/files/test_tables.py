@@ -181,6 +181,18 @@ def test_labels_round_trip(tmp_path, labels):
     assert read_table(tmp_path / "t.csv").to_dict("list") == {"=x": labels}
 
 
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n", "\v", "\f", "\x1e", "\x85", "\u2028"])
+@pytest.mark.parametrize(("suffix", "separator"), [(".csv", ","), (".tsv", "\t")])
+@pytest.mark.parametrize("place", ["name", "label"])
+def test_a_line_end_stays_inside_its_cell(tmp_path, end, suffix, separator, place):
+    text = f"a{end}=1+1"
+    name, label = (text, "a") if place == "name" else ("note", text)
+    frame = pd.DataFrame({name: [label, "b"], "x": [0.1, np.nan]})
+    write_table(frame, path := tmp_path / f"t{suffix}")
+    assert f'"{text}"'.encode() in path.read_bytes()
+    pd.testing.assert_frame_equal(pd.read_csv(path, sep=separator), frame)
+
+
 def test_streams_get_csv_with_no_live_formula():
     write_table(pd.DataFrame({"a": ["=1+1", None], "b": [-1.5, 2]}), stream := io.StringIO())
     assert stream.getvalue() == "a,b\n'=1+1,-1.5\n,2.0\n"
