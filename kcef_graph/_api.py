@@ -19,7 +19,7 @@ from kcef_graph._partitioned.training import survey
 from kcef_graph._random import streams
 from kcef_graph._solvers.source import Source, with_keys
 from kcef_graph._structure.search import learn
-from kcef_graph._table.frames import as_frame, from_columns
+from kcef_graph._table.frames import aligned, as_frame, from_columns
 from kcef_graph._table.infer import infer_schema
 from kcef_graph._table.kinds import Kind
 from kcef_graph._table.schema import Schema
@@ -87,7 +87,7 @@ def fit_conditional(
     estimator: KCEF | None = None,
     rng: Seed = 0,
 ) -> Node:
-    """Fit one node, p(y | X). Rows are paired by position.
+    """Fit one node, p(y | X). Rows are paired by index if both have one, else by position.
 
     Args:
         X: The parents, as an array or a table, or `None` for none. An array's columns are
@@ -105,6 +105,8 @@ def fit_conditional(
     parents = response.iloc[:, :0] if X is None or 0 in getattr(X, "shape", ())[1:] else as_frame(X)
     if len(parents) != len(response):
         raise DataError(f"X has {len(parents)} rows and y has {len(response)}. Give one y per row.")
+    if isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.DataFrame | pd.Series):
+        response = aligned(response, parents.index, "y")
     if shared := [name for name in names if name in list(parents.columns)]:
         raise DataError(f"Column {shared[0]!r} is in both X and y. Rename it in one of them.")
     labels, index = [*parents.columns, *names], pd.RangeIndex(len(response))

@@ -13,6 +13,7 @@ from kcef_graph._laws.protocol import Batch, ScalarBatch
 from kcef_graph._laws.regions import highest_density_region
 from kcef_graph._parallel import blocks, single_threaded
 from kcef_graph._samplers import NodeSampler, draw, node_sampler
+from kcef_graph._table.frames import aligned
 from kcef_graph._table.kinds import Categorical, Integer
 from kcef_graph._table.schema import Schema
 from kcef_graph._types import Array, Seed
@@ -30,8 +31,14 @@ class Distribution:
     """
 
     def __init__(
-        self, name: Hashable, columns: Schema, batch_at: Callable[[Array], Batch], parents: Array
+        self,
+        name: Hashable,
+        columns: Schema,
+        batch_at: Callable[[Array], Batch],
+        parents: Array,
+        index: pd.Index | None = None,
     ) -> None:
+        self._index = index
         self._name, self._columns, self._batch_at, self._parents = name, columns, batch_at, parents
         self._column, self._width = columns.columns[0], len(columns.columns)
         self._kept: dict[int, Batch] = {}
@@ -55,7 +62,13 @@ class Distribution:
             raise TypeError(f"Node {self._name!r} is vector-valued, and has no {method}.")
         return cast(Iterator[tuple[slice, ScalarBatch]], self._batches())
 
+    def _aligned(self, values: Any) -> Any:
+        if self._index is None or len(self) == 1:
+            return values
+        return aligned(values, self._index, f"the values for {self._name!r}")
+
     def _codes(self, y: Any) -> Array:
+        y = self._aligned(y)
         if isinstance(y, pd.DataFrame):
             codes = self._columns.encode(y)
             return codes if self._width > 1 else codes[:, 0]
@@ -122,7 +135,7 @@ class Distribution:
 
     def ppf(self, q: Any) -> Array:
         """The least y at which the cdf reaches q."""
-        return self._labels(self._apply("ppf", _probability("q", q)))
+        return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
 
     def median(self) -> Array:
         """`ppf(0.5)`."""
@@ -130,7 +143,7 @@ class Distribution:
 
     def interval(self, confidence: Any) -> tuple[Array, Array]:
         """The ends of the central interval that holds this probability."""
-        half = _probability("confidence", confidence) / 2
+        half = _probability("confidence", self._aligned(confidence)) / 2
         return self.ppf(0.5 - half), self.ppf(0.5 + half)
 
     def _level_probabilities(self) -> Array:

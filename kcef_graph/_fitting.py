@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kcef_graph._dag import Dag
-from kcef_graph._errors import DataError, GraphError
+from kcef_graph._errors import DataError, GraphError, warn
 from kcef_graph._network import Network
 from kcef_graph._node import Node, Report, design_groups, design_matrix
 from kcef_graph._numerics.flags import trusting_matmul
@@ -114,6 +114,9 @@ def fit_network(
         if name not in dag.nodes:
             hint = suggest(name, dag.nodes, "nodes")
             raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
+        labelled = schema[dag.columns[dag.nodes.index(name)][0]].levels
+        if labelled and chosen is estimator and chosen[name] not in (None, KCEF()):
+            warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     tasks = [
         (schema, dag, index, table, chosen.get(dag.nodes[index]), stream)
         for index, stream in enumerate(streams(rng, len(dag.nodes)))

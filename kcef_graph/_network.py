@@ -78,8 +78,8 @@ class Network:
     def fixed(self) -> Array:
         """The code of each column that an intervention has set, and NaN for the others."""
         fixed = np.full(len(self.schema.columns), np.nan)
-        for node, columns in zip(self.nodes, self.own, strict=True):
-            if isinstance(node._law, Fixed):
+        for index, (node, columns) in enumerate(zip(self.nodes, self.own, strict=True)):
+            if isinstance(node._law, Fixed) and index not in dict(self.policies):
                 fixed[columns] = node._law.value
         return fixed
 

@@ -109,7 +109,9 @@ class Node:
                     "Fill it, for example with model.impute, or drop the row."
                 )
         warn_outside(self._parents, self._ranges, codes)
-        return Distribution(self.name, self._columns, self._batch, codes)
+        parts = parents.values() if isinstance(parents, Mapping) else [parents]
+        indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
+        return Distribution(self.name, self._columns, self._batch, codes, next(indexes, None))
 
     def _encode_parents(self, parents: Any) -> Array:
         count = len(self.parents)

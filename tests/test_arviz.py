@@ -60,3 +60,15 @@ def test_the_verdict_survives_netcdf(idata, tmp_path):
 def test_other_data_is_refused():
     with pytest.raises(kg.DataError, match="sample_chains"):
         kg.diagnose(pd.DataFrame())
+
+
+def test_diagnose_judges_a_selection_of_draws(known_law):
+    idata = known_law("heavy").sample_chains(400, rng=0)
+    whole = kg.diagnose(idata)
+    for part in (idata.sel(draw=slice(250, None)), idata.sel(chain=[1]), idata.isel(chain=0)):
+        verdict = kg.diagnose(part)
+        assert verdict["ok"].all()
+        assert verdict["r_hat"].equals(whole["r_hat"])
+        assert not verdict["cdf_distance"].equals(whole["cdf_distance"])
+    with pytest.raises(kg.DataError, match="no draws"):
+        kg.diagnose(idata.sel(draw=slice(900, None)))

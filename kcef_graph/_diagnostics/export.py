@@ -30,6 +30,18 @@ def arviz() -> ModuleType:
     return module  # type: ignore[no-any-return]
 
 
+def mixing(chains: Iterable[Array]) -> tuple[float, float]:
+    """The worst R-hat and bulk ESS among arrays of shape (chains, draws) that vary at all."""
+    az = arviz()
+    moving = [c.astype(float) for c in chains if c.shape[1] >= 8 and np.ptp(c) > 0]
+    # One chain is compared with itself, half against half.
+    moving = [c if len(c) > 1 else c[0, : c.size // 2 * 2].reshape(2, -1) for c in moving]
+    if not moving:
+        return np.nan, np.nan
+    with np.errstate(all="ignore"):
+        return max(float(az.rhat(c)) for c in moving), min(float(az.ess(c)) for c in moving)
+
+
 def labels(names: Iterable[Hashable]) -> list[str]:
     """Distinct names that ArviZ and netCDF accept; a name that is already one stays as it is."""
     names = list(names)
@@ -126,6 +138,7 @@ def inference_data(
         "posterior": dataset(dict(zip(names, variables, strict=True))),
         "sample_stats": dataset(_statistics(network, result, rng), node=nodes),
     }
+    sites = _sites(network, result, sampler, rng)
     descriptions = [
         {
             "name": repr(node.name),
@@ -133,11 +146,12 @@ def inference_data(
             "columns": [names[position] for position in network.own[k]],
             "parents": [names[position] for position in network.inputs[k]],
             "cdf_error": float(result.run.rank_errors[k]),
+            # Judged here, since selecting draws later would cut these short chains too.
+            "mixing": mixing(np.moveaxis(sites[k], 2, 0)) if sites[k].size else None,
         }
         for k, node in enumerate(network.nodes)
     ]
     groups["sample_stats"].attrs["nodes"] = json.dumps(dict(zip(nodes, descriptions, strict=True)))
-    sites = _sites(network, result, sampler, rng)
     owners = np.repeat(nodes, [site.shape[2] for site in sites])
     if len(owners):
         values = {"value": ((*_DIMS, "site"), np.concatenate(sites, axis=2))}

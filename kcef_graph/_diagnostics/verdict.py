@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kcef_graph._checks import rank_faults, transition_faults, uniformity
-from kcef_graph._diagnostics.export import arviz
+from kcef_graph._diagnostics.export import mixing
 from kcef_graph._errors import DataError
 from kcef_graph._table.names import name_index
 from kcef_graph._types import Array
@@ -28,22 +28,10 @@ def _name(text: str, label: str) -> Hashable:
     return name
 
 
-def _mixing(chains: list[Array]) -> tuple[float, float]:
-    """The worst R-hat and bulk ESS among arrays of shape (chains, draws) that vary at all."""
-    az = arviz()
-    moving = [c.astype(float) for c in chains if np.ptp(c) > 0 and c.shape[1] >= 8]
-    # One chain is compared with itself, half against half.
-    moving = [c if len(c) > 1 else c[0, : c.size // 2 * 2].reshape(2, -1) for c in moving]
-    if not moving:
-        return np.nan, np.nan
-    with np.errstate(all="ignore"):
-        return max(float(az.rhat(c)) for c in moving), min(float(az.ess(c)) for c in moving)
-
-
 def _chains(idata: Any, label: str, node: dict[str, Any]) -> list[Array]:
     """The real chains behind a node. Ancestral draws are independent, and so prove nothing."""
     if node["method"] == "chain":
-        return [idata["posterior"][name].values for name in node["columns"]]
+        return [np.atleast_2d(idata["posterior"][name].values) for name in node["columns"]]
     if not hasattr(idata, "fixed_parents"):
         return []
     sites = idata["fixed_parents"]
@@ -52,12 +40,13 @@ def _chains(idata: Any, label: str, node: dict[str, Any]) -> list[Array]:
 
 def _row(idata: Any, label: str, node: dict[str, Any], level: float) -> dict[str, Any]:
     def statistic(name: str) -> Array:
-        return np.asarray(idata["sample_stats"][f"node_{name}"].sel(node=label).values.ravel())
+        return np.ravel(idata["sample_stats"][f"node_{name}"].sel(node=label).values)
 
     ranks, acceptance, diverging = map(statistic, ("cdf", "acceptance_rate", "diverging"))
     parents = np.array([idata["posterior"][name].values.ravel() for name in node["parents"]])
     uniform = uniformity(ranks, parents.reshape(-1, len(ranks)).T, node["cdf_error"])
-    faults, (r_hat, ess) = rank_faults(uniform, level), _mixing(_chains(idata, label, node))
+    faults = rank_faults(uniform, level)
+    r_hat, ess = node.get("mixing") or mixing(_chains(idata, label, node))
     if node["method"] == "chain":
         if r_hat > _WORST_POSTERIOR_R_HAT or ess < _LEAST_POSTERIOR_ESS:
             faults.append(
@@ -92,6 +81,8 @@ def diagnose(idata: Any) -> pd.DataFrame:
     described = getattr(getattr(idata, "sample_stats", None), "attrs", {}).get("nodes")
     if described is None:
         raise DataError("diagnose needs the InferenceData that model.sample_chains returns.")
+    if not idata["sample_stats"]["lp"].size:
+        raise DataError("The InferenceData holds no draws. Select some that it has.")
     nodes = json.loads(described)
     rows = [_row(idata, label, node, _LEVEL / len(nodes)) for label, node in nodes.items()]
     names = [_name(node["name"], label) for label, node in nodes.items()]

@@ -106,8 +106,7 @@ class Tilted:
         """
         axis, rows = self.density.axis, np.arange(len(self.source))
         edges = np.r_[axis.start - _TAIL_EDGES[::-1], axis.knots, axis.stop + _TAIL_EDGES]
-        reach = np.clip(self.bounds, -1e100, 1e100)
-        ends = [self._coordinate(np.clip(y, *reach), rows)[0] for y in (lower, upper)]
+        ends = [self._coordinate(np.clip(y, *self.bounds), rows)[0] for y in (lower, upper)]
         lower, upper = np.clip(ends, edges[0], edges[-1])
         mass = self._tail(upper, rows, False) - self._tail(lower, rows, False)
         moments, splits = np.zeros((3, len(rows))), 1

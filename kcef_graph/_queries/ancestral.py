@@ -71,6 +71,8 @@ def complete(
         for part, stream in zip(parts, streams(rng, len(parts)), strict=True)
     ]
     matrix, details = np.empty(known.shape), []
+    if network.policies:
+        n_jobs = 1  # each worker's copy of a function would repeat the same random numbers
     work = partial(_complete_block, network, sampler, record)
     runs = parallel_map(work, tasks, n_jobs=n_jobs, label="Sampling", progress=progress)
     for run, part in zip(runs, parts, strict=True):

@@ -1,8 +1,10 @@
 """What each row would have been under an intervention, with every node's conditional rank kept."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kcef_graph._errors import DataError
 from kcef_graph._laws.protocol import random_rank
@@ -17,6 +19,7 @@ from kcef_graph._queries.interventions import (
     warn_extrapolation,
 )
 from kcef_graph._samplers import EDGE
+from kcef_graph._table.frames import aligned
 from kcef_graph._types import Array
 
 
@@ -36,7 +39,9 @@ def _same_rank(
     return network.scalar_batch(index, altered).ppf(np.clip(ranks, EDGE, 1 - EDGE), rows)
 
 
-def counterfactual(network: Network, factual: Array, do: Do, rng: np.random.Generator) -> Array:
+def counterfactual(
+    network: Network, factual: Array, labels: pd.Index, do: Do, rng: np.random.Generator
+) -> Array:
     """`factual` is complete. A value in `do` may also be one per row."""
     effects: dict[int, Any] = {network.index(k): v for k, v in check_mapping("do", do).items()}
     altered = factual.copy()
@@ -44,7 +49,11 @@ def counterfactual(network: Network, factual: Array, do: Do, rng: np.random.Gene
         zip(network.nodes, network.own, network.inputs, strict=True)
     ):
         if index in effects and not callable(effects[index]):
-            codes = encode_setting(node.name, node._columns, effects[index])
+            value = effects[index]
+            if isinstance(value, Mapping):
+                value = {k: aligned(v, labels, f"do[{k!r}]") for k, v in value.items()}
+            value = aligned(value, labels, f"do[{node.name!r}]")
+            codes = encode_setting(node.name, node._columns, value)
             altered[:, own] = per_row(node.name, codes, len(factual))
             continue
         changed = np.flatnonzero((altered[:, inputs] != factual[:, inputs]).any(axis=1))
@@ -52,6 +61,7 @@ def counterfactual(network: Network, factual: Array, do: Do, rng: np.random.Gene
             rows = changed[block]
             altered[rows, own[0]] = _same_rank(network, index, factual[rows], altered[rows], rng)
         if index in effects:
-            altered[:, own] = Policy(node.name, node._columns, effects[index])(altered[:, own])
+            policy = Policy(node.name, node._columns, effects[index])
+            altered[:, own] = policy(altered[:, own], labels)
     warn_extrapolation(network, list(effects), np.where(altered == factual, np.nan, altered))
     return altered

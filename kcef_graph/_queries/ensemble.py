@@ -56,7 +56,7 @@ class LogProb:
             raise DataError(
                 f"A point has a value for each of {self.columns}, but the shape is {points.shape}."
             )
-        matrix, (lower, upper) = self._rows(np.atleast_2d(points)), self._evidence
+        matrix, (lower, upper, _) = self._rows(np.atleast_2d(points)), self._evidence
         possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
         logs = np.full(len(matrix), -np.inf)
         with np.errstate(all="ignore"):

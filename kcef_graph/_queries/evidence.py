@@ -1,8 +1,9 @@
 """What is known about each cell: a value, a range or nothing."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from kcef_graph._errors import DataError
 from kcef_graph._network import Network
 from kcef_graph._node import warn_outside
 from kcef_graph._queries.interventions import check_mapping, encode_setting
-from kcef_graph._table.kinds import Categorical, Integer
+from kcef_graph._table.kinds import Categorical, Continuous, Integer
 from kcef_graph._table.schema import Column
 from kcef_graph._types import Array
 
@@ -29,10 +30,14 @@ class Between:
 
 
 class Evidence(NamedTuple):
-    """Closed ranges of codes, of shape (rows, columns). An observed cell has equal ends."""
+    """Closed ranges of codes, of shape (rows, columns). An observed cell has equal ends.
+
+    `among` holds, by column, the only codes allowed where those are not one run.
+    """
 
     lower: Array
     upper: Array
+    among: Mapping[int, Array] = MappingProxyType({})
 
     @classmethod
     def of(cls, matrix: Array) -> "Evidence":
@@ -54,45 +59,50 @@ class Evidence(NamedTuple):
         return np.where(self.observed, self.lower, np.nan)
 
     def take(self, rows: Array | slice) -> "Evidence":
-        return Evidence(self.lower[rows], self.upper[rows])
+        return Evidence(self.lower[rows], self.upper[rows], self.among)
 
 
-def _level_range(column: Column, between: Between) -> tuple[float, float]:
+def _impossible(column: Column, between: Between) -> DataError:
+    return DataError(
+        f"The evidence {between} is impossible: {column.name!r} ({column.kind}) has no value there."
+    )
+
+
+def _levels_between(column: Column, between: Between) -> Array:
+    """The codes of the levels in the range. Numbers go by their values, whatever their order."""
     if not any(isinstance(level, str) for level in column.levels):
-        low, high = _ends(column.name, between)
-        codes = [code for code, level in enumerate(column.levels) if low <= level <= high]
-        return (codes[0], codes[-1]) if codes else (1.0, 0.0)
-    if not column.ordered:
+        (low, high), values = _ends(column, between), np.array(column.levels, dtype=float)
+    elif column.ordered:
+        values = np.arange(len(column.levels))
+        low, high = (
+            last if end is None else column.encode(end, strict=True)[0]
+            for end, last in ((between.lower, 0), (between.upper, values[-1]))
+        )
+    else:
         raise DataError(f"The levels of {column.name!r} have no order. Give one level as evidence.")
-    ends = ((between.lower, 0), (between.upper, len(column.levels) - 1))
-    low, high = (last if end is None else column.encode(end, strict=True)[0] for end, last in ends)
-    return low, high
+    codes = np.flatnonzero((values >= low) & (values <= high))
+    if not codes.size:
+        raise _impossible(column, between)
+    return codes
 
 
-def _ends(name: Hashable, between: Between) -> tuple[float, float]:
+def _ends(column: Column, between: Between) -> Array:
     try:
         lower = -np.inf if between.lower is None else float(between.lower)
-        return lower, np.inf if between.upper is None else float(between.upper)
+        upper = np.inf if between.upper is None else float(between.upper)
     except (TypeError, ValueError):
-        raise DataError(f"The range for {name!r} needs numbers, not {between}.") from None
+        raise DataError(f"The range for {column.name!r} needs numbers, not {between}.") from None
+    return column.snap(np.array([lower, upper]))
 
 
 def _range(column: Column, between: Between) -> tuple[float, float]:
-    kind = column.kind
-    if isinstance(kind, Categorical):
-        lower, upper = _level_range(column, between)
-        empty = lower > upper
-    else:
-        lower, upper = _ends(column.name, between)
-        if isinstance(kind, Integer):
-            lower, upper = float(np.ceil(lower)), float(np.floor(upper))
-        below = kind.lower is not None and upper < kind.lower
-        above = kind.upper is not None and lower > kind.upper
-        empty = not lower <= upper or below or above or np.inf in (lower, -upper)
-    if empty:
-        raise DataError(
-            f"The evidence {between} is impossible: {column.name!r} ({kind}) has no value there."
-        )
+    kind, (lower, upper) = cast(Continuous | Integer, column.kind), _ends(column, between)
+    if isinstance(kind, Integer):
+        lower, upper = np.ceil(lower), np.floor(upper)
+    below = kind.lower is not None and upper < kind.lower
+    above = kind.upper is not None and lower > kind.upper
+    if not lower <= upper or below or above or np.inf in (lower, -upper):
+        raise _impossible(column, between)
     return lower, upper
 
 
@@ -112,12 +122,15 @@ def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
 
 def parse_evidence(network: Network, given: Given) -> Evidence:
     """One row of evidence, with the values that interventions have set. Impossible ones raise."""
-    lower, upper = Evidence.of(np.full(len(network.fixed), np.nan))
+    (lower, upper, _), among = Evidence.of(np.full(len(network.fixed), np.nan)), {}
     for position, value in _cells(network, check_mapping("given", given)):
         column, setting = network.schema.columns[position], network.fixed[position]
         if any(index == network.owner[position] for index, _ in network.policies):
             raise DataError(f"{column.name!r} is both given and under an intervention. Drop one.")
-        if isinstance(value, Between):
+        if isinstance(value, Between) and isinstance(column.kind, Categorical):
+            among[position] = codes = _levels_between(column, value)
+            lower[position], upper[position] = codes[0], codes[-1]
+        elif isinstance(value, Between):
             lower[position], upper[position] = _range(column, value)
         else:
             codes = column.encode(value, strict=True)
@@ -126,10 +139,11 @@ def parse_evidence(network: Network, given: Given) -> Evidence:
                     f"Give one value or a kg.Between for {column.name!r}, not {value!r}."
                 )
             lower[position] = upper[position] = codes[0]
-        if setting < lower[position] or setting > upper[position]:
+        allowed = np.isnan(setting) or setting in among.get(position, [setting])
+        if not allowed or setting < lower[position] or setting > upper[position]:
             raise DataError(f"The evidence on {column.name!r} contradicts the value it is set to.")
     nearest = np.clip(network.ranges.mean(axis=0), lower, upper)
     warn_outside(network.schema, network.ranges, nearest[None], margin=0.0)
     is_set = ~np.isnan(network.fixed)
     lower[is_set] = upper[is_set] = network.fixed[is_set]
-    return Evidence(lower[None], upper[None])
+    return Evidence(lower[None], upper[None], among)

@@ -11,11 +11,15 @@ from kcef_graph._errors import DataError
 from kcef_graph._laws.fixed import Fixed
 from kcef_graph._network import Network
 from kcef_graph._node import Report, warn_outside
+from kcef_graph._table.frames import aligned
 from kcef_graph._table.kinds import Categorical, Continuous
 from kcef_graph._table.schema import Schema
 from kcef_graph._types import Array
 
 Do = Mapping[Any, Any] | None
+
+_CALLS = 5000
+"""A function that returns the same single value this many times is a constant."""
 
 
 def encode_setting(name: Hashable, columns: Schema, value: Any) -> Array:
@@ -46,10 +50,32 @@ class Policy:
     columns: Schema
     function: Callable[[Any], Any]
 
-    def __call__(self, natural: Array) -> Array:
-        table = self.columns.decode(natural)
-        result = self.function(table if natural.shape[1] > 1 else table.iloc[:, 0])
+    def __call__(self, natural: Array, index: pd.Index | None = None) -> Array:
+        table = self.columns.decode(natural, index)
+        try:
+            result = self._apply(table if natural.shape[1] > 1 else table.iloc[:, 0])
+        except Exception as error:
+            raise DataError(
+                f"The function for {self.name!r} raised {type(error).__name__}: {error}. It must "
+                "take the node's values, as a column or one at a time, and return the new ones."
+            ) from error
+        result = aligned(result, table.index, f"the function's result for {self.name!r}")
         return per_row(self.name, encode_setting(self.name, self.columns, result), len(natural))
+
+    def _apply(self, values: pd.Series | pd.DataFrame) -> Any:
+        try:
+            first = self.function(values.copy())
+        except (TypeError, ValueError, AttributeError):  # as from max(x, 5), written for one value
+            if values.ndim > 1:
+                raise
+            return [self.function(value) for value in values]
+        if np.ndim(first) >= values.ndim or isinstance(first, Mapping):
+            return first
+        # One value may be a constant or a random draw, and only more calls can tell.
+        results = [first, *(self.function(values) for _ in range(min(len(values), _CALLS) - 1))]
+        if all(np.array_equal(result, first) for result in results):
+            return first
+        return results + [self.function(values) for _ in range(len(values) - len(results))]
 
 
 def per_row(name: Hashable, codes: Array, rows: int) -> Array:
@@ -99,8 +125,10 @@ def intervene(network: Network, do: Do) -> Network:
             network = _fix(network, index, encode_setting(name, node._columns, effect))
             continue
         policy = Policy(name, node._columns, effect)
-        if isinstance(node._law, Fixed):
-            network = _fix(network, index, policy(node._law.value[None]))
+        value = network.fixed[network.own[index]]
+        results = () if np.isnan(value).any() else policy(np.tile(value, (_CALLS, 1)))
+        if len(distinct := np.unique(results, axis=0)) == 1:
+            network = _fix(network, index, distinct)
         else:
             network = replace(network, policies=(*network.policies, (index, policy)))
     return network

@@ -100,5 +100,5 @@ def counterfactual(
     matrix = encode(network, frame, strict=True)
     _warn_of_parents(network, matrix)
     factual = _filled(network, matrix, rng, None)
-    altered = ranks.counterfactual(network, factual, do, rng)
+    altered = ranks.counterfactual(network, factual, frame.index, do, rng)
     return _rewritten(network.schema, frame, altered, altered != factual)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy import special
 
-from kcef_graph._laws.protocol import Batch, ScalarBatch, rank_interval
+from kcef_graph._hmc.weights import normalised
+from kcef_graph._laws.protocol import Batch, ScalarBatch, choose, rank_interval
 from kcef_graph._laws.vector import VectorBatch
 from kcef_graph._network import BLOCK_ROWS, Network
 from kcef_graph._numerics.bases import StudentBase
@@ -48,6 +50,12 @@ def _within(batch: ScalarBatch, rows: Array, ends: Evidence, q: Array) -> tuple[
     values = batch.ppf(np.clip(start + q * (stop - start), EDGE, 1 - EDGE), rows)
     with np.errstate(divide="ignore"):
         return np.clip(values, lower, upper), np.log(np.maximum(stop - start, 0.0))
+
+
+def _among(batch: Batch, rows: Array, codes: Array, q: Array) -> tuple[Array, Array]:
+    """Quantiles of a discrete node cut to some codes, and the codes' log-probability."""
+    logs = np.column_stack([batch.logpdf(np.full(len(rows), code + 0.0), rows) for code in codes])
+    return codes[choose(normalised(logs)[0], q[:, 0]), None], special.logsumexp(logs, axis=1)
 
 
 def _scalar(batch: ScalarBatch, rows: Array, ends: Evidence, q: Array) -> tuple[Array, Array]:
@@ -96,11 +104,13 @@ def weigh(network: Network, evidence: Evidence, ranks: Array) -> Particles:
         for some, batch, rows in _batches(network, index, matrix, chosen) if chosen.size else ():
             cells = np.ix_(origin[some], own)
             ends, q = (
-                Evidence(*(end[cells] for end in evidence)),
+                Evidence(evidence.lower[cells], evidence.upper[cells]),
                 ranks[some[:, None], slots[cells]],
             )
             if isinstance(batch, VectorBatch):
                 values, factors[some, index] = _vector(batch, rows, ends, q)
+            elif own[0] in evidence.among:
+                values, factors[some, index] = _among(batch, rows, evidence.among[own[0]], q)
             else:
                 values, factors[some, index] = _scalar(cast(ScalarBatch, batch), rows, ends, q)
             matrix[np.ix_(some, own)] = network.act(index, values)

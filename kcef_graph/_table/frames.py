@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from kcef_graph._errors import DataError
+from kcef_graph._errors import DataError, DataWarning, warn
 from kcef_graph._table.names import listing
+
+T = TypeVar("T")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -37,6 +39,25 @@ def as_series(values: Any, name: Hashable) -> pd.Series:
         found = getattr(values, "shape", f"a {type(values).__name__}")
         raise DataError(f"Column {name!r} must be a scalar or a flat sequence, not {found}.")
     return pd.Series(values, copy=False)
+
+
+def aligned(values: T, index: pd.Index, what: str) -> T:
+    """A Series or frame in the order of `index`, by its own labels. Other values pass unchanged.
+
+    Labels that do not cover the index cannot pair the rows, so these go by position.
+    """
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(index):
+        return values
+    if values.index.is_unique and (found := values.index.get_indexer(index)).min(initial=0) >= 0:
+        return cast(T, values.take(found))
+    numbered = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (values.index, index))
+    if len(values) == len(index) > 1 and not numbered:
+        warn(
+            f"The index of {what} does not match the table's, so rows are paired by position. "
+            "Give it the table's index, or pass its .to_numpy() if that is what you mean.",
+            DataWarning,
+        )
+    return cast(T, values)
 
 
 def from_columns(columns: Mapping[Hashable, pd.Series], index: Any) -> pd.DataFrame:
@@ -84,6 +105,8 @@ def _from_mapping(data: Mapping[Hashable, Any]) -> pd.DataFrame:
         raise DataError(f"The columns differ in length: {found}. Give each one value per row.")
     index = _shared_index(data, max(lengths.values(), default=1))
     for name, series in columns.items():
+        if isinstance(data[name], pd.Series):
+            series = aligned(series, index, f"column {name!r}")
         full = series if name in lengths else series.repeat(len(index))
         columns[name] = full.set_axis(index)
     return from_columns(columns, index)
@@ -92,7 +115,8 @@ def _from_mapping(data: Mapping[Hashable, Any]) -> pd.DataFrame:
 def _shared_index(data: Mapping[Hashable, Any], rows: int) -> pd.Index:
     labelled = [(name, v.index) for name, v in data.items() if isinstance(v, pd.Series)]
     for name, index in labelled[1:]:
-        if not index.equals(labelled[0][1]):
+        permuted = index.is_unique and labelled[0][1].isin(index).all()
+        if not (permuted or index.equals(labelled[0][1])):
             raise DataError(
                 f"Columns {labelled[0][0]!r} and {name!r} have different indexes, so their rows "
                 "cannot be paired. Align them, or pass their .to_numpy() values."

@@ -55,7 +55,7 @@ class Column:
             codes = self._level_codes(series)
             faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]
         else:
-            codes = self._snap(cells.numbers(series, self.name))
+            codes = self.snap(cells.numbers(series, self.name))
             faults = _numeric_faults(codes, self.kind)
         for rows, rule in faults:
             if rows.any():
@@ -108,16 +108,19 @@ class Column:
         return float(self._as_stored(key)) if isinstance(key, float) else key
 
     def _as_stored(self, values: Any) -> Any:
-        if self.dtype.lower() not in ("float16", "float32"):
+        dtype = self.category_dtype if self.dtype == "category" else self.dtype
+        dtype = dtype.lower().replace("float[pyarrow]", "float32")
+        if dtype not in ("float16", "float32"):
             return values
         with np.errstate(over="ignore"):
-            return np.asarray(values).astype(self.dtype.lower())
+            return np.asarray(values).astype(dtype)
 
-    def _snap(self, values: Array) -> Array:
-        # In float32, 0.1 is another number, which must still count as the atom or bound 0.1.
-        stored = self._as_stored(values)
-        if isinstance(self.kind, Continuous) and stored is not values:
-            for point in (self.kind.lower, self.kind.upper, *self.kind.atoms):
+    def snap(self, values: Array) -> Array:
+        """In float32, 0.1 is another number, which must count as the level, atom or bound 0.1."""
+        stored, kind = self._as_stored(values), self.kind
+        if stored is not values:
+            marks = (kind.lower, kind.upper, *kind.atoms) if isinstance(kind, Continuous) else ()
+            for point in (*marks, *self.levels):
                 if point is not None:
                     values[stored == self._as_stored(point)] = point
         return values

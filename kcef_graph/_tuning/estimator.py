@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal
 
+from kcef_graph._errors import warn
 from kcef_graph._hmc.sampler import check_count
 from kcef_graph._numerics.bases import BaseDensity, NormalBase
 from kcef_graph._numerics.kernels import Kernel
@@ -83,6 +84,10 @@ class KCEF:
             _positive("noise", self.noise)
         if self.rank is not None:
             check_count("rank", self.rank, 1)
+            if self.solver == "exact":
+                warn(
+                    "The exact solver ignores rank. Drop it, or use solver='low_rank'.", UserWarning
+                )
 
     @classmethod
     def paper(

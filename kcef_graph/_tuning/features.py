@@ -11,6 +11,8 @@ from kcef_graph._tuning.bandwidths import SMOOTH_KERNEL
 from kcef_graph._types import Array
 
 _CONSTANT_WEIGHT = 2.0
+_FARTHEST = 100.0
+"""No landmark lies further out, since distances to it would lose all of their digits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ def build_design(
     if inverse_bandwidths is None:
         inverse_bandwidths = np.zeros(inputs.shape[1])
     else:
-        points = inputs * inverse_bandwidths
+        points = np.clip(inputs, -_FARTHEST, _FARTHEST) * inverse_bandwidths
         found = radial_landmarks(SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
         centres, whitener = points[found.rows], found.whitener()
     shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])

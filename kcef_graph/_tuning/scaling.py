@@ -14,12 +14,18 @@ _SMOOTHED_ROWS = 250
 
 def fence(values: Array, reach: float = 2.0) -> Array:
     """Per column, the range that holds everything but gross outliers."""
-    ordered, skip = np.sort(values, axis=0), max(1, len(values) // 200)
-    lower, upper = ordered[skip], ordered[-1 - skip]
-    margin = np.where(upper > lower, reach * (upper - lower), np.inf)
-    return np.array(
-        [np.maximum(lower - margin, ordered[0]), np.minimum(upper + margin, ordered[-1])]
-    )
+    ordered = np.sort(values, axis=0)
+
+    def around(ordered: Array, skip: int, reach: float) -> tuple[Array, Array]:
+        lower, upper = ordered[skip], ordered[-1 - skip]
+        margin = np.where(upper > lower, reach * (upper - lower), np.inf)
+        return np.maximum(lower - margin, ordered[0]), np.minimum(upper + margin, ordered[-1])
+
+    # Up to one cell in twenty may be absurdly far out, and must not widen the fence.
+    lower, upper = around(ordered, len(values) // 20, 1e3)
+    lower = ordered.min(axis=0, where=ordered >= lower, initial=np.inf)
+    upper = ordered.max(axis=0, where=ordered <= upper, initial=-np.inf)
+    return np.array(around(ordered.clip(lower, upper), max(1, len(values) // 200), reach))
 
 
 def standardiser(values: Array, indicator: Array | bool = False) -> Warp:

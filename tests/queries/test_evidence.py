@@ -133,3 +133,19 @@ def test_discrete_evidence_matches_rejection(mixed, given):
 def test_impossible_evidence_is_refused_by_name(mixed, given):
     with pytest.raises(kg.DataError, match=next(iter(given))):
         mixed.sample(10, given=given)
+
+
+def test_a_range_of_unsorted_levels_keeps_their_shares():
+    values = np.tile([1, 2, 5, 5, 10], 80)
+    model = kg.fit({"dose": pd.Categorical(values, categories=[10, 1, 5, 2])})
+    shares = model.sample(4000, given={"dose": kg.Between(2, 10)}, rng=0).dose.value_counts() / 4000
+    np.testing.assert_allclose(shares[[1, 2, 5, 10]], [0, 0.25, 0.5, 0.25], atol=0.03)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]", "category"])
+def test_a_range_keeps_its_ends_in_single_precision(dtype):
+    model = kg.fit(
+        {"dose": pd.Series(np.tile([0.1, 0.3, 0.7], 100), dtype="float32").astype(dtype)}
+    )
+    for ends in ((0.1, 0.3), (0.3, 0.7)):
+        assert model.sample(100, given={"dose": kg.Between(*ends)}, rng=0).dose.nunique() == 2

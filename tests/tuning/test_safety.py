@@ -126,3 +126,26 @@ def test_the_step_shrinks_for_steep_edges():
     rng = np.random.default_rng(5)
     model = kg.fit({"y": 5 + rng.random(1000) + 0.02 * rng.normal(size=1000)})
     assert model.sample_chains(1000, rng=0).sample_stats["diverging"].mean() < 0.03
+
+
+@pytest.mark.parametrize(("cells", "size"), [(1, 1e9), (1, -1e100), (6, 1e9)])
+def test_extreme_cells_in_a_parent_leave_the_rest_alone(cells, size):
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    table = {"x": np.r_[size * (1 + np.arange(cells)), x[cells:]], "y": 2 * x + 0.3 * noise}
+    model = kg.fit({**table, "sign": table["y"] > 0}, [("x", "y"), ("x", "sign")])
+    np.testing.assert_allclose(model["y"].given({"x": [-1, 1]}).median(), [-2, 2], atol=0.15)
+    assert model["sign"].given({"x": 1}).pdf(True) > 0.9
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100, 1e149])
+def test_moments_follow_the_units(unit):
+    x = np.random.default_rng(0).normal(size=200)
+    plain, scaled = (kg.fit({"x": values})["x"].given() for values in (x, unit * x))
+    np.testing.assert_allclose(scaled.std() / unit, plain.std(), rtol=1e-4)
+
+
+def test_settings_that_are_ignored_are_named():
+    with pytest.warns(UserWarning, match="rank"):
+        kg.KCEF(solver="exact", rank=10)
+    with pytest.warns(UserWarning, match="'side' is categorical"):
+        kg.fit({"side": ["a", "b"] * 10}, estimator={"side": kg.KCEF.paper()})
