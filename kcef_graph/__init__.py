@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from kcef_graph._common.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kcef_graph._public import *  # noqa: F403

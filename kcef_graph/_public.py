@@ -1,11 +1,6 @@
 """The names that `kcef_graph` exports."""
 
-from kcef_graph._api import fit, fit_conditional, load
-from kcef_graph._comparison.discrepancy import mmd, relative_similarity
-from kcef_graph._comparison.likelihood import compare
-from kcef_graph._diagnostics.verdict import diagnose
-from kcef_graph._distribution import Distribution
-from kcef_graph._errors import (
+from kcef_graph._common.errors import (
     DataError,
     DataWarning,
     ExtrapolationWarning,
@@ -13,16 +8,21 @@ from kcef_graph._errors import (
     ModelFileError,
     SamplingWarning,
 )
-from kcef_graph._hmc.sampler import HMC
-from kcef_graph._model import Model
-from kcef_graph._node import Node
+from kcef_graph._compare.discrepancy import mmd, relative_similarity
+from kcef_graph._compare.likelihood import compare
+from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._fit.options import KCEF
+from kcef_graph._model.api import fit, fit_conditional, load
+from kcef_graph._model.distribution import Distribution
+from kcef_graph._model.model import Model
+from kcef_graph._model.node import Node
 from kcef_graph._numerics.bases import BaseDensity, NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
 from kcef_graph._queries.evidence import Between
-from kcef_graph._samplers import Emcee, InverseCDF
+from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.samplers import Emcee, InverseCDF
 from kcef_graph._structure.api import learn_graph
-from kcef_graph._table.kinds import Categorical, Continuous, Integer
-from kcef_graph._tuning.estimator import KCEF
 
 __all__ = [
     "HMC",

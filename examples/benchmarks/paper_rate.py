@@ -9,8 +9,8 @@ from common import parser, print_table, run
 from scipy.spatial.distance import cdist
 
 import kcef_graph as kg
-from kcef_graph._solvers.exact import solve_exact
-from kcef_graph._solvers.score import Family
+from kcef_graph._fit.paper.exact import solve_exact
+from kcef_graph._fit.score import Family
 
 FAMILY = Family(kg.GaussianKernel(), np.ones(1), kg.GaussianKernel(), np.ones(1), kg.NormalBase(2))
 CENTRES = np.array([[-1.0, -1.0], [-1.0, 1.0], [1.0, -0.5], [1.0, 1.5]])

@@ -11,13 +11,13 @@ import pandas as pd
 
 import kcef_graph as kg
 from kcef_graph._cli import assignments
-from kcef_graph._dag import KEYWORDS
-from kcef_graph._files.atomic import atomic_path
-from kcef_graph._files.graphs import read_graph
-from kcef_graph._files.netcdf import write_netcdf
-from kcef_graph._files.tables import read_table, write_table
-from kcef_graph._samplers import Sampler
-from kcef_graph._text import plain_table
+from kcef_graph._common.text import plain_table
+from kcef_graph._data.dag import KEYWORDS
+from kcef_graph._data.files.atomic import atomic_path
+from kcef_graph._data.files.graphs import read_graph
+from kcef_graph._data.files.netcdf import write_netcdf
+from kcef_graph._data.files.tables import read_table, write_table
+from kcef_graph._sampling.samplers import Sampler
 
 _SAMPLERS: dict[str, Sampler] = {
     "hmc": kg.HMC(),
@@ -47,7 +47,7 @@ def _graph(text: str, names: Sequence[Hashable]) -> Any:
 
 
 def demo(out: Path, seed: int, progress: bool | None) -> None:
-    from kcef_graph import _demo
+    from kcef_graph._cli import demo as _demo
 
     out, rng = out.expanduser(), np.random.default_rng(seed)
     out.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,7 @@ def score(
 def report(
     model: str, data: str, output: Path, seed: int, jobs: int | None, progress: bool | None
 ) -> None:
-    from kcef_graph._report import render
+    from kcef_graph._cli.report import render
 
     fitted, table, names = (
         kg.load(model),

@@ -9,13 +9,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from kcef_graph._errors import DataError
-from kcef_graph._model import Model
+from kcef_graph._common.errors import DataError
+from kcef_graph._data.cells import number, tidy
+from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.names import suggest
+from kcef_graph._data.schema import Column
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.node import factor_of
 from kcef_graph._queries.evidence import Between
-from kcef_graph._table.cells import number, tidy
-from kcef_graph._table.kinds import Categorical, Continuous, Integer, Kind
-from kcef_graph._table.names import suggest
-from kcef_graph._table.schema import Column
 
 _CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
 _KINDS: dict[str, tuple[Callable[..., Kind], tuple[str, ...]]] = {
@@ -133,7 +134,7 @@ def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
     """The `do` of `Model.sample`."""
 
     def read(name: Hashable, change: str, text: str) -> Any:
-        columns = model[name]._columns.columns
+        columns = factor_of(model[name]).response.columns
         if not change:
             return _value(columns, text)
         if isinstance(columns[0].kind, Categorical):
@@ -154,9 +155,9 @@ def _range(column: Column, text: str) -> Between:
 def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
     """The `given` of `Model.sample`, for whole nodes or single columns of vector-valued ones."""
     targets: dict[Hashable, tuple[Column, ...]] = {
-        c.name: (c,) for c in model._network.schema.columns
+        c.name: (c,) for c in network_of(model).schema.columns
     }
-    targets |= {name: model[name]._columns.columns for name in model}
+    targets |= {name: factor_of(model[name]).response.columns for name in model}
 
     def read(name: Hashable, change: str, text: str) -> Any:
         first, *others = targets[name]

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
 from kcef_graph._numerics.kernels import squared_distances
-from kcef_graph._parallel import blocks
-from kcef_graph._types import Array
 
 _DEGREES = 5.0
 _WIDE_SHARE, _WIDE_SCALE = 0.15, 2.0

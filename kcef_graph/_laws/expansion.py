@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kcef_graph._common.types import Array
 from kcef_graph._numerics.kernels import Kernel, gram, squared_distances
-from kcef_graph._types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,80 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._laws.protocol import Piece, choose
-from kcef_graph._laws.tilted import Tilted
-from kcef_graph._laws.view import Context, Features, View
-from kcef_graph._numerics.axis import Axis
+from kcef_graph._common.types import Array
+from kcef_graph._laws.component import Bounds, Component, ComponentBatch
+from kcef_graph._laws.protocol import Stratum, choose
+from kcef_graph._laws.regression import Prediction, Regression
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
-from kcef_graph._numerics.spline_density import SplineDensity
-from kcef_graph._numerics.warps import Warp
-from kcef_graph._types import Array
-
-Bounds = tuple[float, float]
-UNBOUNDED = (-np.inf, np.inf)
-
-_LOG_SCALE_RANGE = (-15.0, 5.0)
-
-
-@dataclass(frozen=True, eq=False)
-class Component:
-    """One KCEF: a base density with a location and a scale, tilted by a kernel function.
-
-    Attributes:
-        view: The index of its view in the mixture.
-        centred: Whether the base is centred on the view's location, or stays at 0.
-        widening: The deviation added per unit of distance from the training rows' box.
-        log_scale: Coefficients of the features.
-        tilt: Coefficients of the features, for each B-spline of the axis.
-    """
-
-    view: int
-    features: Features
-    centred: bool
-    widening: float
-    log_scale: Array
-    axis: Axis
-    tilt: Array
-
-    def place(
-        self, context: Context, log_scale: Array, warp: Warp, bounds: Bounds
-    ) -> tuple[Array, Array]:
-        """The base's location and scale, given the features times `self.log_scale`."""
-        variance = np.exp(2 * np.clip(log_scale, *_LOG_SCALE_RANGE))
-        scale = np.sqrt(variance + np.square(self.widening * context.excess))
-        return within_reach(context.location * self.centred, scale, warp, bounds), scale
-
-    @cached_property
-    def _coefficients(self) -> Array:
-        """Of the features, for the log-scale and then for each B-spline of the log-density."""
-        constant = np.arange(len(self.tilt)) == len(self.features.centres)
-        return np.vstack([self.log_scale, self.axis.coefficients(self.tilt, constant)])
-
-    @cached_property
-    def _shared(self) -> SplineDensity | None:
-        """The one density of all rows, if only the constant feature has a tilt."""
-        constant = len(self.features.centres)
-        varies = np.delete(self.tilt, constant, axis=0).any()
-        return None if varies else SplineDensity(self.axis, self._coefficients[1:, [constant]])
-
-    def given(self, context: Context, warp: Warp, bounds: Bounds) -> Tilted:
-        needed = self.log_scale[None] if self._shared else self._coefficients
-        values = self.features.times(needed, context.inputs)
-        location, scale = self.place(context, values[0], warp, bounds)
-        density = self._shared or SplineDensity(self.axis, values[1:])
-        source = np.zeros(len(scale), dtype=np.intp) if self._shared else np.arange(len(scale))
-        return Tilted(density, source, warp, location, scale, bounds)
-
-
-def within_reach(location: Array, scale: Array, warp: Warp, bounds: Bounds) -> Array:
-    """Keep a location within three scales of the bounds, so that some mass is always inside."""
-    lower, upper = (end if np.isinf(end) else warp(np.array(end)) for end in bounds)
-    return np.asarray(np.clip(location, lower - 3 * scale, upper + 3 * scale))
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    views: tuple[View, ...]
+    regressions: tuple[Regression, ...]
     components: tuple[Component, ...]
     weights: Array
     bounds: Bounds
@@ -100,15 +36,17 @@ class MixtureBatch:
     def __init__(self, law: Mixture, x: Array) -> None:
         self._law, self._x, self.size = law, x, len(x)
 
-    def _tilted(self, component: Component, context: Context) -> Tilted:
-        return component.given(context, self._law.views[component.view].y_warp, self._law.bounds)
+    def _component(self, component: Component, prediction: Prediction) -> ComponentBatch:
+        return component.given(
+            prediction, self._law.regressions[component.regression].y_warp, self._law.bounds
+        )
 
     @cached_property
-    def _parts(self) -> list[Tilted]:
-        distinct = {view.framing: view for view in self._law.views}
-        frames = {framing: view.frame(self._x) for framing, view in distinct.items()}
-        contexts = [view.locate(*frames[view.framing]) for view in self._law.views]
-        return [self._tilted(c, contexts[c.view]) for c in self._law.components]
+    def _parts(self) -> list[ComponentBatch]:
+        distinct = {r.warp_key: r for r in self._law.regressions}
+        warped = {key: regression.warped(self._x) for key, regression in distinct.items()}
+        predictions = [r.predict(*warped[r.warp_key]) for r in self._law.regressions]
+        return [self._component(c, predictions[c.regression]) for c in self._law.components]
 
     def _clip(self, y: Array) -> tuple[Array, Array]:
         """Finite values within the bounds, and whether each was so already."""
@@ -171,12 +109,14 @@ class MixtureBatch:
         mass, first, second = self.partial_moments(-far, far, median)
         return median + first / mass, second / mass - (first / mass) ** 2
 
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Piece]]:
+    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
         """Each row picks a component, and so pays for the parents' work of that one alone."""
         chosen = choose(self._law.weights[None], rng.random(self.size))
-        pieces = []
+        strata = []
         for index in np.unique(chosen):
             component, rows = self._law.components[index], np.flatnonzero(chosen == index)
-            target = self._tilted(component, self._law.views[component.view](self._x[rows]))
-            pieces.append(Piece(rows, target, target.decode))
-        return np.empty((self.size, 1)), pieces
+            target = self._component(
+                component, self._law.regressions[component.regression](self._x[rows])
+            )
+            strata.append(Stratum(rows, target, target.decode))
+        return np.empty((self.size, 1)), strata

@@ -5,12 +5,50 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from kcef_graph._hmc.sampler import Target
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 
-class Piece(NamedTuple):
-    """Rows of a batch that a sampler can run in lockstep, and the map back to their values."""
+class Density(Protocol):
+    """One unnormalised density per row, at positions of shape (rows, dimensions)."""
+
+    def log_density(self, position: Array) -> Array: ...
+
+    def gradient(self, position: Array) -> Array: ...
+
+    def contains(self, position: Array) -> Array:
+        """Whether each row is within its bounds. A path may leave them but must end inside."""
+        ...
+
+
+class Target(Density, Protocol):
+    """Densities with all that the sampler needs to start, to scale its steps and to jump."""
+
+    @property
+    def spread(self) -> Array:
+        """The width of each row's modes, of shape (rows, dimensions)."""
+        ...
+
+    def take(self, rows: Array) -> "Target": ...
+
+    def start(self, rng: np.random.Generator) -> Array:
+        """Positions that are close to draws from the target."""
+        ...
+
+    def start_from_base(self, rng: np.random.Generator) -> Array: ...
+
+    def propose(self, rng: np.random.Generator) -> Array:
+        """Draws, independent of the state, from a density that covers every mode."""
+        ...
+
+    def log_proposal(self, position: Array) -> Array: ...
+
+    def rank(self, position: Array) -> Array:
+        """A statistic that is uniform on (0, 1) when the positions follow the target."""
+        ...
+
+
+class Stratum(NamedTuple):
+    """Rows that chose the same part of a law, and the map from positions back to their values."""
 
     rows: Array
     target: Target
@@ -32,10 +70,10 @@ class Batch(Protocol):
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array: ...
 
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Piece]]:
+    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
         """Make the discrete choices of one draw per row.
 
-        Returns a (size, columns) array of the values thus settled, and the pieces left to sample.
+        Returns a (size, columns) array of the values thus settled, and the strata left to sample.
         """
         ...
 
@@ -56,7 +94,7 @@ class ScalarBatch(Batch, Protocol):
         ...
 
 
-class Law(Protocol):
+class ConditionalLaw(Protocol):
     def given(self, x: Array) -> Batch:
         """The distributions at the rows of a design matrix."""
         ...

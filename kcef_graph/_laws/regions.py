@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kcef_graph._common.types import Array
 from kcef_graph._laws.protocol import ScalarBatch
-from kcef_graph._types import Array
 
 _SLICES = 2000
 

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from kcef_graph._laws.mixture import Bounds, Mixture, MixtureBatch
-from kcef_graph._laws.protocol import Piece
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._laws.component import Bounds
+from kcef_graph._laws.mixture import Mixture, MixtureBatch
+from kcef_graph._laws.protocol import Stratum
 
 _WINDOW = 48
 
@@ -75,6 +76,6 @@ class RoundedBatch:
     def _decode(self, decode: Callable[[Array, Array], Array], u: Array, rows: Array) -> Array:
         return self._round(decode(u, rows))
 
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Piece]]:
-        values, pieces = self._latent.split(rng)
-        return values, [p._replace(decode=partial(self._decode, p.decode)) for p in pieces]
+    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
+        values, strata = self._latent.split(rng)
+        return values, [p._replace(decode=partial(self._decode, p.decode)) for p in strata]

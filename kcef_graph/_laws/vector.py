@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._errors import SamplingWarning, warn
+from kcef_graph._common.errors import SamplingWarning, warn
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
 from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion
-from kcef_graph._laws.protocol import Piece, choose
+from kcef_graph._laws.protocol import Stratum, choose
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.warps import Warp
-from kcef_graph._parallel import blocks
-from kcef_graph._types import Array
 
 LARGE_ERROR = 0.05
 # The estimate of the error stops at 1, where a single point holds all of the mass.
@@ -109,10 +109,12 @@ class VectorBatch:
         z, slope = self.law.y_warp.with_slope(y)
         return np.asarray(self._slope(z, self._weights[rows]) * slope)
 
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Piece]]:
+    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
         error = 2 * float(np.sqrt(self._normaliser[2].max(initial=0.0)))
-        piece = Piece(np.arange(self.size), self, lambda z, _: self.law.y_warp.inverse(z), error)
-        return np.empty(self.spread.shape), [piece] if self.size else []
+        stratum = Stratum(
+            np.arange(self.size), self, lambda z, _: self.law.y_warp.inverse(z), error
+        )
+        return np.empty(self.spread.shape), [stratum] if self.size else []
 
     # The sampler's view.
 

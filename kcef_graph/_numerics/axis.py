@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from kcef_graph._common.types import Array
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.quadrature import POWER_FORM
 from kcef_graph._numerics.warps import Warp
-from kcef_graph._types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from scipy import special
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 
 @runtime_checkable

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 _MEMORY, _MOST_TRIALS = 6, 8
 

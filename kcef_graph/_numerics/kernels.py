@@ -8,7 +8,10 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+
+CACHE_ENTRIES = 48_000
+"""Kernel matrices are built in pieces of this size, which stay in the processor's cache."""
 
 
 @runtime_checkable

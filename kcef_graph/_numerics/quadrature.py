@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kcef_graph._parallel import blocks
-from kcef_graph._types import Array
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
 
 
 class _Rule(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 _MAX_ITERATIONS = 200
 

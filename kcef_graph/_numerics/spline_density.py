@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from kcef_graph._common.types import Array
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict, spline_integrals
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
-from kcef_graph._types import Array
 
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 
 @dataclass(frozen=True, eq=False)

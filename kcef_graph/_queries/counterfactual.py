@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kcef_graph._errors import DataError
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
+from kcef_graph._data.frames import aligned
+from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._laws.protocol import random_rank
-from kcef_graph._network import BLOCK_ROWS, Network
-from kcef_graph._parallel import blocks
 from kcef_graph._queries.interventions import (
     Do,
     Policy,
     check_mapping,
     encode_setting,
     per_row,
-    warn_extrapolation,
 )
-from kcef_graph._samplers import EDGE
-from kcef_graph._table.frames import aligned
-from kcef_graph._types import Array
+from kcef_graph._sampling.samplers import EDGE
 
 
 def _same_rank(
@@ -53,7 +52,7 @@ def counterfactual(
             if isinstance(value, Mapping):
                 value = {k: aligned(v, labels, f"do[{k!r}]") for k, v in value.items()}
             value = aligned(value, labels, f"do[{node.name!r}]")
-            codes = encode_setting(node.name, node._columns, value)
+            codes = encode_setting(node.name, node.response, value)
             altered[:, own] = per_row(node.name, codes, len(factual))
             continue
         changed = np.flatnonzero((altered[:, inputs] != factual[:, inputs]).any(axis=1))
@@ -61,7 +60,7 @@ def counterfactual(
             rows = changed[block]
             altered[rows, own[0]] = _same_rank(network, index, factual[rows], altered[rows], rng)
         if index in effects:
-            policy = Policy(node.name, node._columns, effects[index])
+            policy = Policy(node.name, node.response, effects[index])
             altered[:, own] = policy(altered[:, own], labels)
-    warn_extrapolation(network, list(effects), np.where(altered == factual, np.nan, altered))
+    network.warn_extrapolation(list(effects), np.where(altered == factual, np.nan, altered))
     return altered

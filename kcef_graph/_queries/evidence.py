@@ -1,19 +1,19 @@
-"""What is known about each cell: a value, a range or nothing."""
+"""The evidence that a user gives, as ranges of codes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from kcef_graph._errors import DataError
-from kcef_graph._network import Network
-from kcef_graph._node import warn_outside
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.schema import Column
+from kcef_graph._laws.factor import warn_outside
+from kcef_graph._laws.network import Network
 from kcef_graph._queries.interventions import check_mapping, encode_setting
-from kcef_graph._table.kinds import Categorical, Continuous, Integer
-from kcef_graph._table.schema import Column
-from kcef_graph._types import Array
+from kcef_graph._sampling.evidence import Evidence
 
 Given = Mapping[Any, Any] | None
 
@@ -27,39 +27,6 @@ class Between:
 
     lower: Any = None
     upper: Any = None
-
-
-class Evidence(NamedTuple):
-    """Closed ranges of codes, of shape (rows, columns). An observed cell has equal ends.
-
-    `among` holds, by column, the only codes allowed where those are not one run.
-    """
-
-    lower: Array
-    upper: Array
-    among: Mapping[int, Array] = MappingProxyType({})
-
-    @classmethod
-    def of(cls, matrix: Array) -> "Evidence":
-        """The evidence of rows in which NaN is unknown."""
-        missing = np.isnan(matrix)
-        return cls(np.where(missing, -np.inf, matrix), np.where(missing, np.inf, matrix))
-
-    @property
-    def observed(self) -> Array:
-        return np.asarray(self.lower == self.upper)
-
-    @property
-    def informative(self) -> Array:
-        return np.asarray(np.isfinite(self.lower) | np.isfinite(self.upper))
-
-    @property
-    def known(self) -> Array:
-        """The observed codes, and NaN elsewhere."""
-        return np.where(self.observed, self.lower, np.nan)
-
-    def take(self, rows: Array | slice) -> "Evidence":
-        return Evidence(self.lower[rows], self.upper[rows], self.among)
 
 
 def _impossible(column: Column, between: Between) -> DataError:
@@ -111,7 +78,7 @@ def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
     cells = []
     for name, value in given.items():
         if name in network.dag.nodes and not network.is_scalar(index := network.index(name)):
-            codes = encode_setting(name, network.nodes[index]._columns, value)[0]
+            codes = encode_setting(name, network.nodes[index].response, value)[0]
             cells += list(zip(network.own[index].tolist(), codes, strict=True))
         elif name in network.schema:
             cells.append((network.schema.index(name), value))

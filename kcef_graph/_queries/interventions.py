@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kcef_graph._errors import DataError
-from kcef_graph._laws.fixed import Fixed
-from kcef_graph._network import Network
-from kcef_graph._node import Report, warn_outside
-from kcef_graph._table.frames import aligned
-from kcef_graph._table.kinds import Categorical, Continuous
-from kcef_graph._table.schema import Schema
-from kcef_graph._types import Array
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.frames import aligned
+from kcef_graph._data.kinds import Categorical, Continuous
+from kcef_graph._data.schema import Schema
+from kcef_graph._laws.factor import Report
+from kcef_graph._laws.network import Network
+from kcef_graph._laws.point_mass import PointMass
 
 Do = Mapping[Any, Any] | None
 
@@ -84,27 +84,20 @@ def per_row(name: Hashable, codes: Array, rows: int) -> Array:
     return np.broadcast_to(codes, (rows, codes.shape[1]))
 
 
-def warn_extrapolation(network: Network, nodes: list[int], matrix: Array) -> None:
-    """Warn if these nodes' values lie outside the training range."""
-    columns = [k for index in nodes for k in network.own[index]]
-    schema = Schema(tuple(network.schema.columns[k] for k in columns))
-    warn_outside(schema, network.ranges[:, columns], matrix[:, columns], margin=0.0)
-
-
 def _fix(network: Network, index: int, codes: Array) -> Network:
     node = network.nodes[index]
     if len(codes) != 1:
         raise DataError(f"Set {node.name!r} to one value or a function, not {len(codes)} values.")
     report = Report(0, 0, np.nan, "set by intervention", ())
     fixed = replace(
-        node, _parents=Schema(()), _ranges=np.empty((2, 0)), _law=Fixed(codes[0]), _report=report
+        node, predictors=Schema(()), ranges=np.empty((2, 0)), law=PointMass(codes[0]), report=report
     )
     nodes, parents = list(network.nodes), list(network.dag.parents)
     nodes[index], parents[index] = fixed, ()
     policies = tuple(policy for policy in network.policies if policy[0] != index)
     dag = replace(network.dag, parents=tuple(parents))
     network = replace(network, dag=dag, nodes=tuple(nodes), policies=policies)
-    warn_extrapolation(network, [index], network.fixed[None])
+    network.warn_extrapolation([index], network.fixed[None])
     return network
 
 
@@ -122,9 +115,9 @@ def intervene(network: Network, do: Do) -> Network:
         index = network.index(name)
         node = network.nodes[index]
         if not callable(effect):
-            network = _fix(network, index, encode_setting(name, node._columns, effect))
+            network = _fix(network, index, encode_setting(name, node.response, effect))
             continue
-        policy = Policy(name, node._columns, effect)
+        policy = Policy(name, node.response, effect)
         value = network.fixed[network.own[index]]
         results = () if np.isnan(value).any() else policy(np.tile(value, (_CALLS, 1)))
         if len(distinct := np.unique(results, axis=0)) == 1:
@@ -132,12 +125,3 @@ def intervene(network: Network, do: Do) -> Network:
         else:
             network = replace(network, policies=(*network.policies, (index, policy)))
     return network
-
-
-def require_density(network: Network, what: str) -> None:
-    """Refuse what needs each node's density, which an arbitrary function does not leave."""
-    for index, _ in network.policies:
-        raise DataError(
-            f"Node {network.nodes[index].name!r} is under an intervention that is a function, so "
-            f"the model can be sampled but has no {what}. Set the node to a value instead."
-        )

@@ -1,52 +1,22 @@
 """How each row sits in each node's conditional distribution: anomalies and calibration."""
 
-from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from kcef_graph._checks import distance_from_uniform, uniform_pvalue
-from kcef_graph._laws.levels import LevelsBatch
-from kcef_graph._laws.protocol import Batch, ScalarBatch, random_rank
-from kcef_graph._network import BLOCK_ROWS, Network
-from kcef_graph._node import outside
-from kcef_graph._parallel import blocks
-from kcef_graph._table.kinds import Categorical
-from kcef_graph._table.names import name_index
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.names import name_index
+from kcef_graph._laws.factor import outside
+from kcef_graph._laws.multinomial import MultinomialBatch
+from kcef_graph._laws.network import Network
+from kcef_graph._laws.protocol import ScalarBatch
+from kcef_graph._sampling.checks import distance_from_uniform, uniform_pvalue
+from kcef_graph._sampling.ranks import complete_rows, ranks_and_logpdfs
 
 _TYPICAL = (np.arange(8) + 0.5) / 8
 _COVERAGES = (0.5, 0.9)
-
-
-def _complete(
-    network: Network, index: int, matrix: Array, values: Array | None = None
-) -> Iterator[tuple[Array, Batch, Array]]:
-    """Blocks of the rows that have the node and its parents, with their batch and values."""
-    columns = np.r_[network.own[index], network.inputs[index]]
-    rows = np.flatnonzero(~np.isnan(matrix[:, columns]).any(axis=1))
-    for block in blocks(len(rows), BLOCK_ROWS) if rows.size else ():
-        some = rows[block]
-        own = network.values(index, (matrix if values is None else values)[some])
-        yield some, network.batch(index, matrix[some]), own
-
-
-def ranks_and_logpdfs(
-    network: Network, matrix: Array, rng: np.random.Generator, values: Array | None = None
-) -> tuple[Array, Array]:
-    """Each node's randomised cdf and log-density, of shape (rows, nodes); NaN where unknown.
-
-    `values`, if given, holds the nodes' own values, and `matrix` only those of their parents.
-    """
-    ranks, logs = np.full((2, len(matrix), len(network.nodes)), np.nan)
-    for index in range(len(network.nodes)):
-        for some, batch, y in _complete(network, index, matrix, values):
-            rows = np.arange(len(y))
-            logs[some, index] = batch.logpdf(y, rows)
-            if network.is_scalar(index):
-                ranks[some, index] = random_rank(cast(ScalarBatch, batch), y, rows, rng)
-    return ranks, logs
 
 
 def check(network: Network, matrix: Array, rng: np.random.Generator) -> pd.DataFrame:
@@ -70,7 +40,7 @@ def check(network: Network, matrix: Array, rng: np.random.Generator) -> pd.DataF
 def _unusualness(batch: ScalarBatch, y: Array, logs: Array) -> tuple[Array, Array]:
     """The tail probability, and the nats by which the log-density falls short of its mean."""
     rows = np.arange(len(y))
-    if isinstance(batch, LevelsBatch):
+    if isinstance(batch, MultinomialBatch):
         rarer = batch.log_probabilities <= logs[:, None]
         typical = np.vecdot(batch.probabilities, batch.log_probabilities)
         return np.vecdot(batch.probabilities, rarer), typical - logs
@@ -91,7 +61,7 @@ def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
     numeric = np.array([not isinstance(c.kind, Categorical) for c in network.schema.columns])
     far = outside(network.ranges, matrix, margin=0.0) & numeric
     for node in range(len(network.nodes)):
-        for some, batch, y in _complete(network, node, matrix):
+        for some, batch, y in complete_rows(network, node, matrix):
             figures[0, some, node] = logs = batch.logpdf(y, np.arange(len(y)))
             if network.is_scalar(node):
                 figures[1:, some, node] = _unusualness(cast(ScalarBatch, batch), y, logs)

@@ -5,22 +5,22 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from kcef_graph._hmc.sampler import HMC
-from kcef_graph._network import Network
-from kcef_graph._node import warn_outside
-from kcef_graph._parallel import parallel_map, shares
+from kcef_graph._common.parallel import parallel_map, shares
+from kcef_graph._common.types import Array
+from kcef_graph._data.names import locate
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.factor import warn_outside
+from kcef_graph._laws.network import Network
 from kcef_graph._queries import counterfactual as ranks
-from kcef_graph._queries.ancestral import complete
-from kcef_graph._queries.incomplete import draw_latent, logpdf_by_node, warn_poor
-from kcef_graph._queries.interventions import Do, require_density
-from kcef_graph._table.names import locate
-from kcef_graph._table.schema import Column, Schema
-from kcef_graph._types import Array
+from kcef_graph._queries.interventions import Do
+from kcef_graph._sampling.ancestral import complete
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.incomplete import draw_latent, logpdf_by_node, warn_poor
 
 
 def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Array:
     """The frame's codes. A column that an intervention has set may be left out."""
-    require_density(network, "density")
+    network.require_density("density")
     schema, is_set = network.schema, ~np.isnan(network.fixed)
     present = locate(schema.names, frame.columns)
     needed = [k for k, name in enumerate(schema.names) if name in present or not is_set[k]]

@@ -7,13 +7,14 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from kcef_graph import __version__
-from kcef_graph._errors import ModelFileError
-from kcef_graph._files.atomic import atomic_path
-from kcef_graph._files.source import naming
-from kcef_graph._network import Network
-from kcef_graph._storage import codec, registry
+from kcef_graph._common.errors import ModelFileError
+from kcef_graph._common.version import __version__
+from kcef_graph._data.files.atomic import atomic_path
+from kcef_graph._data.files.source import naming
+from kcef_graph._laws.network import Network
+from kcef_graph._storage import codec
 from kcef_graph._storage.consistency import checked_network
+from kcef_graph._storage.records import VERSION
 from kcef_graph._storage.scalars import UnsupportedError
 
 _FORMAT = "kcef-graph model"
@@ -31,7 +32,7 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
             _check_size(name, len(content))
     manifest = {
         "format": _FORMAT,
-        "version": registry.VERSION,
+        "version": VERSION,
         "written_by": __version__,
         "sha256": {name: _digest(content) for name, content in members.items()},
     }
@@ -115,10 +116,10 @@ def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     version, release = manifest["version"], manifest.get("written_by")
     if type(version) is not int or version < 1:
         raise ValueError(f"{version!r} is not a format version")
-    if version > registry.VERSION:
+    if version > VERSION:
         raise ModelFileError(
             f"The model has format version {version}, from kcef-graph {release!s:.40}, and this "
-            f"release reads up to version {registry.VERSION}. Upgrade kcef-graph."
+            f"release reads up to version {VERSION}. Upgrade kcef-graph."
         )
     return manifest
 

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._storage import registry, scalars
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._storage import scalars, version_1
+from kcef_graph._storage.records import RECORDS
 
-_TAGS = {kind: tag for tag, kind in registry.CLASSES.items()}
+_TAGS = {record.target: tag for tag, record in RECORDS.items()}
+_READERS = (version_1.translate,)
+"""For each earlier version, the function that turns its records into those of the next."""
 _MAX_REACH = 50_000_000
 _MAX_AXIS = 2**26
 
@@ -59,8 +62,9 @@ class _Writer:
         return {"ref": self._by_identity[id(value)]}
 
     def _instance(self, value: Any) -> int:
-        content = {field.name: self.value(getattr(value, field.name)) for field in fields(value)}
-        return self._add(_TAGS[type(value)], content)
+        tag = _TAGS[type(value)]
+        pairs = zip(RECORDS[tag].fields, fields(value), strict=False)
+        return self._add(tag, {name: self.value(getattr(value, f.name)) for name, f in pairs})
 
     def _array(self, array: Array) -> int:
         # Matrix products round differently in the two memory orders.
@@ -107,13 +111,17 @@ class _Reader:
 
     def _instance(self, tag: str, content: dict[str, Any]) -> Any:
         values = {name: self._value(data) for name, data in content.items()}
-        tag, values = registry.upgrade((tag, values), self._version)
-        if tag not in registry.CLASSES:
+        for translate in _READERS[self._version - 1 :]:
+            tag, values = translate(tag, values)
+        if tag not in RECORDS:
             raise ValueError(f"the tag {tag!r} is unknown")
-        kind = registry.CLASSES[tag]
-        if set(values) != {field.name for field in fields(kind)}:
+        record = RECORDS[tag]
+        if set(values) != set(record.fields):
             raise ValueError(f"a {tag!r} record has the wrong fields")
-        return kind(**values)
+        for name, kind in record.fields.items():
+            if not isinstance(values[name], kind):
+                raise ValueError(f"a {tag!r} record has no valid {name}")
+        return record.target(*(values[name] for name in record.fields))
 
     def _array(self, dtype: str, shape: list[int], order: Any) -> Array:
         if not all(type(side) is int and 0 <= side <= _MAX_AXIS for side in shape):

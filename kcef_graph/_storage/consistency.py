@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._laws.mixture import Component
-from kcef_graph._network import Network
-from kcef_graph._parallel import single_threaded
-from kcef_graph._summary import summarise
-from kcef_graph._table.kinds import Categorical, Kind
+from kcef_graph._common.parallel import single_threaded
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._laws.component import Component
+from kcef_graph._laws.network import Network
+from kcef_graph._queries.summary import summarise
 
 
 def checked_network(objects: list[Any]) -> Network:
     """The last object, once it has passed. A fault may surface as any exception."""
     network: Network = objects[-1]
-    _require(isinstance(network, Network) and not network.policies, "it holds no model")
+    _require(isinstance(network, Network), "it holds no model")
     for part in objects:
         # This size is a bare number, and so is not bounded by the file's own.
         if isinstance(part, Component):
@@ -41,7 +41,7 @@ def _check_columns(network: Network) -> None:
     _require(network.ranges.shape == (2, len(columns)), "the ranges do not match the columns")
     for column in columns:
         labelled = isinstance(column.kind, Categorical)
-        sound = isinstance(column.kind, Kind) and labelled == bool(column.levels)
+        sound = labelled == bool(column.levels)
         _require(sound, f"column {column.name!r} has no valid kind")
     network.schema.decode(network.ranges)
 
@@ -58,8 +58,8 @@ def _check_graph(network: Network) -> None:
         _require(
             name not in earlier
             and (node.name, node.columns, node.parents) == (name, own, inputs)
-            and node._columns.columns + node._parents.columns == used
-            and node._ranges.shape == (2, len(inputs)),
+            and node.response.columns + node.predictors.columns == used
+            and node.ranges.shape == (2, len(inputs)),
             f"node {name!r} does not match the graph",
         )
         earlier[name] = own

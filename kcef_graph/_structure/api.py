@@ -5,11 +5,11 @@ from typing import Any
 
 import networkx as nx
 
+from kcef_graph._common.types import Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.infer import infer_schema
+from kcef_graph._data.kinds import Kind
 from kcef_graph._structure.search import learn
-from kcef_graph._table.frames import as_frame
-from kcef_graph._table.infer import infer_schema
-from kcef_graph._table.kinds import Kind
-from kcef_graph._types import Seed
 
 
 def learn_graph(

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from kcef_graph._errors import GraphError
-from kcef_graph._table.names import locate, suggest
+from kcef_graph._common.errors import GraphError
+from kcef_graph._data.names import locate, suggest
 
 Edge: TypeAlias = tuple[int, int]
 

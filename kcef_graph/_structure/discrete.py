@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 _FOLDS, _STEPS, _PENALTY = 5, 30, 1.0
 

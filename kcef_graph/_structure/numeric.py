@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 
 _PENALTIES = 10.0 ** np.arange(-3.0, 5.0)
 _LEAST_SCALE = 1e-3

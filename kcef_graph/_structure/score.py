@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import joblib
 import numpy as np
 
-from kcef_graph._parallel import parallel_map
+from kcef_graph._common.parallel import parallel_map
+from kcef_graph._common.types import Array
+from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._structure.discrete import held_out_labels
 from kcef_graph._structure.numeric import held_out_numeric
 from kcef_graph._structure.variables import Variable
-from kcef_graph._table.limits import MIN_ROWS
-from kcef_graph._types import Array
 
 Family: TypeAlias = tuple[int, frozenset[int]]
 

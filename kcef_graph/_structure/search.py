@@ -6,14 +6,14 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from kcef_graph._parallel import progress_bar, single_threaded
+from kcef_graph._common.parallel import progress_bar, single_threaded
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.schema import Schema
 from kcef_graph._structure.climbing import Climber, Parents
 from kcef_graph._structure.constraints import Constraints, parse
 from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
 from kcef_graph._structure.variables import Variable, describe
-from kcef_graph._table.limits import MIN_ROWS
-from kcef_graph._table.schema import Schema
-from kcef_graph._types import Array, Seed
 
 _MOST_ROWS, _ENOUGH_COMPLETE = 2000, 300
 _MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4

@@ -6,9 +6,9 @@ import numpy as np
 import scipy  # loads its slow submodules only when they are used
 from scipy import special
 
-from kcef_graph._table.kinds import Categorical, Continuous
-from kcef_graph._table.schema import Column
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical, Continuous
+from kcef_graph._data.schema import Column
 
 _KNOTS = np.linspace(-3.0, 3.0, 25)
 _LENGTHS, _LENGTH_WEIGHTS = np.array([0.4, 1.2]), np.array([0.1, 1.0])

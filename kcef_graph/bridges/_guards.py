@@ -1,10 +1,7 @@
-"""What every bridge checks first: that its host is installed, and what it was handed."""
+"""What every bridge checks first: that its host is installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from kcef_graph._model import Model
-from kcef_graph._network import Network
 
 
 @contextmanager
@@ -20,11 +17,3 @@ def importing(host: str) -> Iterator[None]:
             f'in a clone of the project, run pip install ".[{host}]"',
             name=host,
         ) from error
-
-
-def network_of(model: object) -> Network:
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"model must be a kg.Model, as from kg.fit or kg.load, not a {type(model).__name__}."
-        )
-    return model._network

@@ -10,13 +10,13 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Constant, Op, graph_inputs
 from pytensor.link.numba.dispatch import numba_funcify
 
-from kcef_graph._errors import DataError
-from kcef_graph._hmc.sampler import HMC
-from kcef_graph._node import Node
-from kcef_graph._samplers import draw
-from kcef_graph._table.kinds import Categorical
-from kcef_graph._table.names import listing
-from kcef_graph._types import Array
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.names import listing
+from kcef_graph._model.node import Node, factor_of
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.samplers import draw
 from kcef_graph.bridges._rows import quantiles
 from kcef_graph.bridges._slopes import logpdf_and_slopes, valid_parents
 
@@ -82,7 +82,9 @@ class Start(Op):  # type: ignore[misc]
 
 
 def _require_valid(node: Node, parents: Array) -> None:
-    for column, valid in zip(node._parents.columns, valid_parents(node, parents).T, strict=True):
+    for column, valid in zip(
+        factor_of(node).predictors.columns, valid_parents(node, parents).T, strict=True
+    ):
         if not valid.all():
             levels = f"one of {listing(column.levels)} (for text, its position from 0)"
             raise DataError(
@@ -96,7 +98,7 @@ def _draw(node: Node, parents: Array, ranks: Array, rng: np.random.Generator) ->
     _require_valid(node, parents)
     if len(node.columns) == 1:
         return quantiles(node, parents, ranks)[:, None]
-    return draw(node._batch(parents), HMC(), rng).values
+    return draw(factor_of(node).batch(parents), HMC(), rng).values
 
 
 def _moves(variable: Any) -> bool:
@@ -133,7 +135,7 @@ class Callbacks:
     def logp(self, value: Any, *parameters: Any) -> Any:
         own = [value[..., k] for k in range(*self._event)] if self._event else [value]
         inputs = [*own, *parameters[: len(self.node.parents)]]
-        columns = (*self.node._columns.columns, *self.node._parents.columns)
+        columns = (*factor_of(self.node).response.columns, *factor_of(self.node).predictors.columns)
         moving = tuple(
             k
             for k, (column, variable) in enumerate(zip(columns, inputs, strict=True))

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._errors import DataError
-from kcef_graph._network import BLOCK_ROWS
-from kcef_graph._node import Node
-from kcef_graph._parallel import blocks
-from kcef_graph._samplers import EDGE
-from kcef_graph._table.kinds import Categorical, Continuous
-from kcef_graph._table.schema import Column
-from kcef_graph._types import Array
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical, Continuous
+from kcef_graph._data.schema import Column
+from kcef_graph._laws.network import BLOCK_ROWS
+from kcef_graph._model.node import Node, factor_of
+from kcef_graph._sampling.samplers import EDGE
 
 
 def encode_parent(column: Column, values: Any) -> Array:
@@ -39,7 +39,9 @@ def at_rows(
         rows = parents[chosen]
         first = np.ones(len(rows), dtype=bool)
         first[1:] = (rows[1:] != rows[:-1]).any(axis=1)
-        parts.append(method(node._batch(rows[first]), values[chosen], np.cumsum(first) - 1))
+        parts.append(
+            method(factor_of(node).batch(rows[first]), values[chosen], np.cumsum(first) - 1)
+        )
     return np.concatenate(parts)[np.argsort(order)]
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._network import BLOCK_ROWS
-from kcef_graph._node import Node
-from kcef_graph._parallel import blocks
-from kcef_graph._table.kinds import Categorical
-from kcef_graph._types import Array
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._laws.network import BLOCK_ROWS
+from kcef_graph._model.node import Node, factor_of
 
 # Shares of a parent's range. A law may normalise in single precision, so steps cannot be tiny.
 _LEAST_STEP, _STEP = 1e-7, 1e-4
@@ -17,7 +17,7 @@ _LEAST_STEP, _STEP = 1e-7, 1e-4
 def valid_parents(node: Node, parents: Array) -> Array:
     """Whether each cell is a finite number and, for a categorical parent, a level's position."""
     valid = np.isfinite(parents)
-    for k, column in enumerate(node._parents.columns):
+    for k, column in enumerate(factor_of(node).predictors.columns):
         if isinstance(column.kind, Categorical):
             valid[:, k] = np.isin(parents[:, k], np.arange(len(column.levels)))
     return np.asarray(valid)
@@ -51,7 +51,7 @@ def _shifted(node: Node, parents: Array, moving: list[int]) -> tuple[Array, Arra
     """The rows, then the rows with each moving parent raised and lowered; and the steps taken."""
     copies = np.repeat(parents[None], 1 + 2 * len(moving), axis=0)
     for place, k in enumerate(moving):
-        step = _step(parents[:, k], node._ranges[:, k])
+        step = _step(parents[:, k], factor_of(node).ranges[:, k])
         copies[1 + 2 * place, :, k] += step
         copies[2 + 2 * place, :, k] -= step
     return copies, (copies[1::2] - copies[2::2]).sum(axis=2)
@@ -62,7 +62,7 @@ def _evaluate(node: Node, points: Array, moving: tuple[int, ...]) -> tuple[Array
     size, width = len(points), len(node.columns)
     parents = [k - width for k in moving if k >= width]
     copies, steps = _shifted(node, points[:, width:], parents)
-    batch: Any = node._batch(np.concatenate(copies))
+    batch: Any = factor_of(node).batch(np.concatenate(copies))
     values = points[:, 0] if width == 1 else points[:, :width]
     logs = batch.logpdf(np.concatenate([values] * len(copies)), np.arange(batch.size))
     logs = logs.reshape(len(copies), size)

@@ -9,19 +9,19 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from kcef_graph._api import fit_conditional
-from kcef_graph._errors import DataError, GraphError
+from kcef_graph._common.errors import DataError, GraphError
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import from_columns
+from kcef_graph._data.kinds import Categorical, Continuous, Kind
+from kcef_graph._data.names import listing
+from kcef_graph._data.schema import Column
+from kcef_graph._fit.options import KCEF
+from kcef_graph._laws.factor import outside, warn_outside
 from kcef_graph._laws.protocol import random_rank
-from kcef_graph._model import Model
-from kcef_graph._node import Node, outside, warn_outside
-from kcef_graph._queries.interventions import require_density
-from kcef_graph._table.frames import from_columns
-from kcef_graph._table.kinds import Categorical, Continuous, Kind
-from kcef_graph._table.names import listing
-from kcef_graph._table.schema import Column
-from kcef_graph._tuning.estimator import KCEF
-from kcef_graph._types import Array, Seed
-from kcef_graph.bridges._guards import importing, network_of
+from kcef_graph._model.api import fit_conditional
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.node import Node, factor_of
+from kcef_graph.bridges._guards import importing
 from kcef_graph.bridges._rows import at_rows, encode_parent, quantiles
 
 with importing("dowhy"):
@@ -91,8 +91,8 @@ class _Mechanism:
         return type(self).__name__ + (f" of {self._target.name!r}" if self._target else "")
 
     def _adopt(self, node: Node, order: list[Hashable]) -> None:
-        self._node, self._target = node, node._column
-        self._inputs = tuple(node._parents[name] for name in order)
+        self._node, self._target = node, factor_of(node).column
+        self._inputs = tuple(factor_of(node).predictors[name] for name in order)
 
     def _fit(self, X: Array, Y: Array) -> None:
         name = self._target.name if self._target else "target"
@@ -122,13 +122,13 @@ class _Mechanism:
         for column, values in zip(self._inputs, samples.T, strict=True):
             codes[:, node.parents.index(column.name)] = encode_parent(column, values)
         # A few far rows are the tails of DoWhy's own draws; most of them are an intervention.
-        if 2 * outside(node._ranges, codes).any(axis=1).sum() > len(codes):
-            warn_outside(node._parents, node._ranges, codes)
+        if 2 * outside(factor_of(node).ranges, codes).any(axis=1).sum() > len(codes):
+            warn_outside(factor_of(node).predictors, factor_of(node).ranges, codes)
         return codes
 
     def _values(self, parents: Array, ranks: Array) -> Array:
         codes = quantiles(self.node, parents, ranks)
-        return np.array(self.node._column.decode(codes))[:, None]
+        return np.array(factor_of(self.node).column.decode(codes))[:, None]
 
 
 class KCEFRootMechanism(_Mechanism, StochasticModel):  # type: ignore[misc]
@@ -174,7 +174,7 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
     def estimate_noise(self, target_samples: Array, parent_samples: Array) -> Array:
         """The cdf at each value, of shape (n, 1). At a point mass it is drawn within the step."""
         parents = self._codes(parent_samples)
-        values = self.node._column.encode(np.ravel(target_samples), strict=True)
+        values = factor_of(self.node).column.encode(np.ravel(target_samples), strict=True)
         if len(values) != len(parents) or np.isnan(values).any():
             raise DataError(
                 f"Node {self.node.name!r} needs a value in every row. Fill the missing ones, for "
@@ -192,7 +192,7 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
     def estimate_probabilities(self, parent_samples: Array) -> Array:
         """Each level's probability, of shape (n, levels)."""
         parents = self._codes(parent_samples)
-        levels = np.arange(len(self.node._column.levels), dtype=float)
+        levels = np.arange(len(factor_of(self.node).column.levels), dtype=float)
         values = np.tile(levels, len(parents))
         logs = at_rows(
             self.node,
@@ -204,7 +204,7 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
 
     def get_class_names(self, class_indices: Array) -> list[Any]:
         """The levels at these columns of `estimate_probabilities`."""
-        return [self.node._column.levels[index] for index in class_indices]
+        return [factor_of(self.node).column.levels[index] for index in class_indices]
 
 
 def _sorted_parents(node: Node) -> list[Hashable]:
@@ -218,7 +218,7 @@ def _sorted_parents(node: Node) -> list[Hashable]:
 
 
 def _mechanism(node: Node, estimator: KCEF | None) -> _Mechanism:
-    column = node._column
+    column = factor_of(node).column
     if not node.parents:
         return KCEFRootMechanism(estimator, kind=column.kind)
     if any(isinstance(level, str | bool) for level in column.levels):
@@ -235,9 +235,9 @@ def to_scm(model: Model, *, estimator: KCEF | None = None) -> Any:
             tuned default if not given. Such a fit keeps each column's kind.
     """
     network = network_of(model)
-    require_density(network, "causal mechanism there")
+    network.require_density("causal mechanism there")
     scm = InvertibleStructuralCausalModel(nx.DiGraph())
-    for node in network.nodes:
+    for node in map(Node, network.nodes):
         if node.columns != (node.name,):
             raise GraphError(
                 f"Node {node.name!r} stands for {listing(node.columns)}, but a DoWhy node is one "

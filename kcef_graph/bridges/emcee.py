@@ -1,10 +1,9 @@
 """A model's log-density in the form that emcee takes."""
 
-from kcef_graph._errors import DataError
-from kcef_graph._model import Model
-from kcef_graph._queries.ensemble import LogProb
+from kcef_graph._common.errors import DataError
+from kcef_graph._model.model import Model, network_of
 from kcef_graph._queries.evidence import Given, parse_evidence
-from kcef_graph.bridges._guards import network_of
+from kcef_graph._sampling.ensemble import LogProb
 
 __all__ = ["log_prob_fn"]
 

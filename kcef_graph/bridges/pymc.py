@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kcef_graph._diagnostics.export import labels
-from kcef_graph._errors import DataError
-from kcef_graph._laws.fixed import Fixed
-from kcef_graph._model import Model
-from kcef_graph._node import Node, warn_outside
-from kcef_graph._queries.interventions import require_density
-from kcef_graph._table.frames import as_frame
-from kcef_graph._table.kinds import Continuous
-from kcef_graph._table.names import listing, locate
-from kcef_graph._table.schema import Column, Schema
-from kcef_graph._types import Array
-from kcef_graph.bridges._guards import importing, network_of
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.names import listing, locate
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.factor import warn_outside
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.node import Node, factor_of
+from kcef_graph._sampling.export import labels
+from kcef_graph.bridges._guards import importing
 from kcef_graph.bridges._rows import encode_parent
 
 with importing("pymc"):
@@ -59,7 +59,7 @@ def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> An
         _require_movable(fitted_node)
     else:
         kwargs["observed"] = _observed(fitted_node, kwargs["observed"])
-    callbacks, column = Callbacks(fitted_node), fitted_node._column
+    callbacks, column = Callbacks(fitted_node), factor_of(fitted_node).column
     codes = pm.CustomDist(
         f"{name}_level" if _is_recoded(column) else name,
         *callbacks.parameters(inputs),
@@ -84,14 +84,18 @@ def prior(model: Model) -> dict[Hashable, Any]:
         DataError: A node has point masses, or is under an intervention that is a function.
     """
     network = network_of(model)
-    require_density(network, "density")
+    network.require_density("density")
     variables: dict[Hashable, Any] = {}
     columns: dict[Hashable, Any] = {}
-    for label, fitted, own in zip(labels(model), network.nodes, network.own, strict=True):
+    for label, fitted, own in zip(
+        labels(model), map(Node, network.nodes), network.own, strict=True
+    ):
         if np.isnan(network.fixed[own]).all():
             variable = node(label, fitted, columns)
         else:
-            variable = pm.Deterministic(label, _setting(fitted._column, network.fixed[own]))
+            variable = pm.Deterministic(
+                label, _setting(factor_of(fitted).column, network.fixed[own])
+            )
         variables[fitted.name] = variable
         for k, column in enumerate(fitted.columns):
             columns[column] = variable[k] if variable.ndim else variable
@@ -153,23 +157,23 @@ def _ordered(fitted: Node, parents: Any) -> list[Any]:
 
 
 def _parent(fitted: Node, position: int, value: Any) -> Any:
-    column = fitted._parents.columns[position]
+    column = factor_of(fitted).predictors.columns[position]
     if isinstance(value, Variable):
         return _codes(column, value)
     cells = np.asarray(value, dtype=object)
     codes = encode_parent(column, cells.ravel())
-    warn_outside(Schema((column,)), fitted._ranges[:, [position]], codes[:, None])
+    warn_outside(Schema((column,)), factor_of(fitted).ranges[:, [position]], codes[:, None])
     return codes.reshape(cells.shape)
 
 
 def _observed(fitted: Node, value: Any) -> Any:
     """Codes, in which a missing cell stays NaN for PyMC to impute."""
     if isinstance(value, Variable):
-        return _codes(fitted._column, value)
+        return _codes(factor_of(fitted).column, value)
     if len(fitted.columns) > 1:
         return _observed_vectors(fitted, value)
     cells = np.ma.filled(np.asanyarray(value, dtype=object), np.nan)
-    codes = fitted._column.encode(cells.ravel(), strict=True).reshape(cells.shape)
+    codes = factor_of(fitted).column.encode(cells.ravel(), strict=True).reshape(cells.shape)
     if np.isnan(codes).any():
         _require_movable(fitted)
     return codes
@@ -177,7 +181,7 @@ def _observed(fitted: Node, value: Any) -> Any:
 
 def _observed_vectors(fitted: Node, value: Any) -> Array:
     is_table = isinstance(value, Mapping) or hasattr(type(value), "columns")
-    codes = fitted._columns.encode(value) if is_table else np.asarray(value, dtype=float)
+    codes = factor_of(fitted).response.encode(value) if is_table else np.asarray(value, dtype=float)
     if codes.shape[-1:] != (len(fitted.columns),) or np.isnan(codes).any():
         raise DataError(
             f"Node {fitted.name!r} is observed as a whole. Give a table, or an array whose last "
@@ -187,8 +191,8 @@ def _observed_vectors(fitted: Node, value: Any) -> Array:
 
 
 def _require_movable(fitted: Node) -> None:
-    kind = fitted._column.kind
-    if isinstance(fitted._law, Fixed):
+    kind = factor_of(fitted).column.kind
+    if isinstance(factor_of(fitted).law, PointMass):
         raise DataError(f"An intervention has set {fitted.name!r}. Use its value as a constant.")
     if isinstance(kind, Continuous) and kind.atoms:
         raise DataError(

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kcef_graph._api import fit, fit_conditional
-from kcef_graph._distribution import Distribution
-from kcef_graph._errors import DataError
-from kcef_graph._fitting import Estimators
-from kcef_graph._table.kinds import Continuous, Integer, Kind
-from kcef_graph._table.limits import MIN_ROWS
-from kcef_graph._tuning.estimator import KCEF
-from kcef_graph._types import Array, Seed
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.kinds import Continuous, Integer, Kind
+from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._fit.network import Estimators
+from kcef_graph._fit.options import KCEF
+from kcef_graph._model.api import fit, fit_conditional
+from kcef_graph._model.distribution import Distribution
 from kcef_graph.bridges._guards import importing
 
 with importing("sklearn"):

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import kstwo
 
-from kcef_graph._checks import distance_from_uniform
-from kcef_graph._errors import DataError
-from kcef_graph._model import Model
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._model.model import Model, network_of
 from kcef_graph._queries import tables
-from kcef_graph._queries.residuals import ranks_and_logpdfs
-from kcef_graph._table.frames import as_frame
-from kcef_graph._types import Array, Seed
+from kcef_graph._sampling.checks import distance_from_uniform
+from kcef_graph._sampling.ranks import ranks_and_logpdfs
 from kcef_graph.plots import _style as style
 
 
@@ -70,7 +70,7 @@ def calibration(
 def _ranks(
     model: Model, data: Any, nodes: Iterable[Hashable] | None, rng: np.random.Generator
 ) -> dict[Hashable, Array]:
-    network = model._network
+    network = network_of(model)
     chosen = [network.index(name) for name in (model if nodes is None else nodes)]
     ranks, _ = ranks_and_logpdfs(network, tables.encode(network, as_frame(data)), rng)
     known = ~np.isnan(ranks)

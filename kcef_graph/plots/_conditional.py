@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from kcef_graph._errors import DataError
-from kcef_graph._laws.fixed import Fixed
-from kcef_graph._node import Node
-from kcef_graph._table.kinds import Categorical, Continuous
-from kcef_graph._table.names import listing, locate, suggest
-from kcef_graph._table.schema import Column, Schema
-from kcef_graph._types import Array, Seed
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.kinds import Categorical, Continuous
+from kcef_graph._data.names import listing, locate, suggest
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots import _panels as panels
 from kcef_graph.plots import _style as style
 from kcef_graph.plots._profile import Profile, most_informative, neighbour_weights
@@ -59,7 +59,10 @@ def conditional(
     rows = _complete_rows(node, response, held, data)
     if node.parents:
         along = _choose_parent(node, parent, held, rows)
-        x = Scale.of(node._parents.columns[along], np.r_[node._ranges[:, along], rows[:, along]])
+        x = Scale.of(
+            factor_of(node).predictors.columns[along],
+            np.r_[factor_of(node).ranges[:, along], rows[:, along]],
+        )
         profile = Profile.of(node, own, *_design(node, x, along, held, rows[:, :-1], rng), rng)
     elif parent is None:
         profile = Profile.of(node, own, np.empty((1, 0)), np.ones((1, 1)), rng)
@@ -86,9 +89,11 @@ def _position(node: Node, name: Hashable, names: tuple[Hashable, ...], noun: str
 
 def _response(node: Node, own: int) -> Column:
     """The column to show. A number that an intervention has set is an atom."""
-    column = node._columns.columns[own]
-    if isinstance(node._law, Fixed) and not (column.levels or node.columns[1:]):
-        return replace(column, kind=Continuous(atoms=(node._law.value[0],)))
+    column = factor_of(node).response.columns[own]
+    if isinstance(law := factor_of(node).law, PointMass) and not (
+        column.levels or node.columns[1:]
+    ):
+        return replace(column, kind=Continuous(atoms=(law.value[0],)))
     return column
 
 
@@ -97,7 +102,7 @@ def _held(node: Node, at: Mapping[Any, Any] | None) -> Array:
     held = np.full(len(node.parents), np.nan)
     for name, value in (at or {}).items():
         position = _position(node, name, node.parents, "parent")
-        found = node._parents.columns[position].encode(value, strict=True)
+        found = factor_of(node).predictors.columns[position].encode(value, strict=True)
         if len(found) != 1 or np.isnan(found[0]):
             raise DataError(f"at= needs one value for {name!r}, not {value!r}.")
         held[position] = found[0]
@@ -108,7 +113,7 @@ def _complete_rows(node: Node, response: Column, held: Array, data: Any) -> Arra
     """The codes of the parents and, last, the response."""
     if data is None:
         return np.empty((0, len(held) + 1))
-    columns, free = (*node._parents.columns, response), np.r_[np.isnan(held), True]
+    columns, free = (*factor_of(node).predictors.columns, response), np.r_[np.isnan(held), True]
     found = codes(Schema(tuple(columns[k] for k in np.flatnonzero(free))), data)
     found = found[~np.isnan(found).any(axis=1)]
     if not len(found):

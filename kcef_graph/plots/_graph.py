@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
-from kcef_graph._errors import GraphError
-from kcef_graph._model import Model
-from kcef_graph._types import Array
+from kcef_graph._common.errors import GraphError
+from kcef_graph._common.types import Array
+from kcef_graph._model.model import Model
+from kcef_graph._model.node import factor_of
 from kcef_graph.plots import _style as style
 
 MOST_NODES, MOST_EDGES = 100, 1000
@@ -64,7 +65,10 @@ def _checked(dag: Any) -> nx.DiGraph:
 def _types(model: Model | nx.DiGraph) -> dict[Hashable, str]:
     if not isinstance(model, Model):
         return {}
-    return {n: "vector" if model[n].columns[1:] else model[n]._column.describe() for n in model}
+    return {
+        n: "vector" if model[n].columns[1:] else factor_of(model[n]).column.describe()
+        for n in model
+    }
 
 
 def _ring(layers: list[list[Hashable]]) -> Positions:

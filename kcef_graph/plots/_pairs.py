@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from kcef_graph._errors import DataError
-from kcef_graph._model import Model
-from kcef_graph._table.schema import Column, Schema
-from kcef_graph._types import Array, Seed
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._model.model import Model, network_of
 from kcef_graph.plots import _style as style
 from kcef_graph.plots._scale import Scale, codes, thinned
 
@@ -42,7 +42,10 @@ def pairs(
     names = model.columns[:DEFAULT_COLUMNS] if columns is None else list(columns)
     if not names:
         raise DataError("columns= is empty. Name at least one column.")
-    schema, rng = Schema(tuple(model._network.schema[n] for n in names)), np.random.default_rng(rng)
+    schema, rng = (
+        Schema(tuple(network_of(model).schema[n] for n in names)),
+        np.random.default_rng(rng),
+    )
     real = codes(schema, data)
     drawn = codes(schema, model.sample(_DRAWS, rng=rng) if draws is None else draws)
     scales = list(map(_scale, schema.columns, real.T, drawn.T))

@@ -7,7 +7,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
 from kcef_graph.plots import _style as style
 from kcef_graph.plots._profile import Profile
 from kcef_graph.plots._scale import Scale, thinned

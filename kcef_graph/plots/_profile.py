@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from kcef_graph._distribution import Distribution
-from kcef_graph._node import Node
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._model.distribution import Distribution
+from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots._scale import Scale
 
 _NEIGHBOURS, _VECTOR_DRAWS, _TAIL = 12, 2400, 0.002
@@ -56,7 +56,7 @@ class Profile:
     def of(
         cls, node: Node, column: int, rows: Array, weights: Array, rng: np.random.Generator
     ) -> "Profile":
-        distribution = node.given(node._parents.decode(rows) if node.parents else None)
+        distribution = node.given(factor_of(node).predictors.decode(rows) if node.parents else None)
         if len(node.columns) == 1:
             return cls(distribution, weights, None)
         draws = distribution.sample(-(-_VECTOR_DRAWS // len(rows)), rng=rng)

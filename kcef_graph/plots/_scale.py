@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from kcef_graph._table.kinds import Categorical, Integer
-from kcef_graph._table.schema import Column, Schema
-from kcef_graph._types import Array
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical, Integer
+from kcef_graph._data.schema import Column, Schema
 from kcef_graph.plots._style import label
 
 _MOST_TICKS, _MOST_POINTS, _FEW_INTEGERS = 12, 2000, 5

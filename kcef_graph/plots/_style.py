@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from kcef_graph._text import visible
+from kcef_graph._common.text import visible
 
 INK, GREY, MODEL, DATA = "#22303c", "#9aa5b1", "#2b7bba", "#d95f0e"
 # After Okabe and Ito's palette, which colour-blind readers can tell apart.

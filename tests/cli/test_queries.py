@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import kcef_graph as kg
-from kcef_graph._diagnostics.export import arviz
-from kcef_graph._files.tables import read_table
+from kcef_graph._data.files.tables import read_table
+from kcef_graph._sampling.export import arviz
 
 EXACT = ("--sampler", "inverse-cdf", "--seed", 1)
 

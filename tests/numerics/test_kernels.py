@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kcef_graph._laws.view import Features
+from kcef_graph._laws.features import Features
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel, gram
 
 FORMULAS = {
@@ -32,6 +32,8 @@ def test_derivatives_match_finite_differences(kernel, order):
 @pytest.mark.parametrize("kernel", FORMULAS, ids=repr)
 def test_the_blocked_product_is_the_whole_one(kernel, centres):
     rng = np.random.default_rng(0)
-    features = Features(kernel, np.ones(2), rng.normal(size=(centres, 2)), np.zeros(2), np.ones(2))
+    features = Features(
+        kernel, np.ones(2), rng.normal(size=(centres, 2)), np.zeros(2), np.ones(2), 4.0
+    )
     inputs, matrix = rng.normal(size=(300, 2)), rng.normal(size=(5, centres + 3))
     assert features.times(matrix, inputs) == pytest.approx(matrix @ features(inputs).T, abs=1e-10)

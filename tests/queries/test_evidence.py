@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import kcef_graph as kg
-from kcef_graph._laws.tilted import Tilted
+from kcef_graph._laws.component import ComponentBatch
 
 pytestmark = pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
 
@@ -99,14 +99,14 @@ def test_calibration_passes(models):
 
 @pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
 def test_dropping_the_normaliser_fails_both_checks(models, monkeypatch):
-    model, normalised = models["plain"], Tilted.logpdf
+    model, normalised = models["plain"], ComponentBatch.logpdf
     expected = marginals(model, 1.0)
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) < 0.03
 
     def unnormalised(self, y, rows):
         return normalised(self, y, rows) + self.density.log_normaliser[self.source[rows]]
 
-    monkeypatch.setattr(Tilted, "logpdf", unnormalised)
+    monkeypatch.setattr(ComponentBatch, "logpdf", unnormalised)
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) > 0.03
     assert calibration_pvalue(model) < 1e-3
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import kcef_graph as kg
-from kcef_graph._storage import archive, registry
+from kcef_graph._storage import archive
+from kcef_graph._storage.records import VERSION
 
 from .write_fixture import FOLDER
 
-FIXTURE = FOLDER / f"version-{registry.VERSION}.kcef"
+FIXTURE = FOLDER / f"version-{VERSION}.kcef"
 
 
 def members(path):
@@ -68,7 +69,7 @@ def test_absent_and_foreign_files(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path, parts):
-    parts["manifest"] |= {"version": registry.VERSION + 1, "written_by": "9.9"}
+    parts["manifest"] |= {"version": VERSION + 1, "written_by": "9.9"}
     assert_refused(write(tmp_path, **parts), "from kcef-graph 9.9.* Upgrade")
 
 
@@ -113,11 +114,11 @@ def test_one_changed_byte_never_gives_another_model(tmp_path):
         ("axis", {"cells": 10**12}, "does not fit its axis"),
         ("column", {"dtype": "no such type"}, "damaged"),
         ("column", {"kind": None}, "no valid kind"),
-        ("component", {"view": 99}, "damaged"),
+        ("component", {"regression": 99}, "damaged"),
         ("component", {"widening": {"float": ["nan"]}}, "damaged"),
-        ("dag", {"parents": [["wave"]] * 7}, "precedes one of its parents"),
-        ("network", {"nodes": []}, "do not cover"),
-        ("network", {"dag": {"ref": 10**6}}, "does not precede"),
+        ("graph", {"parents": [["wave"]] * 7}, "precedes one of its parents"),
+        ("model", {"nodes": []}, "do not cover"),
+        ("model", {"graph": {"ref": 10**6}}, "does not precede"),
         ("node", {"name": "other"}, "does not match the graph"),
         ("node", {"extra": 1}, "wrong fields"),
         ("rational_kernel", {"squarings": 10**12}, "at most 8 squarings"),
@@ -133,7 +134,10 @@ def test_inconsistent_content_with_good_checksums(tmp_path, parts, tag, change, 
     [
         ([["collections.Counter", {}]], "tag 'collections.Counter' is unknown"),
         ([["gaussian_kernel", {}]], "holds no model"),
-        ([["schema", {"columns": [{"ref": k - 1}] * 9 if k else []}] for k in range(20)], "unfold"),
+        (
+            [["columns", {"columns": [{"ref": k - 1}] * 9 if k else []}] for k in range(20)],
+            "unfold",
+        ),
     ],
 )
 def test_records_that_are_no_model(tmp_path, parts, records, message):

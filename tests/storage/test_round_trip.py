@@ -3,7 +3,7 @@ import enum
 import json
 import pkgutil
 import zipfile
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from decimal import Decimal
 from importlib import import_module
 from uuid import UUID
@@ -14,9 +14,11 @@ import pytest
 
 import kcef_graph as kg
 from kcef_graph import _laws
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._fit import constants
 from kcef_graph._numerics.warps import Warp
-from kcef_graph._storage import codec, registry
-from kcef_graph._table.schema import Column, Schema
+from kcef_graph._storage import codec
+from kcef_graph._storage.records import RECORDS, VERSION
 
 from .write_fixture import FOLDER, field_names, make_model, make_table
 
@@ -24,7 +26,7 @@ QUICK = kg.KCEF.paper(1.0, 1.0, 0.1)
 
 
 def reread(value):
-    return codec.decode(*codec.encode(value), registry.VERSION)[-1]
+    return codec.decode(*codec.encode(value), VERSION)[-1]
 
 
 def expectations(version):
@@ -46,7 +48,7 @@ def test_a_loaded_model_gives_the_same_bits(tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-@pytest.mark.parametrize("version", range(1, registry.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_files_of_every_version_keep_their_densities(version):
     expected = expectations(version)
     found = kg.load(FOLDER / f"version-{version}.kcef").logpdf(expected["rows"], by_node=True)
@@ -54,15 +56,14 @@ def test_files_of_every_version_keep_their_densities(version):
 
 
 def test_fields_change_only_with_the_format_version():
-    remedy = "Raise registry.VERSION, add a migration and run tests/storage/write_fixture.py."
-    assert field_names() == expectations(registry.VERSION)["fields"], remedy
-    assert set(registry.MIGRATIONS) == set(range(1, registry.VERSION))
+    remedy = "Raise VERSION, freeze a reader and run tests/storage/write_fixture.py."
+    assert field_names() == expectations(VERSION)["fields"], remedy
 
 
 def test_the_fixture_holds_every_class():
-    with zipfile.ZipFile(FOLDER / f"version-{registry.VERSION}.kcef") as archive:
+    with zipfile.ZipFile(FOLDER / f"version-{VERSION}.kcef") as archive:
         tags = {tag for tag, _ in json.loads(archive.read("model.json"))}
-    assert tags == {"array", *registry.CLASSES}
+    assert tags == {"array", *RECORDS}
 
 
 def test_every_law_can_be_saved():
@@ -70,14 +71,24 @@ def test_every_law_can_be_saved():
     found = [value for name in names for value in vars(import_module(name)).values()]
     laws = {value for value in found if is_dataclass(value) and hasattr(value, "given")}
     assert len(laws) >= 6
-    assert laws <= set(registry.CLASSES.values())
+    assert laws <= {record.target for record in RECORDS.values()}
 
 
-def test_older_records_are_migrated(monkeypatch):
-    migrations = {1: lambda tag, fields: ("normal_base", {"scale": fields["variance"] ** 0.5})}
-    monkeypatch.setattr(registry, "MIGRATIONS", migrations)
-    monkeypatch.setattr(registry, "VERSION", 2)
-    assert codec.decode(b'[["old", {"variance": 9.0}]]', b"", 1) == [kg.NormalBase(3.0)]
+def test_a_record_covers_every_field_of_its_class():
+    unsaved = [f.name for r in RECORDS.values() for f in fields(r.target)[len(r.fields) :]]
+    assert unsaved == ["policies"]  # functions, which `save` refuses
+
+
+def test_a_retuned_constant_leaves_saved_models_alone(tmp_path, monkeypatch):
+    table, far = make_table()[["x", "wave", "group"]], {"x": 1e3, "wave": 0.0, "group": "größer"}
+    model = kg.fit(table)
+    model.save(tmp_path / "m")
+    monkeypatch.setattr(constants, "LINEAR_LIMIT", 1.0)
+    with pytest.warns(kg.ExtrapolationWarning):
+        before, loaded, refitted = (
+            m.logpdf(far) for m in (model, kg.load(tmp_path / "m"), kg.fit(table))
+        )
+    assert before == loaded != refitted
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ A released version's fixture is never written again: it stands for the files tha
 """
 
 import json
-from dataclasses import fields
 from pathlib import Path
 
 import networkx as nx
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import kcef_graph as kg
-from kcef_graph._storage import registry
+from kcef_graph._storage.records import RECORDS, VERSION
 
 FOLDER = Path(__file__).parent
 
@@ -47,19 +46,19 @@ def make_model(table):
 
 
 def field_names():
-    return {tag: sorted(f.name for f in fields(kind)) for tag, kind in registry.CLASSES.items()}
+    return {tag: sorted(record.fields) for tag, record in RECORDS.items()}
 
 
 def main():
     table = make_table()
     model, rows = make_model(table), table.head(8).assign(set=0.5)
-    model.save(FOLDER / f"version-{registry.VERSION}.kcef")
+    model.save(FOLDER / f"version-{VERSION}.kcef")
     expected = {
         "fields": field_names(),
         "rows": rows.to_dict("list"),
         "logpdf": model.logpdf(rows, by_node=True).to_dict("list"),
     }
-    (FOLDER / f"version-{registry.VERSION}.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (FOLDER / f"version-{VERSION}.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,196 @@
+"""One HTML page that checks a model against a table."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from kcef_graph import __version__, plots
+from kcef_graph._cli import html
+from kcef_graph._common.errors import (
+    DataError,
+    DataWarning,
+    ExtrapolationWarning,
+    SamplingWarning,
+    warn,
+)
+from kcef_graph._common.parallel import progress_bar
+from kcef_graph._common.types import Array
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.node import Node, factor_of
+from kcef_graph._queries import tables
+from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph.plots._graph import MOST_EDGES, MOST_NODES
+from kcef_graph.plots._pairs import DEFAULT_COLUMNS
+
+_MOST_ROWS, _MOST_PANELS, _DRAWS, _LEVEL = 5000, 24, 250, 0.01
+
+
+def render(
+    model: Model,
+    table: pd.DataFrame,
+    names: tuple[str, str],
+    rng: np.random.Generator,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> str:
+    """The page's text. `names` are what to call the model and the table."""
+    if not len(table):
+        raise DataError(f"{names[1]} has no rows. Give a table to check the model against.")
+    chosen = np.sort(rng.permutation(len(table))[:_MOST_ROWS])
+    rows, seed = table.iloc[chosen], int(rng.integers(2**32))
+    with _noted_warnings() as notes:
+        scores = model.logpdf(rows, n_jobs=n_jobs, progress=progress)
+        checks = model.check(rows, rng=seed)
+        verdict = diagnose(model.sample_chains(_DRAWS, rng=rng, n_jobs=n_jobs, progress=progress))
+        # This fills the columns that an intervention has set, and blanks unseen levels.
+        tidy = network_of(model).schema.decode(tables.encode(network_of(model), rows))
+        sections = [
+            *_structure(model),
+            *_conditionals(model, tidy, checks, seed, progress),
+            *_pairs(model, tidy, seed),
+            *_calibration(model, rows, checks, seed),
+            *_diagnosis(verdict),
+        ]
+    which = f"random rows of the {len(table):,} in" if len(rows) < len(table) else "rows of"
+    opening = f"Checked against {len(rows):,} {which} {names[1]} by kcef-graph {__version__}."
+    parts = [html.text("p", opening), _headlines(model, scores, checks, verdict)]
+    parts += [html.text("h2", "Warnings"), html.bullets(notes)] if notes else []
+    return html.page(f"Model report: {names[0]}", parts + sections)
+
+
+@contextmanager
+def _noted_warnings() -> Iterator[list[str]]:
+    """Give a list that ends up with the package's distinct warnings, and pass all of them on."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        for category in (ours := (DataWarning, ExtrapolationWarning, SamplingWarning)):
+            warnings.simplefilter("always", category)
+        yield notes
+    for message, kind in dict.fromkeys((str(found.message), found.category) for found in caught):
+        notes += [message] * (kind in ours)
+        warn(message, kind)
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _miscalibrated(checks: pd.DataFrame) -> pd.Series:
+    return checks["pit_pvalue"] < _LEVEL / len(checks)
+
+
+def _headlines(model: Model, scores: Array, checks: pd.DataFrame, verdict: pd.DataFrame) -> str:
+    tested, failed = checks["pit_pvalue"].notna().sum(), _miscalibrated(checks).sum()
+    calibrated = f"{tested - failed} of {tested}" if tested else "not tested"
+    return html.cards(
+        [
+            ("Nodes and edges", f"{len(model.graph):,} and {len(model.graph.edges):,}", False),
+            ("Mean log-density per row", f"{scores.mean():.3f}", not np.isfinite(scores).all()),
+            ("Nodes that pass calibration", calibrated, failed > 0),
+            (
+                "Nodes sampled soundly",
+                f"{verdict['ok'].sum()} of {len(verdict)}",
+                not verdict["ok"].all(),
+            ),
+        ]
+    )
+
+
+def _structure(model: Model) -> Iterator[str]:
+    yield html.text("h2", "Model")
+    yield html.text(
+        "p",
+        "Gain is the held-out log-likelihood per row above a linear Gaussian model, or above the "
+        "levels' frequencies for a categorical node. Rows are those of the training table.",
+    )
+    yield html.table(model.summary().drop(columns=["bandwidths", "settings"]))
+    graph = model.graph
+    if len(graph) > MOST_NODES or len(graph.edges) > MOST_EDGES:
+        yield html.text("p", "The graph is too large to draw.")
+    elif graph.edges:
+        figure = _figure(8, float(np.clip(1.2 + 0.45 * len(graph), 2.2, 7)))
+        plots.graph(model, ax=figure.subplots())
+        yield html.image(figure, "The model's graph")
+
+
+def _varies(node: Node) -> bool:
+    return factor_of(node).column.describe() != "constant" and not isinstance(
+        factor_of(node).law, PointMass
+    )
+
+
+def _conditionals(
+    model: Model, rows: pd.DataFrame, checks: pd.DataFrame, seed: int, progress: bool | None
+) -> Iterator[str]:
+    panels = [
+        model[name] for name, count in checks["rows"].items() if count and _varies(model[name])
+    ]
+    shown, images = panels[:_MOST_PANELS], []
+    with progress_bar("Drawing", len(shown), progress) as bar:
+        for node in shown:
+            images.append(_conditional(node, rows, seed))
+            bar.update()
+    yield html.text("h2", "Conditional distributions")
+    yield html.text(
+        "p",
+        "Each node is shown along the parent that tells most about it, averaged over its other "
+        "parents. The bands are the smallest regions that hold 50%, 80% and 95% of the probability."
+        + f" These are the first {len(shown)} of {len(panels)} nodes."
+        * (shown != panels),
+    )
+    yield html.gallery(images)
+
+
+def _conditional(node: Node, rows: pd.DataFrame, seed: int) -> str:
+    figure = _figure(5.4, 3.7)
+    plots.conditional(node, data=rows, ax=figure.subplots(), rng=seed)
+    return html.image(figure, f"The fitted distribution of {node.columns[0]}, with the data")
+
+
+def _pairs(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
+    varied = [name for name, values in rows.items() if values.nunique() > 1]
+    if not (columns := varied[:DEFAULT_COLUMNS]):
+        return
+    side = max(4.5, 1.7 * len(columns) + 0.6)
+    figure = _figure(side, 0.9 * side)
+    axes = figure.subplots(len(columns), len(columns))
+    plots.pairs(model, rows, columns=columns, axes=axes, rng=seed)
+    yield html.text("h2", "Data and draws")
+    yield html.text(
+        "p",
+        "Draws from the whole model should be hard to tell from the data."
+        + f" These are the first {len(columns)} of {len(varied)} columns." * (columns != varied),
+    )
+    yield html.image(figure, "The data and the model's draws, for each pair of columns")
+
+
+def _calibration(
+    model: Model, rows: pd.DataFrame, checks: pd.DataFrame, seed: int
+) -> Iterator[str]:
+    yield html.text("h2", "Calibration")
+    yield html.text(
+        "p",
+        "A calibrated node has uniform cdf values (PIT), and its 50% and 90% intervals cover those "
+        f"shares of the rows. A shaded node fails at the {_LEVEL:.0%} level, corrected for the "
+        "number of nodes. On rows that the model was fitted to, these figures are optimistic.",
+    )
+    yield html.table(checks, _miscalibrated(checks))
+    if checks["pit_pvalue"].notna().any():
+        figure = _figure(8, 3.8)
+        plots.calibration(model, rows, ax=figure.subplots(), rng=seed)
+        yield html.image(figure, "Each node's observed less expected share of rows, by quantile")
+
+
+def _diagnosis(verdict: pd.DataFrame) -> Iterator[str]:
+    yield html.text("h2", "Sampler diagnosis")
+    yield html.text(
+        "p",
+        f"Whether 4 chains of {_DRAWS} draws by ancestral HMC follow the model. This judges the "
+        "sampler and not the fit. Categorical nodes are drawn exactly, and have no HMC figures.",
+    )
+    yield html.table(verdict.drop(columns="method"), ~verdict["ok"])

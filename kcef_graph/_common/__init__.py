@@ -1,0 +1,1 @@
+"""What every subject needs: errors, type aliases, seeds, workers and text."""

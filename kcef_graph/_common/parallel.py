@@ -1,0 +1,78 @@
+"""An ordered parallel map with one BLAS thread per task, and its progress bar."""
+
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import cloudpickle
+import joblib
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from kcef_graph._common.types import Seed
+
+T = TypeVar("T")
+
+_SHARE_ROWS = 5000
+
+
+def blocks(rows: int, size: int) -> Iterator[slice]:
+    """Cut `rows` into slices of at most `size`; no rows give one empty slice."""
+    return (slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size))
+
+
+def shares(rows: int) -> list[slice]:
+    """Blocks for workers. They depend on the rows alone, and an even number of them shares well."""
+    count = 1 if rows <= _SHARE_ROWS // 2 else 2 * -(-rows // (2 * _SHARE_ROWS))
+    return list(blocks(rows, max(1, -(-rows // count))))
+
+
+def progress_bar(label: str, total: int | None, progress: bool | None) -> Any:
+    """A bar on standard error. With `progress=None`, only a terminal or notebook shows it."""
+    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    shown = watched if progress is None else progress
+    delay = 0.0 if progress else 1.0
+    return tqdm(desc=label, total=total, disable=not shown, delay=delay, leave=False)
+
+
+def single_threaded(function: Callable[..., T], *arguments: Any) -> T:
+    """Call with one BLAS thread, so that rounding does not depend on the number of cores."""
+    with threadpool_limits(1):
+        return function(*arguments)
+
+
+def _unpickled(function: bytes, *arguments: Any) -> Any:
+    return single_threaded(pickle.loads(function), *arguments)
+
+
+def parallel_map(
+    function: Callable[..., T],
+    tasks: Sequence[tuple[Any, ...]],
+    *,
+    n_jobs: int | None = None,
+    label: str = "",
+    progress: bool | None = False,
+) -> Iterator[T]:
+    """Yield `function(*task)` for each task, in order. `n_jobs` follows joblib.
+
+    Bind a model to `function`: that is pickled once, and far faster than joblib does its arrays.
+    """
+    with progress_bar(label, len(tasks), progress) as bar:
+        if len(tasks) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
+            results = (single_threaded(function, *task) for task in tasks)
+        else:
+            pool = joblib.Parallel(n_jobs, return_as="generator", batch_size=1)
+            pickled = cloudpickle.dumps(function)
+            results = pool(joblib.delayed(_unpickled)(pickled, *task) for task in tasks)
+        for result in results:
+            bar.update()
+            yield result
+
+
+def streams(rng: Seed, count: int) -> list[np.random.Generator]:
+    """Independent generators. A generator passed in is advanced, as by any draw."""
+    entropy = np.random.default_rng(rng).integers(2**63, size=2).tolist()
+    return [np.random.default_rng(s) for s in np.random.SeedSequence(entropy).spawn(count)]

@@ -1,0 +1,1 @@
+"""Tables, column kinds and graphs, and their translation into matrices of codes."""

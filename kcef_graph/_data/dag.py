@@ -1,0 +1,136 @@
+"""The graph of a model: checked against the table and put in a fixed order."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import networkx as nx
+
+from kcef_graph._common.errors import GraphError
+from kcef_graph._data.names import suggest
+
+KEYWORDS = ("full", "markov", "independent", "joint", "learn")
+
+
+@dataclass(frozen=True)
+class Dag:
+    """Nodes in topological order, with each one's parent nodes and its own columns."""
+
+    nodes: tuple[Hashable, ...]
+    parents: tuple[tuple[Hashable, ...], ...]
+    columns: tuple[tuple[Hashable, ...], ...]
+
+    def to_networkx(self) -> nx.DiGraph:
+        """Give a frozen graph, in which vector nodes have the attribute `columns`."""
+        graph = nx.DiGraph()
+        for node, parents, columns in zip(self.nodes, self.parents, self.columns, strict=True):
+            graph.add_node(node, **({} if columns == (node,) else {"columns": list(columns)}))
+            graph.add_edges_from((parent, node) for parent in parents)
+        return nx.freeze(graph)
+
+
+def graph_columns(graph: Any) -> list[Hashable] | None:
+    """List the columns that an explicit graph needs, or give None for a keyword."""
+    if isinstance(graph, str):
+        _check_keyword(graph)
+        return None
+    return list(_owners(_explicit(graph)))
+
+
+def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
+    """Check a graph, edge list or keyword against the table's column names, and order it."""
+    graph = _from_keyword(graph, names) if isinstance(graph, str) else _explicit(graph)
+    position = {name: index for index, name in enumerate(names)}
+    for column, node in _owners(graph).items():
+        if column not in position:
+            raise GraphError(
+                f"Node {node!r} needs a column {column!r}, which the table lacks. "
+                + suggest(column, names)
+            )
+    # Going through the table's names turns a label such as numpy's int64(1) into a plain one.
+    columns = {node: tuple(names[position[c]] for c in _columns(graph, node)) for node in graph}
+    label = {node: own[0] if own == (node,) else node for node, own in columns.items()}
+    rank = {node: min(position[column] for column in own) for node, own in columns.items()}
+    nodes = list(nx.lexicographical_topological_sort(graph, key=rank.__getitem__))
+    parents = [sorted(graph.predecessors(node), key=rank.__getitem__) for node in nodes]
+    return Dag(
+        nodes=tuple(label[node] for node in nodes),
+        parents=tuple(tuple(label[parent] for parent in group) for group in parents),
+        columns=tuple(columns[node] for node in nodes),
+    )
+
+
+def _check_keyword(keyword: str) -> None:
+    if keyword not in KEYWORDS:
+        raise GraphError(
+            f"Unknown graph {keyword!r}. Pass a networkx.DiGraph, a list of edges, "
+            f"or one of {', '.join(map(repr, KEYWORDS))}."
+        )
+
+
+def _from_keyword(keyword: str, names: Sequence[Hashable]) -> nx.DiGraph:
+    _check_keyword(keyword)
+    if keyword == "learn":
+        raise GraphError("The graph 'learn' needs data. Call learn_graph and pass its result.")
+    graph = nx.DiGraph()
+    if keyword == "joint":
+        graph.add_node("joint", columns=names)
+        return graph
+    graph.add_nodes_from(names)
+    if keyword != "independent":
+        graph.add_edges_from(combinations(names, 2) if keyword == "full" else pairwise(names))
+    return graph
+
+
+def _explicit(graph: Any) -> nx.DiGraph:
+    if not isinstance(graph, nx.Graph):
+        graph = _from_edges(graph)
+    if not graph.is_directed():
+        raise GraphError("The graph is undirected. Pass a networkx.DiGraph of parent -> child.")
+    if len(graph) == 0:
+        raise GraphError("The graph is empty. Add nodes, or pass 'independent' for no edges.")
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = [edge[0] for edge in nx.find_cycle(graph)]
+        path = " -> ".join(map(str, [*cycle, cycle[0]]))
+        raise GraphError(f"The graph has a cycle: {path}. Remove or reverse one of these edges.")
+    return graph
+
+
+def _from_edges(edges: Any) -> nx.DiGraph:
+    # An edge view is a Mapping too, but a dict could hold either parents or children.
+    if not isinstance(edges, Iterable) or isinstance(edges, dict):
+        raise GraphError(
+            f"A {type(edges).__name__} is not a graph. "
+            "Pass a networkx.DiGraph, a list of (parent, child) edges or a keyword."
+        )
+    graph = nx.DiGraph()
+    for edge in edges:
+        try:
+            parent, child = [] if isinstance(edge, str | Mapping | set | frozenset) else list(edge)
+            graph.add_edge(parent, child)
+        except (TypeError, ValueError):
+            raise GraphError(f"The edge {edge!r} is not a (parent, child) pair of names.") from None
+    return graph
+
+
+def _columns(graph: nx.DiGraph, node: Hashable) -> tuple[Hashable, ...]:
+    given = graph.nodes[node].get("columns", (node,))
+    ordered = isinstance(given, Iterable) and not isinstance(given, str | set | frozenset)
+    columns = tuple(given) if ordered else ()
+    if not columns or not all(isinstance(column, Hashable) for column in columns):
+        raise GraphError(f"Node {node!r} has columns={given!r}. Give a list of column names.")
+    return columns
+
+
+def _owners(graph: nx.DiGraph) -> dict[Hashable, Hashable]:
+    owners: dict[Hashable, Hashable] = {}
+    for node in graph:
+        for column in _columns(graph, node):
+            if column in owners:
+                raise GraphError(
+                    f"Column {column!r} is in both node {owners[column]!r} and node {node!r}. "
+                    "List each column once."
+                )
+            owners[column] = node
+    return owners

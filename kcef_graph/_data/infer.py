@@ -1,0 +1,201 @@
+"""Inferring a schema from a table and the kinds that the user declares."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data import cells, screening
+from kcef_graph._data.dtypes import dtype_name, storage
+from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.limits import MAX_COLUMNS, MAX_MAGNITUDE, MIN_ROWS
+from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._data.support import numeric_kind
+
+
+class _UnusableError(Exception):
+    """A column is not a variable. The message says what it is instead."""
+
+
+def infer_schema(
+    frame: pd.DataFrame,
+    names: Sequence[Hashable] | None = None,
+    declared: Mapping[Any, Kind] | None = None,
+) -> Schema:
+    """Describe the named columns in the frame's order, or every usable one if `names` is None.
+
+    Raises:
+        GraphError: A name is not a column.
+        DataError: The table, a named column or a declared kind cannot be used.
+    """
+    chosen = _choose(frame, names)
+    _check_size(len(frame), len(chosen))
+    kinds = _declared_kinds(frame, declared)
+    columns, unusable = [], []
+    for position, name in sorted(chosen.items()):
+        try:
+            columns.append(_column(name, frame.iloc[:, position], kinds.get(position)))
+        except _UnusableError as reason:
+            if names is not None or position in kinds:
+                raise DataError(_refusal(name, str(reason), position in kinds)) from None
+            unusable.append(f"{name!r} ({reason})")
+    _report_unusable(unusable, len(columns))
+    return Schema(tuple(columns))
+
+
+def _choose(frame: pd.DataFrame, names: Sequence[Hashable] | None) -> dict[int, Hashable]:
+    if names is None:
+        return dict(enumerate(frame.columns))
+    positions = locate(names, frame.columns)
+    for name in names:
+        if name not in positions:
+            raise GraphError(
+                f"The graph needs a column {name!r}, which the table lacks. "
+                + suggest(name, frame.columns)
+            )
+    return {position: name for name, position in positions.items()}
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if columns == 0:
+        raise DataError("The table has no columns. Pass at least one.")
+    if rows < MIN_ROWS:
+        raise DataError(f"Too few rows: the table has {rows}, and a fit needs at least {MIN_ROWS}.")
+    if columns > MAX_COLUMNS:
+        raise DataError(
+            f"The model would have {columns:,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Select columns, or transpose the table if its rows are the variables."
+        )
+
+
+def _declared_kinds(frame: pd.DataFrame, declared: Mapping[Any, Kind] | None) -> dict[int, Kind]:
+    if declared is None:
+        return {}
+    if not isinstance(declared, Mapping):
+        raise DataError("columns= must map names to kinds, as in {'age': Integer(lower=0)}.")
+    positions = locate(declared, frame.columns)
+    for name, kind in declared.items():
+        if name not in positions:
+            raise DataError(
+                f"columns= declares {name!r}, which the table lacks. {suggest(name, frame.columns)}"
+            )
+        if not isinstance(kind, Kind):
+            raise DataError(
+                f"Column {name!r} is declared as {kind!r}. "
+                "Use Continuous(), Integer() or Categorical(), with the parentheses."
+            )
+    return {positions[name]: kind for name, kind in declared.items()}
+
+
+def _refusal(name: Hashable, reason: str, declared: bool) -> str:
+    remedy = "Leave it out of the graph, or convert it to numbers or a few labels"
+    if not declared:
+        remedy += ", or declare its kind in columns= to keep it as it is"
+    return f"Column {name!r} cannot be modelled: it holds {reason}. {remedy}."
+
+
+def _report_unusable(unusable: list[str], kept: int) -> None:
+    found = "; ".join(unusable)
+    remedy = "To keep a column, convert it to numbers or declare its kind in columns=."
+    if not kept:
+        raise DataError(f"No column can be modelled: {found}. {remedy}")
+    if unusable:
+        warn(f"Left out of the model: {found}. {remedy}", DataWarning)
+
+
+def _column(name: Hashable, series: pd.Series, kind: Kind | None) -> Column:
+    if series.isna().all():
+        raise _UnusableError("only missing values")
+    if kind is None:
+        return _inferred(name, series)
+    if isinstance(kind, Categorical):
+        return _categorical(name, series)
+    _reject(screening.time_reason(series))
+    column = _numeric(name, _as_numbers(name, series), kind)
+    column.encode(series, strict=True)
+    return column
+
+
+def _inferred(name: Hashable, series: pd.Series) -> Column:
+    _reject(screening.time_reason(series))
+    if series.dtype.kind == "c":
+        raise _UnusableError("complex numbers")
+    if series.dtype.kind == "b" or isinstance(series.dtype, pd.CategoricalDtype):
+        return _categorical(name, series)
+    if not cells.has_numbers(series):
+        labels, counts = _tally(name, series)
+        if not screening.is_numeric_text(labels, counts):
+            _reject(screening.label_reason(labels, counts))
+            return _categorical(name, series)
+        series = _as_numbers(name, series)
+    values = cells.numbers(series, name)
+    _reject(screening.number_reason(name, values))
+    stored = storage(dtype_name(series.dtype))
+    digits = np.finfo(stored if stored.kind == "f" else np.float64).nmant + 1
+    kind = numeric_kind(values[~np.isnan(values)], exact_below=2.0**digits)
+    if isinstance(kind, Categorical):
+        return _categorical(name, series)
+    return _numeric(name, series, kind)
+
+
+def _reject(reason: str | None) -> None:
+    if reason is not None:
+        raise _UnusableError(reason)
+
+
+def _tally(name: Hashable, series: pd.Series) -> tuple[list[Any], Array]:
+    try:
+        rows, labels = cells.distinct(series, name)
+    except DataError:
+        raise _UnusableError("lists or other containers") from None
+    return labels, np.bincount(rows[rows >= 0])
+
+
+def _as_numbers(name: Hashable, series: pd.Series) -> pd.Series:
+    if series.dtype.kind in "iuf":
+        return series
+    values = cells.numbers(series, name)
+    if np.isnan(values).all():
+        raise _UnusableError("only missing values")
+    whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
+    return pd.Series(values.astype(np.int64) if whole else values, index=series.index)
+
+
+def _numeric(name: Hashable, series: pd.Series, kind: Continuous | Integer) -> Column:
+    if (largest := float(series.astype(float).abs().max())) > MAX_MAGNITUDE:
+        raise DataError(
+            f"Column {name!r} reaches {largest:.3g}, over the limit of {MAX_MAGNITUDE:g}. "
+            "Rescale it, or blank that value if it stands for a missing one."
+        )
+    needs_fractions = isinstance(kind, Continuous) and series.dtype.kind != "f"
+    return Column(name, kind, "float64" if needs_fractions else dtype_name(series.dtype))
+
+
+def _categorical(name: Hashable, series: pd.Series) -> Column:
+    labels, _ = _tally(name, series)
+    _reject(screening.level_count_reason(len(labels)))
+    seen = {cells.plain(label) for label in labels}
+    column = Column(name, Categorical(), dtype_name(series.dtype), tuple(sorted(seen, key=_order)))
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return column
+    index = series.dtype.categories
+    categories = tuple(map(cells.plain, index))
+    intervals = index.to_tuples() if isinstance(index, pd.IntervalIndex) else ()
+    return replace(
+        column,
+        levels=tuple(category for category in categories if category in seen),
+        ordered=bool(series.dtype.ordered),
+        categories=categories,
+        category_dtype=dtype_name(index.dtype),
+        intervals=tuple((cells.plain(left), cells.plain(right)) for left, right in intervals),
+    )
+
+
+def _order(level: Any) -> tuple[bool, Any]:
+    """Sort numbers before text, so that levels never depend on the order of the rows."""
+    return (False, level) if isinstance(level, int | float) else (True, (str(level), repr(level)))

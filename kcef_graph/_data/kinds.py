@@ -1,0 +1,90 @@
+"""The kinds of column that a user can declare."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeAlias
+
+from kcef_graph._common.errors import DataError
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """A real-valued column, with optional bounds and point masses.
+
+    Args:
+        lower: The smallest possible value, or None for no bound.
+        upper: The largest possible value, or None for no bound.
+        atoms: Exact values that have a probability of their own, such as the zeros of rainfall.
+
+    >>> Continuous(lower=0, atoms=[0])
+    Continuous(lower=0.0, upper=None, atoms=(0.0,))
+    """
+
+    lower: float | None = None
+    upper: float | None = None
+    atoms: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        lower, upper = _bounds(self.lower, self.upper)
+        given = self.atoms if isinstance(self.atoms, Iterable) else (self.atoms,)
+        atoms = tuple(sorted({_finite(atom, "An atom") for atom in given}))
+        for atom in atoms:
+            if (lower is not None and atom < lower) or (upper is not None and atom > upper):
+                raise DataError(
+                    f"The atom {atom} lies outside lower={lower}, upper={upper}. "
+                    "Widen the bounds or remove the atom."
+                )
+        object.__setattr__(self, "lower", lower)
+        object.__setattr__(self, "upper", upper)
+        object.__setattr__(self, "atoms", atoms)
+
+
+@dataclass(frozen=True)
+class Integer:
+    """A column of whole numbers, each with a true probability.
+
+    Args:
+        lower: The smallest possible value, or None for no bound.
+        upper: The largest possible value, or None for no bound.
+
+    >>> Integer(1, 5)
+    Integer(lower=1, upper=5)
+    """
+
+    lower: int | None = None
+    upper: int | None = None
+
+    def __post_init__(self) -> None:
+        for side, bound in zip(("lower", "upper"), _bounds(self.lower, self.upper), strict=True):
+            if bound is not None and not bound.is_integer():
+                raise DataError(
+                    f"Integer needs whole bounds, but {side}={bound}. Round it, or use Continuous."
+                )
+            object.__setattr__(self, side, None if bound is None else int(bound))
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A column of labels. Its levels are the distinct values in the training table."""
+
+
+Kind: TypeAlias = Continuous | Integer | Categorical
+
+
+def _bounds(lower: Any, upper: Any) -> tuple[float | None, float | None]:
+    low = None if lower is None or lower == -math.inf else _finite(lower, "The lower bound")
+    high = None if upper is None or upper == math.inf else _finite(upper, "The upper bound")
+    if low is not None and high is not None and low >= high:
+        raise DataError(
+            f"The lower bound {lower} must be below the upper bound {upper}. "
+            "Use Categorical() for a constant column."
+        )
+    return low, high
+
+
+def _finite(value: Any, role: str) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise DataError(f"{role} must be a finite number, not {value!r}.")
+    return float(value)

@@ -1,0 +1,197 @@
+"""Columns and schemas, which translate between a table and a float64 matrix."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError, DataWarning, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data import cells, dtypes
+from kcef_graph._data.frames import as_frame, as_series, from_columns
+from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.names import listing, locate, suggest
+
+UNSEEN = -1.0
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column's kind, and what is needed to give its values back as they came.
+
+    Attributes:
+        levels: The labels seen in training. A label's code is its index here.
+        categories: All categories of a pandas category column, used or not.
+        category_dtype: The dtype of those categories.
+        intervals: Their (left, right) ends, if they are intervals as from `pandas.cut`.
+    """
+
+    name: Hashable
+    kind: Kind
+    dtype: str
+    levels: tuple[Any, ...] = ()
+    ordered: bool = False
+    categories: tuple[Any, ...] = ()
+    category_dtype: str = "object"
+    intervals: tuple[tuple[Any, Any], ...] = ()
+
+    def describe(self) -> str:
+        """Name the column's type in one word."""
+        if isinstance(self.kind, Categorical) and len(self.levels) == 1:
+            return "constant"
+        return type(self.kind).__name__.lower()
+
+    def encode(self, values: Any, *, strict: bool = False) -> Array:
+        """Turn a scalar or sequence into a new (n,) float64 array, with NaN for missing cells.
+
+        A label becomes its level's index, or -1 if it is unseen. A value that the column cannot
+        take passes through with a `DataWarning`, or raises `DataError` if `strict`.
+        """
+        is_level = isinstance(values, tuple) and values in self.levels
+        series = as_series([values] if is_level else values, self.name)
+        if isinstance(self.kind, Categorical):
+            codes = self._level_codes(series)
+            faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]
+        else:
+            codes = self.snap(cells.numbers(series, self.name))
+            faults = _numeric_faults(codes, self.kind)
+        for rows, rule in faults:
+            if rows.any():
+                found = f"Column {self.name!r} {rule}, but has {cells.first(series, rows)}."
+                if strict:
+                    raise DataError(f"{found} Correct the value, or fit a model that allows it.")
+                warn(f"{found} The model gives such a value probability zero.", DataWarning)
+        return codes
+
+    def decode(self, codes: Any) -> pd.Series:
+        """Turn codes back into values of the column's dtype, widened if it cannot hold them."""
+        codes = np.atleast_1d(np.asarray(codes, dtype=np.float64))
+        if isinstance(self.kind, Categorical):
+            series = self._labels(np.nan_to_num(codes, nan=-1).astype(np.intp))
+        else:
+            series = dtypes.cast_numbers(codes, self.dtype)
+        series.name = self.name
+        return series
+
+    def parse(self, text: str) -> Any:
+        """Read command-line text as one of the column's levels, or as a number."""
+        if isinstance(self.kind, Categorical):
+            code = self.encode(text, strict=True)[0]
+            if np.isnan(code):
+                raise DataError(f"Column {self.name!r} needs one of {listing(self.levels)}.")
+            return self.levels[int(code)]
+        value = cells.number(text)
+        if value is None or not np.isfinite(value):
+            raise DataError(f"Column {self.name!r} needs a finite number, not {text!r}.")
+        return int(value) if isinstance(self.kind, Integer) and value.is_integer() else value
+
+    def _level_codes(self, series: pd.Series) -> Array:
+        rows, values = cells.distinct(series, self.name)
+        exact = {level: code for code, level in enumerate(self.levels)}
+        spelled = {self._spelling(level): code for level, code in exact.items()}
+        numeric = not any(isinstance(level, str) for level in self.levels)
+
+        def code(value: Hashable) -> float:
+            if value in exact:
+                return exact[value]
+            blank = numeric and str(value).strip().casefold() in cells.MISSING_NUMBER
+            return spelled.get(self._spelling(value), np.nan if blank else UNSEEN)
+
+        table = np.array([*(code(cells.plain(value)) for value in values), np.nan])
+        codes: Array = table[rows]
+        return codes
+
+    def _spelling(self, value: Hashable) -> Hashable:
+        key = cells.spelling(value)
+        return float(self._as_stored(key)) if isinstance(key, float) else key
+
+    def _as_stored(self, values: Any) -> Any:
+        dtype = self.category_dtype if self.dtype == "category" else self.dtype
+        dtype = dtype.lower().replace("float[pyarrow]", "float32")
+        if dtype not in ("float16", "float32"):
+            return values
+        with np.errstate(over="ignore"):
+            return np.asarray(values).astype(dtype)
+
+    def snap(self, values: Array) -> Array:
+        """In float32, 0.1 is another number, which must count as the level, atom or bound 0.1."""
+        stored, kind = self._as_stored(values), self.kind
+        if stored is not values:
+            marks = (kind.lower, kind.upper, *kind.atoms) if isinstance(kind, Continuous) else ()
+            for point in (*marks, *self.levels):
+                if point is not None:
+                    values[stored == self._as_stored(point)] = point
+        return values
+
+    def _labels(self, positions: Array) -> pd.Series:
+        if self.dtype != "category":
+            return dtypes.take_labels(self.levels, positions, self.dtype)
+        labels = self.categories or self.levels
+        if self.intervals:
+            categories = pd.IntervalIndex.from_tuples(self.intervals, dtype=self.category_dtype)
+        else:
+            categories = pd.Index(labels, dtype=object, tupleize_cols=False)
+            categories = categories.astype(self.category_dtype)
+        codes = np.array([*map(labels.index, self.levels), -1])[positions]
+        return pd.Series(pd.Categorical.from_codes(codes, categories, ordered=self.ordered))
+
+
+def _numeric_faults(values: Array, kind: Continuous | Integer) -> list[tuple[Array, str]]:
+    faults = []
+    if kind.lower is not None:
+        faults.append((values < kind.lower, f"has the lower bound {kind.lower}"))
+    if kind.upper is not None:
+        faults.append((values > kind.upper, f"has the upper bound {kind.upper}"))
+    if isinstance(kind, Integer):
+        faults.append((np.floor(values) < values, "takes whole numbers"))
+    return faults
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a model, in the table's order."""
+
+    columns: tuple[Column, ...]
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """The columns' names."""
+        return tuple(column.name for column in self.columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: Hashable) -> Column:
+        return self.columns[self.index(name)]
+
+    def index(self, name: Hashable) -> int:
+        """Give a column's position, or raise `DataError` with the closest names."""
+        position = locate([name], self.names).get(name)
+        if position is None:
+            raise DataError(f"The model has no column {name!r}. {suggest(name, self.names)}")
+        return position
+
+    def encode(self, frame: Any, *, strict: bool = False) -> Array:
+        """Turn a table into an (n, k) matrix, matching columns by name and ignoring others."""
+        frame = as_frame(frame)
+        positions = locate(self.names, frame.columns)
+        absent = [name for name in self.names if name not in positions]
+        if absent:
+            raise DataError(
+                f"The table lacks {listing(absent)}, which the model needs; add or rename "
+                f"{'it' if len(absent) == 1 else 'them'}. {suggest(absent[0], frame.columns)}"
+            )
+        matrix = np.empty((len(frame), len(self.columns)))
+        for target, column in enumerate(self.columns):
+            matrix[:, target] = column.encode(frame.iloc[:, positions[column.name]], strict=strict)
+        return matrix
+
+    def decode(self, matrix: Array, index: Any = None) -> pd.DataFrame:
+        """Turn an (n, k) matrix back into a table with the original names and dtypes."""
+        decoded = {c.name: c.decode(matrix[:, k]) for k, c in enumerate(self.columns)}
+        frame = from_columns(decoded, pd.RangeIndex(len(matrix)))
+        if index is not None:
+            frame.index = index
+        return frame

@@ -1,0 +1,1 @@
+"""The default estimator for a number. Start at `estimator`."""

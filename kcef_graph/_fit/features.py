@@ -1,0 +1,53 @@
+"""Whitened features of the parents, in which an RKHS norm is a plain sum of squares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from kcef_graph._common.types import Array
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.bandwidths import SMOOTH_KERNEL
+from kcef_graph._laws.features import Features
+from kcef_graph._numerics.landmarks import radial_landmarks
+
+_CONSTANT_WEIGHT = 2.0
+_FARTHEST = 100.0
+"""No landmark lies further out, since distances to it would lose all of their digits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`values = features(inputs) @ transform`, with orthogonal columns, the largest first."""
+
+    features: Features
+    transform: Array
+    values: Array
+
+
+def landmark_count(rows: int, least: int = 100) -> int:
+    return int(np.clip(least * (rows / 2000) ** 0.25, least, 300))
+
+
+def build_design(
+    inputs: Array,
+    inverse_bandwidths: Array | None,
+    linear_weights: Array,
+    landmarks: int,
+    rng: np.random.Generator,
+) -> Design:
+    """Nyström features, if there are bandwidths, then a constant and the weighted inputs."""
+    centres, whitener = np.empty((0, inputs.shape[1])), np.empty((0, 0))
+    if inverse_bandwidths is None:
+        inverse_bandwidths = np.zeros(inputs.shape[1])
+    else:
+        points = np.clip(inputs, -_FARTHEST, _FARTHEST) * inverse_bandwidths
+        found = radial_landmarks(SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
+        centres, whitener = points[found.rows], found.whitener()
+    shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])
+    features = Features(SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain, c.LINEAR_LIMIT)
+    transform = linalg.block_diag(whitener, np.diag(np.r_[_CONSTANT_WEIGHT, linear_weights]))
+    values = features(inputs) @ transform
+    sizes, rotation = np.linalg.eigh(values.T @ values)
+    rotation = rotation[:, sizes > 1e-9 * sizes[-1]][:, ::-1]
+    return Design(features, transform @ rotation, values @ rotation)

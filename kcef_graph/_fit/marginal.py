@@ -1,0 +1,185 @@
+"""The marginal likelihood of a Gaussian process on blocks of rows, with its derivatives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from kcef_graph._common.types import Array
+from kcef_graph._fit.rows import Sums, add
+from kcef_graph._laws.regression import Covariance, Term
+from kcef_graph._numerics.kernels import RationalKernel
+from kcef_graph._numerics.landmarks import cholesky
+
+_SINGLE_NOISE = 1e-4
+"""Noise of this share of the largest number in play dwarfs the error of single precision."""
+_LEAST_VALUE = 1e-13
+"""Smaller kernel values would lead to subnormal products, which are slow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The layout of a covariance's parameters in one vector.
+
+    In order: for each kernel, a log inverse bandwidth per group of columns; each kernel's log
+    amplitude; the logs of the linear and noise variances; and optionally a shear, which is added
+    to the identity and mixes the columns ahead of the bandwidths.
+    """
+
+    kernels: tuple[RationalKernel, ...]
+    groups: Array
+
+    @property
+    def bandwidths(self) -> int:
+        return len(self.kernels) * (int(self.groups.max()) + 1)
+
+    @property
+    def unsheared(self) -> int:
+        return self.bandwidths + len(self.kernels) + 2
+
+    def inverse_bandwidths(self, vector: Array) -> Array:
+        """Of shape (kernels, columns)."""
+        logs = vector[: self.bandwidths].reshape(len(self.kernels), -1)
+        return np.asarray(np.exp(logs[:, self.groups]))
+
+    def covariance(self, vector: Array) -> Covariance:
+        *amplitudes, linear, noise = np.exp(vector[self.bandwidths : self.unsheared]).tolist()
+        metrics = [np.diag(scales) for scales in self.inverse_bandwidths(vector)]
+        if len(vector) > self.unsheared:
+            shear = vector[self.unsheared :].reshape(metrics[0].shape)
+            metrics = [metric + shear @ metric for metric in metrics]
+        return Covariance(tuple(map(Term, self.kernels, metrics, amplitudes)), linear, noise)
+
+    @cached_property
+    def membership(self) -> Array:
+        """Of shape (groups, columns)."""
+        return np.asarray(np.arange(self.groups.max() + 1)[:, None] == self.groups)
+
+
+class Blocks(NamedTuple):
+    """Blocks of one size. Rows come last, so x is (blocks, columns, rows) and y likewise."""
+
+    x: Array
+    y: Array
+
+    @classmethod
+    def at(cls, rows: Array, x: Array, y: Array) -> "Blocks":
+        """The blocks whose row numbers are the rows of `rows`."""
+        return cls(x[rows].mT.copy(), y[rows].mT.copy())
+
+
+def _norms(points: Array) -> Array:
+    return np.asarray(np.einsum("bji,bji->bi", points, points)[:, None])
+
+
+class _Term(NamedTuple):
+    """A term in each block. Twice its derivative in s is factor · values · reciprocals."""
+
+    points: Array
+    values: Array
+    reciprocals: Array
+    factor: float
+
+    @classmethod
+    def of(cls, kernel: RationalKernel, amplitude: float, points: Array) -> "_Term":
+        norms = _norms(points)
+        left = np.hstack([points, norms, np.ones_like(norms)]).mT
+        sums = left @ np.hstack([-2 * points, np.ones_like(norms), norms + kernel.width])
+        sums.clip(0, kernel.width * _LEAST_VALUE ** (-1 / kernel.power), out=sums)
+        root = amplitude ** (1 / kernel.power)
+        reciprocals = np.divide(kernel.width * root, sums, out=sums)
+        values = kernel.raised(reciprocals.copy()) if kernel.squarings else reciprocals
+        return cls(points, values, reciprocals, -2 * kernel.power / (kernel.width * root))
+
+
+class Marginal:
+    """The negative log-likelihood of independent blocks, in which the outputs share the kernel.
+
+    `value` needs only a factorisation, so a search asks for `derivatives` where it will go on.
+    """
+
+    def __init__(self, parameters: Parameters, vector: Array, blocks: Blocks) -> None:
+        self._parameters, self._vector = parameters, vector
+        self._covariance = covariance = parameters.covariance(vector)
+        x, ones = blocks.x - blocks.x.mean(axis=2, keepdims=True), np.ones_like(blocks.x[:, :1])
+        points = [term.metric.T @ x for term in covariance.terms]
+        linear = np.hstack([blocks.x / np.sqrt(x.shape[1]), ones]) * covariance.linear**0.5
+        terms = list(zip(parameters.kernels, covariance.terms, points, strict=True))
+        largest = _norms(linear).max() + sum(
+            term.amplitude * (kernel.power / 4 + 1 + _norms(z).max()) for kernel, term, z in terms
+        )
+        dtype = np.float32 if covariance.noise > _SINGLE_NOISE * largest else np.float64
+        self._x, self._linear = x.astype(dtype), linear.astype(dtype)
+        self._terms = [_Term.of(kernel, t.amplitude, z.astype(dtype)) for kernel, t, z in terms]
+        matrices = self._linear.mT @ self._linear.copy()
+        for term in self._terms:
+            matrices += term.values
+        diagonals = np.einsum("bii->bi", matrices)
+        diagonals += covariance.noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
+        self._factors = [cholesky(matrix) for matrix in matrices]
+        self._white = self._whitened(blocks.y.astype(dtype))
+        log_roots = np.log([factor.diagonal() for factor in self._factors]).sum(dtype=float)
+        self.value = float(
+            0.5 * np.square(self._white).sum(dtype=float) + blocks.y.shape[1] * log_roots
+        )
+
+    def _whitened(self, values: Array) -> Array:
+        """L⁻¹ v for each row v of each block's `values`, which are overwritten."""
+        solve = linalg.get_blas_funcs("trsm", dtype=values.dtype)
+        for factor, block in zip(self._factors, values, strict=True):
+            block[:] = solve(1.0, factor, block.T, lower=1, overwrite_b=1).T
+        return values
+
+    def derivatives(self) -> Sums:
+        """The gradient, and as curvature the average information ½ (K_i α)ᵀ K⁻¹ (K_j α).
+
+        That is due to Gilmour, Thompson and Cullis (Biometrics 1995), and needs no trace.
+        """
+        count, outputs, rows = self._white.shape
+        roots = self._whitened(np.tile(np.eye(rows, dtype=self._x.dtype), (count, 1, 1)))
+        precision, alpha = roots @ roots.mT, self._white @ roots.mT
+        parts = self._changes(precision, alpha)
+        traces = np.concatenate([trace for trace, _ in parts]).astype(float)
+        pushes = np.concatenate([pushed for _, pushed in parts], axis=1)
+        white = (pushes.reshape(count, -1, rows) @ roots).reshape(count, len(traces), -1)
+        fit = (white @ self._white.reshape(count, -1, 1)).sum(axis=(0, 2), dtype=float)
+        white = white.astype(float)
+        return 0.5 * (outputs * traces - fit), 0.5 * (white @ white.mT).sum(axis=0)
+
+    def _changes(self, precision: Array, alpha: Array) -> list[Sums]:
+        """For runs of parameters: tr(K⁻¹ K_i), and K_i α as (blocks, parameters, outputs, rows)."""
+        parameters, noise = self._parameters, self._covariance.noise
+        x, linear = self._x, self._linear
+        scales, columns = parameters.inverse_bandwidths(self._vector).astype(x.dtype), x.shape[1]
+        bandwidths, variances, shears = [], [], []
+        for k, (z, kernel, reciprocals, factor) in enumerate(self._terms):
+            slope = kernel * reciprocals
+            trace, pushed = _differences(slope, precision, alpha, z, z)
+            members = (factor * parameters.membership).astype(x.dtype)
+            grouped = members @ pushed.reshape(len(x), columns, -1)
+            bandwidths.append((members @ trace, grouped.reshape(len(x), -1, *alpha.shape[1:])))
+            variances.append((np.vdot(precision, kernel), alpha @ kernel))
+            if len(self._vector) > parameters.unsheared:
+                right = np.tile(factor * scales[k, :, None] * z, (1, columns, 1))
+                shears.append(_differences(slope, precision, alpha, x.repeat(columns, 1), right))
+        variances.append((np.vdot(linear @ precision, linear), alpha @ linear.mT @ linear))
+        variances.append((noise * np.einsum("bii->", precision), noise * alpha))
+        singles: list[Sums] = [(np.array([trace]), pushed[:, None]) for trace, pushed in variances]
+        return [*bandwidths, *singles, *([add(shears)] if shears else [])]
+
+
+def _differences(slope: Array, precision: Array, alpha: Array, a: Array, b: Array) -> Sums:
+    """tr(precision D) and D α for each column's D_ij = slope_ij (a_i - a_j)(b_i - b_j)."""
+    product = a * b
+    weighted = np.hstack([b, np.ones_like(b[:, :1])]) @ (slope * precision)
+    trace = 2 * (product * weighted[:, -1:] - a * weighted[:, :-1]).sum(axis=(0, 2))
+
+    def spread(values: Array) -> Array:
+        pairs = values[:, :, None] * alpha[:, None]
+        return np.asarray(pairs.reshape(len(a), -1, a.shape[2]) @ slope).reshape(pairs.shape)
+
+    cross = a[:, :, None] * spread(b)
+    cross += cross if a is b else b[:, :, None] * spread(a)
+    return trace, product[:, :, None] * (alpha @ slope)[:, None] - cross + spread(product)

@@ -1,0 +1,1 @@
+"""One KCEF on a fixed base, by score matching. Start at `estimator`."""

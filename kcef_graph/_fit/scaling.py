@@ -1,0 +1,94 @@
+"""Robust standardisation, rounding steps, and the choice of each column's warp."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+from kcef_graph._numerics.warps import Warp
+
+_WARP_ROWS = 1000
+_WARP_GAIN = 0.01
+_SMOOTHED_ROWS = 250
+
+
+def fence(values: Array, reach: float = 2.0) -> Array:
+    """Per column, the range that holds everything but gross outliers."""
+    ordered = np.sort(values, axis=0)
+
+    def around(ordered: Array, skip: int, reach: float) -> tuple[Array, Array]:
+        lower, upper = ordered[skip], ordered[-1 - skip]
+        margin = np.where(upper > lower, reach * (upper - lower), np.inf)
+        return np.maximum(lower - margin, ordered[0]), np.minimum(upper + margin, ordered[-1])
+
+    # Up to one cell in twenty may be absurdly far out, and must not widen the fence.
+    lower, upper = around(ordered, len(values) // 20, 1e3)
+    lower = ordered.min(axis=0, where=ordered >= lower, initial=np.inf)
+    upper = ordered.max(axis=0, where=ordered <= upper, initial=-np.inf)
+    return np.array(around(ordered.clip(lower, upper), max(1, len(values) // 200), reach))
+
+
+def standardiser(values: Array, indicator: Array | bool = False) -> Warp:
+    """Mean 0 and deviation 1 for each column, with no say for gross outliers."""
+    lower, upper = fence(values)
+    inside = (values >= lower) & (values <= upper)
+    centre = values.mean(axis=0, where=inside)
+    size = np.maximum(upper - lower, 1e-300)
+    spread = ((values - centre) / size).std(axis=0, where=inside) * size
+    return Warp.affine(centre, np.where(indicator, 0.5, np.where(upper > lower, spread, 1.0)))
+
+
+def snap(values: Array) -> Array:
+    """Round standardised values to 2⁻²⁴, so that a column's units leave no trace in the fit."""
+    return np.asarray(np.round(np.clip(values, -1e12, 1e12) * 2.0**24) / 2.0**24)
+
+
+def rounding_step(column: Array) -> float:
+    """The median gap between distinct values where over a tenth of rows repeat one, else 0."""
+    distinct = np.unique(column)
+    tied = 1 < len(distinct) <= 0.9 * len(column)
+    return float(np.median(np.diff(distinct))) if tied else 0.0
+
+
+def straighten(column: Array) -> Warp | None:
+    """The asinh warp that makes a standardised column most Gaussian, if it gains anything."""
+    lower, upper = fence(column)
+    values = np.clip(column, lower, upper)[:_WARP_ROWS]
+    quantiles = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    spread = (quantiles[3] - quantiles[1]) / 1.35 or values.std()
+    if len(np.unique(values)) < 3:
+        return None
+    gaps, sizes = spread * np.array([0.0, 0.1, 0.3, 1.0, 3.0]), spread * np.array([0.25, 0.5, 1, 2])
+    # A centre beyond the data makes a logarithm; one within them pulls in both tails.
+    centres = np.r_[lower - gaps, upper + gaps, np.repeat(quantiles, len(sizes))]
+    widths = np.r_[np.tile(0.05 * spread + 0.2 * gaps, 2), np.tile(sizes, len(quantiles))]
+    warped, slopes = Warp(centres, widths, lower, upper).with_slope(values[:, None])
+    gains = np.log(slopes).mean(axis=0) - np.log(warped.std(axis=0) / values.std())
+    best = int(np.argmax(gains))
+    if gains[best] < _WARP_GAIN:
+        return None
+    warp = Warp(centres[best], widths[best], lower, upper)
+    return replace(warp, shift=warped[:, best].mean(), scale=warped[:, best].std())
+
+
+def _smoothed_likelihood(values: Array) -> float:
+    """The leave-one-out log-likelihood of a kernel density estimate, at its best bandwidth."""
+    squares = np.square(values[:, None] - values) + np.diag(np.full(len(values), np.inf))
+
+    def at(width: float) -> float:
+        ratios = 4 * width**2 / (4 * width**2 + squares)
+        return float(np.log(np.vecdot(ratios * ratios, np.sqrt(ratios)) / width).mean())
+
+    return max(map(at, (0.03, 0.06, 0.12, 0.25)))
+
+
+def squeezes_a_mode(warp: Warp, column: Array) -> bool:
+    """Whether a warp only seems to help, by making one of several like modes narrower."""
+    values = column[:_SMOOTHED_ROWS]
+    warped, slopes = warp.with_slope(values)
+    gain = _smoothed_likelihood(warped) + np.log(slopes).mean() - _smoothed_likelihood(values)
+    return bool(gain < -2 * _WARP_GAIN)
+
+
+def straighten_all(columns: Array) -> Warp:
+    return Warp.stack([straighten(column) or Warp.affine() for column in columns.T])

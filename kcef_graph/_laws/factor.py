@@ -1,0 +1,101 @@
+"""One factor of a model: a law, with the columns that it gives and those that it reads."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kcef_graph._common.errors import ExtrapolationWarning, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.protocol import Batch, ConditionalLaw
+
+_RANGE_MARGIN = 0.25
+_NAMED = 5
+
+
+def design_groups(parents: Schema) -> tuple[Array, Array]:
+    """The parent behind each design column, and whether that column marks a level."""
+    marks = np.array([isinstance(column.kind, Categorical) for column in parents.columns], bool)
+    widths = [len(column.levels) or 1 for column in parents.columns]
+    groups = np.repeat(np.arange(len(widths)), widths)
+    return groups, marks[groups]
+
+
+def design_matrix(parents: Schema, codes: Array) -> Array:
+    """Numeric parents as they are, and one indicator for each level of the others."""
+    groups, marks = design_groups(parents)
+    if not marks.any():
+        return codes
+    level = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    return np.where(marks, codes[:, groups] == level, codes[:, groups])
+
+
+def outside(ranges: Array, codes: Array, margin: float = _RANGE_MARGIN) -> Array:
+    """Whether each cell lies beyond its column's training range by `margin` times that range."""
+    slack = margin * (ranges[1] - ranges[0])
+    return np.asarray((codes < ranges[0] - slack) | (codes > ranges[1] + slack))
+
+
+def warn_outside(
+    columns: Schema, ranges: Array, codes: Array, margin: float = _RANGE_MARGIN
+) -> None:
+    """Warn once, naming each numeric column that has values outside its training range."""
+    far = outside(ranges, codes, margin)
+    found = [
+        f"{column.name!r} was trained on {low:.4g} to {high:.4g} but reaches "
+        f"{codes[rows, k][np.argmax(np.abs(codes[rows, k] - low))]:.4g} "
+        f"({rows.sum():,} of {len(rows):,} rows)"
+        for k, (column, low, high, rows) in enumerate(
+            zip(columns.columns, *ranges, far.T, strict=True)
+        )
+        if rows.any() and not isinstance(column.kind, Categorical)
+    ]
+    if found:
+        found[_NAMED:] = [f"and so do {len(found) - _NAMED} more"] * (len(found) > _NAMED)
+        warn(f"{'; '.join(found)}. The model is extrapolating there.", ExtrapolationWarning)
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a node's fit used and chose."""
+
+    rows: int
+    missing: int
+    gain: float
+    settings: str
+    bandwidths: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """p(response | predictors), over codes. `ranges` holds the predictors' training ranges."""
+
+    name: Hashable
+    response: Schema
+    predictors: Schema
+    ranges: Array
+    law: ConditionalLaw
+    report: Report
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        return self.response.names
+
+    @property
+    def parents(self) -> tuple[Hashable, ...]:
+        return self.predictors.names
+
+    @property
+    def column(self) -> Column:
+        """The response of a scalar node."""
+        return self.response.columns[0]
+
+    def batch(self, codes: Array) -> Batch:
+        return self.law.given(design_matrix(self.predictors, codes))
+
+    def describe(self) -> str:
+        kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"
+        given = f" | {', '.join(map(str, self.parents))}" if self.parents else ""
+        return f"{self.name}{given}: {kind}, {self.report.rows:,} rows"

@@ -1,0 +1,118 @@
+"""A schema, a DAG and fitted nodes, with the joint density over matrices of codes."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from kcef_graph._common.errors import DataError, GraphError
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
+from kcef_graph._data.dag import Dag
+from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.schema import Schema
+from kcef_graph._laws.factor import Factor, warn_outside
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.protocol import Batch, ScalarBatch
+
+BLOCK_ROWS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Nodes are in topological order, and matrices have the schema's columns.
+
+    Attributes:
+        ranges: The lowest and highest training value of each column.
+        policies: Interventions that are functions: a node, and the map from its natural codes
+            to those that its children see.
+    """
+
+    schema: Schema
+    dag: Dag
+    nodes: tuple[Factor, ...]
+    ranges: Array
+    policies: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
+
+    def _positions(self, groups: Iterable[tuple[Hashable, ...]]) -> list[Array]:
+        position = {name: index for index, name in enumerate(self.schema.names)}
+        return [np.array([position[name] for name in names], dtype=np.intp) for names in groups]
+
+    @cached_property
+    def own(self) -> list[Array]:
+        """The matrix columns of each node."""
+        return self._positions(node.columns for node in self.nodes)
+
+    @cached_property
+    def inputs(self) -> list[Array]:
+        """The matrix columns of each node's parents."""
+        return self._positions(node.parents for node in self.nodes)
+
+    @cached_property
+    def owner(self) -> Array:
+        """The node of each matrix column."""
+        owner = np.empty(len(self.schema.columns), dtype=np.intp)
+        for index, columns in enumerate(self.own):
+            owner[columns] = index
+        return owner
+
+    def index(self, name: Hashable) -> int:
+        found = locate([name], self.dag.nodes).get(name)
+        if found is None:
+            hint = suggest(name, self.dag.nodes, "nodes")
+            raise GraphError(f"The model has no node {name!r}. {hint}")
+        return found
+
+    def batch(self, index: int, matrix: Array) -> Batch:
+        return self.nodes[index].batch(matrix[:, self.inputs[index]])
+
+    def scalar_batch(self, index: int, matrix: Array) -> ScalarBatch:
+        return cast(ScalarBatch, self.batch(index, matrix))
+
+    def is_scalar(self, index: int) -> bool:
+        return len(self.own[index]) == 1
+
+    @cached_property
+    def fixed(self) -> Array:
+        """The code of each column that an intervention has set, and NaN for the others."""
+        fixed = np.full(len(self.schema.columns), np.nan)
+        for index, (node, columns) in enumerate(zip(self.nodes, self.own, strict=True)):
+            if isinstance(node.law, PointMass) and index not in dict(self.policies):
+                fixed[columns] = node.law.value
+        return fixed
+
+    def act(self, index: int, natural: Array) -> Array:
+        """A node's (n, d) codes after its policies."""
+        for node, policy in self.policies:
+            natural = policy(natural) if node == index else natural
+        return natural
+
+    def values(self, index: int, matrix: Array) -> Array:
+        """A node's values as its batch takes them: (n,), or (n, d) for a vector node."""
+        own = self.own[index]
+        return matrix[:, own[0] if len(own) == 1 else own]
+
+    def node_logpdf(self, index: int, matrix: Array) -> Array:
+        """One node's factor at rows that are complete for it and its parents."""
+        result = np.empty(len(matrix))
+        for block in blocks(len(matrix), BLOCK_ROWS):
+            rows = matrix[block]
+            batch = self.batch(index, rows)
+            result[block] = batch.logpdf(self.values(index, rows), np.arange(len(rows)))
+        return result
+
+    def warn_extrapolation(self, nodes: list[int], matrix: Array) -> None:
+        """Warn if these nodes' values lie outside the training range."""
+        columns = [k for index in nodes for k in self.own[index]]
+        schema = Schema(tuple(self.schema.columns[k] for k in columns))
+        warn_outside(schema, self.ranges[:, columns], matrix[:, columns], margin=0.0)
+
+    def require_density(self, what: str) -> None:
+        """Refuse what needs each node's density, which an arbitrary function does not leave."""
+        for index, _ in self.policies:
+            raise DataError(
+                f"Node {self.nodes[index].name!r} is under an intervention that is a function, so "
+                f"the model can be sampled but has no {what}. Set the node to a value instead."
+            )

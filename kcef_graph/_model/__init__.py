@@ -1,0 +1,1 @@
+"""What users hold and call. Its methods only delegate."""

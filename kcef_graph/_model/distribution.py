@@ -1,0 +1,230 @@
+"""A node's distributions at given parent rows, as users see them."""
+
+from collections.abc import Callable, Hashable, Iterator
+from numbers import Real
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import blocks, single_threaded
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import aligned
+from kcef_graph._data.kinds import Categorical, Integer
+from kcef_graph._data.schema import Schema
+from kcef_graph._laws.protocol import Batch, ScalarBatch
+from kcef_graph._laws.regions import highest_density_region
+from kcef_graph._sampling.checks import WATCHED_ROWS, draw_faults, warn_of
+from kcef_graph._sampling.samplers import NodeSampler, draw, node_sampler
+
+_BLOCK_ROWS, _KEPT_BLOCKS, _BLOCK_VALUES = 2048, 8, 8192
+
+
+class Distribution:
+    """n distributions, one for each parent row, with scipy's method names.
+
+    Arguments broadcast against shape (n,), so a grid of shape (m, 1) gives (m, n). For discrete
+    values `pdf` is a probability. A categorical node takes and gives its levels, and its `cdf`
+    follows their order. A vector-valued node has `logpdf`, `pdf`, `grad_logpdf` and `sample`,
+    with its columns on the last axis.
+    """
+
+    def __init__(
+        self,
+        name: Hashable,
+        columns: Schema,
+        batch_at: Callable[[Array], Batch],
+        parents: Array,
+        index: pd.Index | None = None,
+    ) -> None:
+        self._index = index
+        self._name, self._columns, self._batch_at, self._parents = name, columns, batch_at, parents
+        self._column, self._width = columns.columns[0], len(columns.columns)
+        self._kept: dict[int, Batch] = {}
+
+    def __len__(self) -> int:
+        return len(self._parents)
+
+    def __repr__(self) -> str:
+        return f"<Distribution of {self._name} at {len(self):,} parent rows>"
+
+    def _batches(self) -> Iterator[tuple[slice, Batch]]:
+        """Only the first blocks are kept between calls, which bounds the memory."""
+        for block in blocks(len(self), _BLOCK_ROWS):
+            batch = self._kept.get(block.start) or self._batch_at(self._parents[block])
+            if len(self._kept) < _KEPT_BLOCKS:
+                self._kept[block.start] = batch
+            yield block, batch
+
+    def _scalar_batches(self, method: str) -> Iterator[tuple[slice, ScalarBatch]]:
+        if self._width > 1:
+            raise TypeError(f"Node {self._name!r} is vector-valued, and has no {method}.")
+        return cast(Iterator[tuple[slice, ScalarBatch]], self._batches())
+
+    def _aligned(self, values: Any) -> Any:
+        if self._index is None or len(self) == 1:
+            return values
+        return aligned(values, self._index, f"the values for {self._name!r}")
+
+    def _codes(self, y: Any) -> Array:
+        y = self._aligned(y)
+        if isinstance(y, pd.DataFrame):
+            codes = self._columns.encode(y)
+            return codes if self._width > 1 else codes[:, 0]
+        if self._width == 1 and isinstance(self._column.kind, Categorical):
+            is_level = isinstance(y, tuple) and y in self._column.levels
+            labels = np.empty((), dtype=object) if is_level else np.asarray(y, dtype=object)
+            return self._column.encode(y if is_level else labels.ravel()).reshape(labels.shape)
+        try:
+            codes = np.asarray(y, dtype=float)
+        except (TypeError, ValueError):
+            raise DataError(f"Node {self._name!r} takes numbers, not {y!r}.") from None
+        if self._width > 1 and codes.shape[-1:] != (self._width,):
+            raise DataError(
+                f"Node {self._name!r} has {self._width} columns, which must be the last axis of "
+                f"its values; these have shape {codes.shape}."
+            )
+        return codes
+
+    def _apply(self, method: str, values: Array) -> Array:
+        """Call a batch method on values that broadcast against the rows. NaN gives NaN."""
+        vector = method.endswith("logpdf") and self._width > 1
+        event = (self._width,) if vector else ()
+        try:
+            shape = np.broadcast_shapes(values.shape[: values.ndim - vector], (len(self),))
+        except ValueError:
+            raise DataError(
+                f"Values of shape {values.shape} do not broadcast against {len(self)} parent rows. "
+                "Give one per row, or a column of shape (m, 1) for every row."
+            ) from None
+        grid = np.broadcast_to(values, shape + event)
+        grid = grid.reshape(-1 if len(self) else 0, len(self), *event)
+        result = np.full(grid.shape if method == "grad_logpdf" else grid.shape[:2], np.nan)
+        for block, batch in self._batches() if vector else self._scalar_batches(method):
+            for lines in blocks(len(grid), max(1, _BLOCK_VALUES // max(batch.size, 1))):
+                some = grid[lines, block]
+                known = np.nonzero(~(np.isnan(some).any(axis=-1) if vector else np.isnan(some)))
+                result[lines, block][known] = getattr(batch, method)(some[known], known[1])
+        return result.reshape(shape + result.shape[2:])
+
+    def _labels(self, codes: Array) -> Array:
+        if self._width > 1 or not isinstance(self._column.kind, Categorical):
+            return codes
+        return np.asarray(self._column.decode(codes.ravel())).reshape(codes.shape)
+
+    def logpdf(self, y: Any) -> Array:
+        """The normalised log-density, or the log-probability of a discrete value."""
+        return self._apply("logpdf", self._codes(y))
+
+    def pdf(self, y: Any) -> Array:
+        """The density, or the probability of a discrete value."""
+        return np.exp(self.logpdf(y))
+
+    def grad_logpdf(self, y: Any) -> Array:
+        """The derivative of `logpdf` in y; 0 at a discrete value."""
+        return self._apply("grad_logpdf", self._codes(y))
+
+    def cdf(self, y: Any) -> Array:
+        """P(Y ≤ y)."""
+        return self._apply("cdf", self._codes(y))
+
+    def sf(self, y: Any) -> Array:
+        """P(Y > y), accurate in the upper tail."""
+        return self._apply("sf", self._codes(y))
+
+    def ppf(self, q: Any) -> Array:
+        """The least y at which the cdf reaches q."""
+        return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
+
+    def median(self) -> Array:
+        """`ppf(0.5)`."""
+        return self.ppf(0.5)
+
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        """The ends of the central interval that holds this probability."""
+        half = _probability("confidence", self._aligned(confidence)) / 2
+        return self.ppf(0.5 - half), self.ppf(0.5 + half)
+
+    def _level_probabilities(self) -> Array:
+        return np.exp(self._apply("logpdf", np.arange(len(self._column.levels))[:, None] + 0.0))
+
+    def _moments(self) -> Array:
+        batches = self._scalar_batches("moments")
+        if not isinstance(self._column.kind, Categorical):
+            return np.hstack([np.array(batch.moments()) for _, batch in batches])
+        if not all(isinstance(level, Real) for level in self._column.levels):
+            raise TypeError(f"The levels of {self._name!r} are not numbers. Use pdf(level).")
+        values, weights = np.array(self._column.levels, dtype=float), self._level_probabilities()
+        mean = values @ weights
+        return np.array([mean, ((values[:, None] - mean) ** 2 * weights).sum(axis=0)])
+
+    def mean(self) -> Array:
+        """The mean of each distribution."""
+        return np.asarray(self._moments()[0])
+
+    def var(self) -> Array:
+        """The variance of each distribution."""
+        return np.asarray(np.maximum(self._moments()[1], 0.0))
+
+    def std(self) -> Array:
+        """The standard deviation of each distribution."""
+        return np.sqrt(self.var())
+
+    def hdr(self, level: float) -> list[Array]:
+        """Each row's smallest region that holds probability `level`, to within 0.001.
+
+        Returns:
+            For each row, an array of shape (k, 2) with the ends of k intervals; for a categorical
+            node, an array of levels, the likeliest first.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}.")
+        if isinstance(self._column.kind, Categorical):
+            regions = []
+            for weights in self._level_probabilities().T:
+                order = np.argsort(-weights, kind="stable")
+                count = np.searchsorted(np.cumsum(weights[order]), level) + 1
+                regions.append(self._labels(order[:count]))
+            return regions
+        whole = isinstance(self._column.kind, Integer)
+        return [
+            highest_density_region(batch, row, level, whole)
+            for _, batch in self._scalar_batches("hdr")
+            for row in range(batch.size)
+        ]
+
+    def sample(
+        self,
+        size: int | tuple[int, ...] | None = None,
+        *,
+        sampler: NodeSampler | None = None,
+        rng: Seed = None,
+    ) -> Array:
+        """Draws of shape (*size, n), with a last axis of columns for a vector-valued node."""
+        shape = (*np.atleast_1d(size).tolist(), len(self)) if size is not None else (len(self),)
+        rows = np.broadcast_to(np.arange(len(self)), shape).ravel()
+        codes = single_threaded(self._draw, rows, node_sampler(sampler), np.random.default_rng(rng))
+        if self._width > 1:
+            return codes.reshape(*shape, self._width)
+        if isinstance(self._column.kind, Integer) and (codes == np.floor(codes)).all():
+            return codes.astype(np.int64).reshape(shape)
+        return self._labels(codes.reshape(shape))
+
+    def _draw(self, rows: Array, sampler: NodeSampler, rng: np.random.Generator) -> Array:
+        codes, watched = np.empty((len(rows), self._width)), []
+        for block in blocks(len(rows), _BLOCK_VALUES):
+            draws = draw(self._batch_at(self._parents[rows[block]]), sampler, rng)
+            codes[block] = draws.values
+            watched += [draws] * (block.start < WATCHED_ROWS)
+        records, ranks = (np.concatenate([draws[k] for draws in watched]) for k in (1, 2))
+        parents, slack = self._parents[rows[: len(ranks)]], max(d.rank_error for d in watched)
+        warn_of({self._name: draw_faults(records, ranks, parents, slack)})
+        return codes
+
+
+def _probability(name: str, q: Any) -> Array:
+    q = np.asarray(q, dtype=float)
+    if ((q < 0) | (q > 1)).any():
+        raise ValueError(f"{name} must lie between 0 and 1, not {q[(q < 0) | (q > 1)].flat[0]}.")
+    return np.asarray(q)

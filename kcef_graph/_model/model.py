@@ -1,0 +1,243 @@
+"""The class that users hold."""
+
+import os
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import Any, Literal, overload
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import check_count
+from kcef_graph._common.parallel import single_threaded
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import name_index
+from kcef_graph._data.partitions import generate, is_partitioned, map_rows
+from kcef_graph._laws.network import Network
+from kcef_graph._model.node import Node
+from kcef_graph._queries import residuals, tables
+from kcef_graph._queries.evidence import Given, parse_evidence
+from kcef_graph._queries.interventions import Do, intervene
+from kcef_graph._queries.summary import summarise
+from kcef_graph._sampling.checks import warn_of
+from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph._sampling.export import inference_data
+from kcef_graph._sampling.query import Query
+from kcef_graph._sampling.samplers import Sampler
+
+
+class Model:
+    """A fitted density on a DAG, as from `kg.fit` or `kg.load`. It is immutable and picklable.
+
+    Every `data` argument is a table in a form that `kg.fit` takes, with columns matched by name.
+    `do` maps a node to a value, or to an elementwise function of the values it would have had.
+    `given` maps a node to a value or a `kg.Between`. `rng` is a seed or a NumPy generator.
+    `n_jobs` follows joblib and never changes a result.
+    """
+
+    __slots__ = ("_network",)
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """The graph, frozen."""
+        return self._network.dag.to_networkx()
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The modelled columns, in the table's order."""
+        return self._network.schema.names
+
+    def __getitem__(self, node: Hashable) -> Node:
+        """The fitted node of this name."""
+        return Node(self._network.nodes[self._network.index(node)])
+
+    def __iter__(self) -> Iterator[Hashable]:
+        """The node names, parents first."""
+        return iter(self._network.dag.nodes)
+
+    def __repr__(self) -> str:
+        nodes = self._network.nodes
+        lines = [f"  {node.describe()}" for node in nodes[:20]]
+        lines += [f"  and {len(nodes) - 20} more"] * (len(nodes) > 20)
+        edges = sum(map(len, self._network.dag.parents))
+        return "\n".join([f"<Model of {len(nodes)} nodes and {edges} edges", *lines]) + ">"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().drop(columns=["bandwidths", "settings"])
+        return str(table.to_html(float_format="{:.3g}".format, na_rep="", max_rows=60))
+
+    def summary(self) -> pd.DataFrame:
+        """One row per node: its type, bounds and parents, the rows used, and what was chosen.
+
+        `gain` is the held-out log-likelihood per row above a linear Gaussian model, or above the
+        levels' frequencies for a categorical node. `bandwidths` are in standard deviations of
+        each parent; a large one means that the parent matters little, or only linearly.
+        """
+        return summarise(self._network)
+
+    @overload
+    def logpdf(
+        self,
+        data: Any,
+        *,
+        by_node: Literal[False] = ...,
+        n_jobs: int | None = ...,
+        progress: bool | None = ...,
+    ) -> Array: ...
+
+    @overload
+    def logpdf(
+        self,
+        data: Any,
+        *,
+        by_node: Literal[True],
+        n_jobs: int | None = ...,
+        progress: bool | None = ...,
+    ) -> pd.DataFrame: ...
+
+    def logpdf(
+        self,
+        data: Any,
+        *,
+        by_node: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """Each row's normalised log-density in the data's own units; probabilities if discrete.
+
+        Missing cells are integrated out. With `by_node`, the result is a table of each node's
+        term, which sum to the row's value. A Dask frame gives a lazy Dask series or frame.
+        """
+        if is_partitioned(data):
+            return map_rows(partial(self._scores, by_node, None, False), data)
+        scores = self._scores(by_node, n_jobs, progress, as_frame(data))
+        return scores if by_node else scores.to_numpy(copy=True)
+
+    def _scores(
+        self, by_node: bool, n_jobs: int | None, progress: bool | None, frame: pd.DataFrame
+    ) -> Any:
+        terms = tables.logpdf(self._network, frame, n_jobs, progress)
+        if by_node:
+            return pd.DataFrame(terms, index=frame.index, columns=name_index(self))
+        return pd.Series(terms.sum(axis=1), index=frame.index, name="logpdf")
+
+    def _query(self, do: Do, given: Given, *options: Any) -> Query:
+        network = intervene(self._network, do)
+        return Query(network, parse_evidence(network, given), *options)
+
+    def sample(
+        self,
+        n: int,
+        *,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Draw n rows with the table's columns and dtypes; by default, by ancestral HMC.
+
+        The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
+        fail.
+        """
+        check_count("n", n, 0)
+        query = self._query(do, given, sampler, n_jobs, progress)
+        return self._network.schema.decode(query.sample(n, np.random.default_rng(rng)))
+
+    def sample_partitions(
+        self,
+        n: int,
+        *,
+        partition_rows: int = 250_000,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+    ) -> Any:
+        """`sample` as a lazy Dask frame, for more rows than fit in memory."""
+        check_count("n", n, 0)
+        check_count("partition_rows", partition_rows, 1)
+        draw = partial(self.sample, do=do, given=given, sampler=sampler, progress=False)
+        return generate(draw, n, partition_rows, np.random.default_rng(rng))
+
+    def sample_chains(
+        self,
+        draws: int = 1000,
+        *,
+        chains: int = 4,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them."""
+        check_count("draws", draws, 1)
+        check_count("chains", chains, 1)
+        query, rng = self._query(do, given, sampler, n_jobs, progress), np.random.default_rng(rng)
+        result = query.sample_chains(chains, draws, rng)
+        idata = single_threaded(inference_data, query.network, result, query.node_sampler, rng)
+        warn_of({name: [reason] for name, reason in diagnose(idata)["reason"].items() if reason})
+        return idata
+
+    def intervene(self, do: Do) -> "Model":
+        """The model under an intervention. One made with a function can only be sampled."""
+        return Model(intervene(self._network, do))
+
+    def counterfactual(self, data: Any, do: Do, *, rng: Seed = None) -> pd.DataFrame:
+        """What each row would have been under `do`, had every node kept its conditional rank.
+
+        A value in `do` may also be one per row. Discrete values and missing cells make the
+        result random.
+        """
+        arguments = (self._network, as_frame(data), do, np.random.default_rng(rng))
+        return single_threaded(tables.counterfactual, *arguments)
+
+    def impute(self, data: Any, *, rng: Seed = None, progress: bool | None = None) -> pd.DataFrame:
+        """A copy of `data` in which each missing cell is drawn given the rest of its row."""
+        arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress)
+        return single_threaded(tables.impute, *arguments)
+
+    def explain(self, data: Any) -> pd.DataFrame:
+        """Which node makes each row unusual, in a table indexed by (row, node).
+
+        Returns:
+            `logpdf`; `tail_probability`, two-sided, or that of a level as rare; `surprise`, the
+            nats by which `logpdf` is below its typical value, which also finds values between
+            modes; and `extrapolating`, whether a parent lies outside the training range. Figures
+            are NaN where the node or a parent is missing.
+        """
+        frame = as_frame(data)
+        return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
+
+    def check(self, data: Any, *, rng: Seed = 0) -> pd.DataFrame:
+        """Each node's calibration on held-out rows.
+
+        Returns:
+            The mean `log_likelihood`, the distance of the cdf values (PIT) from uniform with its
+            p-value, and the coverage of central 50% and 90% intervals.
+        """
+        matrix = tables.encode(self._network, as_frame(data))
+        return residuals.check(self._network, matrix, np.random.default_rng(rng))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one pickle-free file that `kg.load` opens. It contains training rows."""
+        from kcef_graph._storage.archive import save
+
+        save(self._network, path)
+
+
+def network_of(model: object) -> Network:
+    """What a model holds, for the rest of the package."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be a kg.Model, as from kg.fit or kg.load, not a {type(model).__name__}."
+        )
+    return model._network

@@ -1,0 +1,99 @@
+"""A fitted node: its columns, its parents and its law."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import listing, locate
+from kcef_graph._laws.factor import Factor, warn_outside
+from kcef_graph._model.distribution import Distribution
+
+
+class Node:
+    """One fitted conditional distribution, as from `model[name]` or `kg.fit_conditional`."""
+
+    __slots__ = ("_factor",)
+
+    def __init__(self, factor: Factor) -> None:
+        self._factor = factor
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and other._factor is self._factor
+
+    def __hash__(self) -> int:
+        return hash(self._factor)
+
+    @property
+    def name(self) -> Hashable:
+        """The node's name in its graph."""
+        return self._factor.name
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The columns that the node models: one, unless it is vector-valued."""
+        return self._factor.response.names
+
+    @property
+    def parents(self) -> tuple[Hashable, ...]:
+        """The parent columns, in the order in which `given` reads an array."""
+        return self._factor.predictors.names
+
+    def given(self, parents: Any = None) -> Distribution:
+        """The node's distribution at each row of `parents`.
+
+        Args:
+            parents: A table with the parent columns, in which scalars broadcast, or an array of
+                them in the order of `self.parents`. A root needs nothing.
+        """
+        codes = self._encode_parents(parents)
+        for column, values in zip(self._factor.predictors.columns, codes.T, strict=True):
+            if np.isnan(values).any():
+                raise DataError(
+                    f"Parent {column.name!r} is missing in row {np.argmax(np.isnan(values))}. "
+                    "Fill it, for example with model.impute, or drop the row."
+                )
+        warn_outside(self._factor.predictors, self._factor.ranges, codes)
+        parts = parents.values() if isinstance(parents, Mapping) else [parents]
+        indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
+        return Distribution(
+            self.name, self._factor.response, self._factor.batch, codes, next(indexes, None)
+        )
+
+    def _encode_parents(self, parents: Any) -> Array:
+        count = len(self.parents)
+        if parents is None or (isinstance(parents, Mapping) and not parents):
+            if count:
+                raise DataError(f"Node {self.name!r} needs its parents: {listing(self.parents)}.")
+            return np.empty((1, 0))
+        if isinstance(parents, pd.Series) and len(locate(self.parents, parents.index)) == count:
+            parents = parents.to_dict() if parents.name not in self.parents else parents
+        if not (np.isscalar(parents) or isinstance(parents, np.ndarray | list | tuple)):
+            return self._factor.predictors.encode(parents)
+        if getattr(getattr(parents, "dtype", None), "names", None):
+            return self._factor.predictors.encode(parents)
+        array = np.asarray(parents, dtype=None if isinstance(parents, np.ndarray) else object)
+        array = array.reshape(-1, 1) if array.ndim < 2 and count == 1 else np.atleast_2d(array)
+        if array.ndim == 2 and array.shape[1] == count:
+            codes = [
+                c.encode(v) for c, v in zip(self._factor.predictors.columns, array.T, strict=True)
+            ]
+            return np.array(codes).reshape(count, len(array)).T
+        if array.ndim == 2 and all(isinstance(name, int) for name in self.parents):
+            return self._factor.predictors.encode(as_frame(array))
+        raise DataError(
+            f"Node {self.name!r} has {count} parents ({listing(self.parents)}), but the array has "
+            f"shape {array.shape}. Pass one column per parent, or a table with their names."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Node {self._factor.describe()}>"
+
+
+def factor_of(node: Node) -> Factor:
+    """What a node holds, for the rest of the package."""
+    return node._factor

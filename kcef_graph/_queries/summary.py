@@ -1,0 +1,32 @@
+"""The table that describes a fitted network."""
+
+from typing import Any
+
+import pandas as pd
+
+from kcef_graph._data.names import name_index
+from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.network import Network
+
+
+def _row(node: Factor) -> dict[str, Any]:
+    column, report = node.column, node.report
+    widths = zip(node.parents, report.bandwidths, strict=True)
+    return {
+        "type": column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}",
+        "lower": getattr(column.kind, "lower", None),
+        "upper": getattr(column.kind, "upper", None),
+        "atoms": getattr(column.kind, "atoms", ()),
+        "levels": column.levels,
+        "parents": node.parents,
+        "rows": report.rows,
+        "incomplete_rows": report.missing,
+        "gain": report.gain,
+        "bandwidths": {name: float(f"{width:.3g}") for name, width in widths},
+        "settings": report.settings,
+    }
+
+
+def summarise(network: Network) -> pd.DataFrame:
+    table = pd.DataFrame(map(_row, network.nodes), index=name_index(network.dag.nodes, "node"))
+    return table.astype({"lower": float, "upper": float})

@@ -1,0 +1,1 @@
+"""Draws: from one node, through the graph, and given evidence; and their diagnostics."""

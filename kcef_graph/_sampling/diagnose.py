@@ -1,0 +1,89 @@
+"""A verdict on each node, from the InferenceData of `sample_chains`."""
+
+import ast
+import json
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.names import name_index
+from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
+from kcef_graph._sampling.export import mixing
+
+_LEVEL = 0.005
+"""The chance that the cdf check flags any node of a sound run."""
+_WORST_R_HAT, _LEAST_ESS = 1.1, 40.0
+_WORST_POSTERIOR_R_HAT, _LEAST_POSTERIOR_ESS = 1.05, 100.0
+
+
+def _name(text: str, label: str) -> Hashable:
+    try:
+        name: Hashable = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return label
+    return name
+
+
+def _chains(idata: Any, label: str, node: dict[str, Any]) -> list[Array]:
+    """The real chains behind a node. Ancestral draws are independent, and so prove nothing."""
+    if node["method"] == "chain":
+        return [np.atleast_2d(idata["posterior"][name].values) for name in node["columns"]]
+    if not hasattr(idata, "fixed_parents"):
+        return []
+    sites = idata["fixed_parents"]
+    return list(np.moveaxis(sites["value"].values, 2, 0)[sites["node"].values == label])
+
+
+def _row(idata: Any, label: str, node: dict[str, Any], level: float) -> dict[str, Any]:
+    def statistic(name: str) -> Array:
+        return np.ravel(idata["sample_stats"][f"node_{name}"].sel(node=label).values)
+
+    ranks, acceptance, diverging = map(statistic, ("cdf", "acceptance_rate", "diverging"))
+    parents = np.array([idata["posterior"][name].values.ravel() for name in node["parents"]])
+    uniform = uniformity(ranks, parents.reshape(-1, len(ranks)).T, node["cdf_error"])
+    faults = rank_faults(uniform, level)
+    r_hat, ess = node.get("mixing") or mixing(_chains(idata, label, node))
+    if node["method"] == "chain":
+        if r_hat > _WORST_POSTERIOR_R_HAT or ess < _LEAST_POSTERIOR_ESS:
+            faults.append(
+                f"its chains mix poorly or are too short (R-hat {r_hat:.2f}, ESS {ess:.0f})"
+            )
+    else:
+        faults += transition_faults(acceptance, diverging)
+        if r_hat > _WORST_R_HAT or ess < _LEAST_ESS:
+            faults.append(f"chains at fixed parents do not mix (R-hat {r_hat:.2f}, ESS {ess:.0f})")
+    return {
+        "ok": not faults,
+        "reason": "; ".join(faults),
+        "method": node["method"],
+        "cdf_distance": uniform.distance,
+        "cdf_pvalue": uniform.pvalue,
+        "r_hat": r_hat,
+        "ess": ess,
+        "acceptance_rate": pd.Series(acceptance).mean(),
+        "step_size": pd.Series(statistic("step_size")).mean(),
+        "divergences": int(np.nansum(diverging)),
+    }
+
+
+def diagnose(idata: Any) -> pd.DataFrame:
+    """Judge the draws of `Model.sample_chains`, node by node.
+
+    Returns:
+        A table indexed by node, with a boolean `ok`, the `reason` if not, and the figures behind
+        them: the distance of the draws' cdf values from uniform and its p-value, R-hat and ESS
+        of real chains, and HMC's acceptance rate, step size and divergences.
+    """
+    described = getattr(getattr(idata, "sample_stats", None), "attrs", {}).get("nodes")
+    if described is None:
+        raise DataError("diagnose needs the InferenceData that model.sample_chains returns.")
+    if not idata["sample_stats"]["lp"].size:
+        raise DataError("The InferenceData holds no draws. Select some that it has.")
+    nodes = json.loads(described)
+    rows = [_row(idata, label, node, _LEVEL / len(nodes)) for label, node in nodes.items()]
+    names = [_name(node["name"], label) for label, node in nodes.items()]
+    return pd.DataFrame(rows, index=name_index(names, "node"))

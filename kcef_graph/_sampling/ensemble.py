@@ -1,0 +1,147 @@
+"""The joint density in the data's own units, and emcee's walkers on it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import progress_bar
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Continuous
+from kcef_graph._laws.network import Network
+from kcef_graph._sampling.ancestral import complete
+from kcef_graph._sampling.evidence import Evidence
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.incomplete import observed_factors
+from kcef_graph._sampling.posterior import Posterior, warn_if_stuck
+from kcef_graph._sampling.samplers import Emcee
+from kcef_graph._sampling.weighting import latent_cells
+
+
+class LogProb:
+    """The joint log-density as a function of the columns that are not given. It is picklable.
+
+    Call it with one point of shape (ndim,) or with many of shape (n, ndim). It never returns NaN:
+    a point outside the bounds or a given range has -inf.
+
+    Attributes:
+        columns: The free columns, in the order of a point's coordinates.
+        ndim: Their number.
+    """
+
+    def __init__(self, network: Network, evidence: Evidence) -> None:
+        network.require_density("joint density")
+        self._network, self._evidence = network, evidence
+        self._free = np.flatnonzero(~evidence.observed[0])
+        free = [network.schema.columns[position] for position in self._free]
+        for column in free:
+            if not isinstance(column.kind, Continuous) or column.kind.atoms:
+                raise DataError(
+                    f"emcee moves continuous values, but {column.name!r} is {column.kind}. Give "
+                    "its value as evidence, fit it as kg.Continuous(), or use kg.HMC()."
+                )
+        self.columns: tuple[Hashable, ...] = tuple(column.name for column in free)
+        self.ndim = len(free)
+
+    def _rows(self, points: Array) -> Array:
+        matrix = np.repeat(self._evidence.known, len(points), axis=0)
+        matrix[:, self._free] = points
+        return matrix
+
+    def __call__(self, points: Any) -> Any:
+        points = np.asarray(points, dtype=float)
+        if points.ndim not in (1, 2) or points.shape[-1] != self.ndim:
+            raise DataError(
+                f"A point has a value for each of {self.columns}, but the shape is {points.shape}."
+            )
+        matrix, (lower, upper, _) = self._rows(np.atleast_2d(points)), self._evidence
+        possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
+        logs = np.full(len(matrix), -np.inf)
+        with np.errstate(all="ignore"):
+            logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
+        logs[np.isnan(logs)] = -np.inf
+        return logs if points.ndim == 2 else float(logs[0])
+
+
+def _walkers(function: LogProb, settings: Emcee, chains: int) -> int:
+    walkers = settings.walkers or max(64, 4 * function.ndim, chains)
+    if walkers < (least := max(2 * function.ndim, chains)):
+        raise ValueError(
+            f"walkers must be at least {least} here, not {walkers}: two for each free column, and "
+            "one for each chain."
+        )
+    return walkers
+
+
+def _start(function: LogProb, walkers: int, rng: np.random.Generator) -> Array:
+    """Distinct draws near the target, so that every mode has walkers."""
+    network, evidence = function._network, function._evidence
+    known = np.repeat(evidence.known, walkers, axis=0)
+    if latent_cells(network, evidence).any():
+        known = Posterior(network, evidence).sample(walkers, HMC(), rng, False)
+    points = complete(network, known, HMC(), rng, progress=False).matrix[:, function._free]
+    # Resampling repeats some draws, and a differential move needs walkers that differ.
+    nudged = points + 1e-6 * points.std(axis=0) * rng.standard_normal(points.shape)
+    return np.where(np.isfinite(function(nudged))[:, None], nudged, points)
+
+
+def _walk(
+    function: LogProb,
+    settings: Emcee,
+    walkers: int,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    """Rows of shape (walkers, draws, columns)."""
+    import emcee
+
+    if not function.ndim:
+        return function._rows(np.empty((walkers * draws, 0))).reshape(walkers, draws, -1)
+    # A differential move with a factor of 1 carries a walker from one mode to another.
+    moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.DEMove(gamma0=1.0), 0.2)]
+    sampler = emcee.EnsembleSampler(walkers, function.ndim, function, moves=moves, vectorize=True)
+    seed = np.random.RandomState(rng.integers(2**32)).get_state()
+    start = emcee.State(_start(function, walkers, rng), random_state=seed)
+    total, kept = settings.warmup + draws * settings.thin, []
+    with progress_bar("emcee", total, progress) as bar:
+        steps = sampler.sample(start, iterations=total, store=False, skip_initial_state_check=True)
+        for step, state in enumerate(steps, start=1 - settings.warmup):
+            if step > 0 and step % settings.thin == 0:
+                kept.append(function._rows(state.coords))
+            bar.update()
+    return np.stack(kept, axis=1)
+
+
+def sample(
+    network: Network,
+    evidence: Evidence,
+    settings: Emcee,
+    size: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    function = LogProb(network, evidence)
+    walkers = _walkers(function, settings, 1)
+    rows = _walk(function, settings, walkers, max(-(-size // walkers), 8), rng, progress)
+    warn_if_stuck(rows, size, f"kg.Emcee(thin={5 * settings.thin})")
+    return rows.swapaxes(0, 1).reshape(-1, rows.shape[2])[:size]
+
+
+def chains(
+    network: Network,
+    evidence: Evidence,
+    settings: Emcee,
+    count: int,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    """Each chain joins the paths of its own share of the walkers, one after another."""
+    function = LogProb(network, evidence)
+    walkers = _walkers(function, settings, count)
+    share = walkers // count
+    rows = _walk(function, settings, walkers, -(-draws // share), rng, progress)
+    joined = rows[: share * count].reshape(count, -1, rows.shape[2])
+    return joined[:, :draws].reshape(count * draws, -1)

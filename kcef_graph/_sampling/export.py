@@ -1,0 +1,162 @@
+"""Draws and their records as ArviZ InferenceData, for ArviZ 0.23 and 1.x alike."""
+
+import json
+import re
+import warnings
+from collections.abc import Hashable, Iterable
+from numbers import Real
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Categorical, Integer
+from kcef_graph._data.schema import Column
+from kcef_graph._laws.network import Network
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.query import ChainRun
+from kcef_graph._sampling.ranks import ranks_and_logpdfs
+from kcef_graph._sampling.samplers import NodeSampler, fixed_parent_chains
+
+_SITES, _SITE_CHAINS, _SITE_DRAWS = 3, 4, 150
+_DIMS = ("chain", "draw")
+
+
+def arviz() -> ModuleType:
+    """ArviZ, which is slow to import and in 0.23 announces its next version."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz as module
+    return module  # type: ignore[no-any-return]
+
+
+def mixing(chains: Iterable[Array]) -> tuple[float, float]:
+    """The worst R-hat and bulk ESS among arrays of shape (chains, draws) that vary at all."""
+    az = arviz()
+    moving = [c.astype(float) for c in chains if c.shape[1] >= 8 and np.ptp(c) > 0]
+    # One chain is compared with itself, half against half.
+    moving = [c if len(c) > 1 else c[0, : c.size // 2 * 2].reshape(2, -1) for c in moving]
+    if not moving:
+        return np.nan, np.nan
+    with np.errstate(all="ignore"):
+        return max(float(az.rhat(c)) for c in moving), min(float(az.ess(c)) for c in moving)
+
+
+def labels(names: Iterable[Hashable]) -> list[str]:
+    """Distinct names that ArviZ and netCDF accept; a name that is already one stays as it is."""
+    names = list(names)
+    texts = [re.sub(r"[/\x00-\x1f]", "_", str(name)).strip() or "_" for name in names]
+    texts = [re.sub(r"^(?=[^\w\x80-\U0010ffff])", "_", text) for text in texts]
+    taken, result = {*_DIMS, "sample"}, {}
+    for k in sorted(range(len(names)), key=lambda k: texts[k] != names[k]):
+        while texts[k] in taken:
+            texts[k] += "_"
+        taken.add(texts[k])
+        result[k] = texts[k]
+    return [result[k] for k in range(len(names))]
+
+
+def _variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict[str, str]]:
+    """Numbers as they are, and other levels as codes, since ArviZ cannot summarise text."""
+    attributes = {"column": str(column.name)}
+    if isinstance(column.kind, Categorical):
+        codes = codes.astype(np.int64)
+        if all(isinstance(level, Real) for level in column.levels):
+            return _DIMS, np.array(column.levels)[codes] + 0, attributes
+        attributes["levels"] = json.dumps([str(level) for level in column.levels])
+    elif isinstance(column.kind, Integer) and (codes == np.floor(codes)).all():
+        codes = codes.astype(np.int64)
+    return _DIMS, codes, attributes
+
+
+def _mean(values: Array, default: float) -> Array:
+    """The mean over the last axis of what is not NaN."""
+    count = (~np.isnan(values)).sum(axis=-1)
+    return np.where(count > 0, np.nansum(values, axis=-1) / np.maximum(count, 1), default)
+
+
+def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) -> dict[str, Any]:
+    run, methods = result.run, np.array(result.methods)
+    ranks, logs = ranks_and_logpdfs(network, run.matrix, rng, run.natural)
+    scalar = np.array([network.is_scalar(index) for index in range(len(methods))])
+    ranks = np.where(methods == "ancestral", np.where(scalar, ranks, run.ranks), np.nan)
+    records = np.column_stack([run.records, result.joint_records])
+    # Momenta are independent of positions, so a fresh one completes the energy of any draw.
+    free = sum(
+        len(own) for own, method in zip(network.own, methods, strict=True) if method != "given"
+    )
+    overall = {
+        "lp": logs.sum(axis=1),
+        "energy": rng.gamma(max(free, 1) / 2, size=len(logs)) - logs.sum(axis=1),
+        "diverging": (records["diverging"] > 0).any(axis=1),
+        "acceptance_rate": _mean(records["acceptance_rate"], 1.0),
+        "step_size": _mean(records["step_size"], 0.0),
+        "n_steps": np.nansum(records["n_steps"], axis=1).astype(np.int64),
+        "energy_error": np.nansum(records["energy_error"], axis=1),
+    }
+    by_node = np.where(methods == "chain", result.joint_records[:, None], run.records)
+    per_node = {
+        f"node_{name}": by_node[name]
+        for name in ("acceptance_rate", "step_size", "energy_error", "diverging")
+    }
+    per_node["node_cdf"] = ranks
+    return {
+        name: (
+            (*_DIMS, "node")[: values.ndim + 1],
+            values.reshape(result.chains, -1, *values.shape[1:]),
+        )
+        for name, values in (overall | per_node).items()
+    }
+
+
+def _sites(
+    network: Network, result: ChainRun, sampler: NodeSampler, rng: np.random.Generator
+) -> list[Array]:
+    """For each node, real chains at a few of the parent rows that its HMC met."""
+    sites = [np.empty((_SITE_CHAINS, _SITE_DRAWS, 0))] * len(network.nodes)
+    for index in range(len(sites)):
+        rows = np.flatnonzero(~np.isnan(result.run.ranks[:, index]))
+        if isinstance(sampler, HMC) and rows.size:
+            batch = network.batch(index, result.run.matrix[rng.choice(rows, _SITES)])
+            sites[index] = fixed_parent_chains(batch, sampler, _SITE_CHAINS, _SITE_DRAWS, rng)
+    return sites
+
+
+def inference_data(
+    network: Network, result: ChainRun, sampler: NodeSampler, rng: np.random.Generator
+) -> Any:
+    import xarray as xr
+
+    def dataset(variables: dict[str, Any], **coordinates: Any) -> xr.Dataset:
+        data = xr.Dataset(variables, coords=coordinates, attrs={"inference_library": "kcef_graph"})
+        return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in _DIMS})
+
+    names, nodes = labels(network.schema.names), labels(network.dag.nodes)
+    draws = result.run.matrix.T.reshape(len(names), result.chains, -1)
+    variables = map(_variable, network.schema.columns, draws)
+    groups = {
+        "posterior": dataset(dict(zip(names, variables, strict=True))),
+        "sample_stats": dataset(_statistics(network, result, rng), node=nodes),
+    }
+    sites = _sites(network, result, sampler, rng)
+    descriptions = [
+        {
+            "name": repr(node.name),
+            "method": result.methods[k],
+            "columns": [names[position] for position in network.own[k]],
+            "parents": [names[position] for position in network.inputs[k]],
+            "cdf_error": float(result.run.rank_errors[k]),
+            # Judged here, since selecting draws later would cut these short chains too.
+            "mixing": mixing(np.moveaxis(sites[k], 2, 0)) if sites[k].size else None,
+        }
+        for k, node in enumerate(network.nodes)
+    ]
+    groups["sample_stats"].attrs["nodes"] = json.dumps(dict(zip(nodes, descriptions, strict=True)))
+    owners = np.repeat(nodes, [site.shape[2] for site in sites])
+    if len(owners):
+        values = {"value": ((*_DIMS, "site"), np.concatenate(sites, axis=2))}
+        groups["fixed_parents"] = dataset(
+            values, site=np.arange(len(owners)), node=("site", owners)
+        )
+    tree, az = xr.DataTree.from_dict(groups), arviz()
+    return az.from_datatree(tree) if az.__version__.startswith("0.") else tree

@@ -1,0 +1,155 @@
+"""The schema of the current format: each record's tag, and the names and types of its fields.
+
+The names are the file's own. They meet a class's fields by position, so renaming a class or a
+field changes no file. docs/model-files.md says how to change the schema itself.
+"""
+
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kcef_graph._data.dag import Dag
+from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.component import Component
+from kcef_graph._laws.cubature import Cubature, Proposal
+from kcef_graph._laws.expansion import Expansion, Shapes
+from kcef_graph._laws.factor import Factor, Report
+from kcef_graph._laws.features import Features
+from kcef_graph._laws.inflated import Inflated
+from kcef_graph._laws.mixture import Mixture
+from kcef_graph._laws.multinomial import Multinomial
+from kcef_graph._laws.network import Network
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
+from kcef_graph._laws.rounded import Rounded
+from kcef_graph._laws.vector import Vector
+from kcef_graph._numerics.axis import Axis
+from kcef_graph._numerics.bases import NormalBase, StudentBase
+from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel
+from kcef_graph._numerics.warps import Warp
+
+VERSION = 2
+
+
+class Record:
+    """The class that a record is read into, and the type of each field in the class's order."""
+
+    def __init__(self, target: type, /, **fields: Any) -> None:
+        self.target, self.fields = target, fields
+
+
+_ARRAY = np.ndarray
+_NUMBERS = Real | np.ndarray
+_BOUND = Real | None
+_KERNEL = GaussianKernel | CauchyKernel | RationalKernel
+_BASE = NormalBase | StudentBase
+_LAW = Mixture | Rounded | Inflated | Multinomial | Vector | PointMass
+
+RECORDS = {
+    # The table and the graph
+    "model": Record(Network, columns=Schema, graph=Dag, nodes=tuple, ranges=_ARRAY),
+    "graph": Record(Dag, nodes=tuple, parents=tuple, columns=tuple),
+    "columns": Record(Schema, columns=tuple),
+    "column": Record(
+        Column,
+        name=Hashable,
+        kind=Continuous | Integer | Categorical,
+        dtype=str,
+        levels=tuple,
+        ordered=bool,
+        categories=tuple,
+        category_dtype=str,
+        intervals=tuple,
+    ),
+    "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
+    "integer": Record(Integer, lower=_BOUND, upper=_BOUND),
+    "categorical": Record(Categorical),
+    "node": Record(
+        Factor,
+        name=Hashable,
+        columns=Schema,
+        parents=Schema,
+        ranges=_ARRAY,
+        law=_LAW,
+        report=Report,
+    ),
+    "report": Record(Report, rows=int, incomplete=int, gain=Real, settings=str, bandwidths=tuple),
+    # Laws
+    "point_mass": Record(PointMass, value=_ARRAY),
+    "rounded": Record(Rounded, latent=Mixture),
+    "inflated": Record(Inflated, atoms=_ARRAY, gate=Multinomial, body=Mixture | Rounded),
+    "multinomial": Record(
+        Multinomial, x_warp=Warp, features=Features, logits=_ARRAY, farthest=Real
+    ),
+    "mixture": Record(Mixture, regressions=tuple, components=tuple, weights=_ARRAY, bounds=tuple),
+    "vector": Record(
+        Vector,
+        x_warp=Warp,
+        y_warp=Warp,
+        base=_BASE,
+        expansion=Expansion,
+        cubature=Cubature,
+        proposal=Proposal,
+    ),
+    # Their parts
+    "component": Record(
+        Component,
+        regression=int,
+        features=Features,
+        centred=bool,
+        widening=Real,
+        log_scale=_ARRAY,
+        axis=Axis,
+        tilt=_ARRAY,
+        log_scale_range=tuple,
+        reach=Real,
+    ),
+    "regression": Record(
+        Regression, x_warp=Warp, y_warp=Warp, box=_ARRAY, location=Location, farthest=Real
+    ),
+    "location": Record(
+        Location, intercept=Real, slope=_ARRAY, sums=tuple, noise=Real, least_count=Real
+    ),
+    "kernel_sum": Record(KernelSum, term=Term, centres=_ARRAY, weights=_ARRAY),
+    "term": Record(Term, kernel=_KERNEL, metric=_ARRAY, amplitude=Real),
+    "features": Record(
+        Features,
+        kernel=_KERNEL,
+        inverse_bandwidths=_ARRAY,
+        centres=_ARRAY,
+        shift=_ARRAY,
+        gain=_ARRAY,
+        limit=Real,
+    ),
+    "axis": Record(Axis, base=_BASE, stretch=Warp, start=Real, width=Real, cells=int),
+    "warp": Record(
+        Warp, **dict.fromkeys(["centre", "width", "lower", "upper", "shift", "scale"], _NUMBERS)
+    ),
+    "expansion": Record(
+        Expansion,
+        kernel=_KERNEL,
+        bandwidths=_ARRAY,
+        centres=_ARRAY,
+        mixing=_ARRAY | None,
+        shapes=Shapes,
+    ),
+    "shapes": Record(
+        Shapes,
+        kernel=_KERNEL,
+        bandwidths=_ARRAY,
+        centres=_ARRAY,
+        value=Real,
+        slopes=_ARRAY,
+        curvature=Real,
+    ),
+    "cubature": Record(Cubature, points=_ARRAY, log_weights=_ARRAY),
+    "proposal": Record(Proposal, centres=_ARRAY, root=_ARRAY),
+    "gaussian_kernel": Record(GaussianKernel),
+    "cauchy_kernel": Record(CauchyKernel),
+    "rational_kernel": Record(RationalKernel, width=Real, squarings=int),
+    "normal_base": Record(NormalBase, scale=Real),
+    "student_base": Record(StudentBase, df=Real),
+}

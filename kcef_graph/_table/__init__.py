@@ -1,1 +1,0 @@
-"""Tables and their columns: the edge between pandas and float64 arrays."""

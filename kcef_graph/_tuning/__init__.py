@@ -1,1 +1,0 @@
-"""Choosing a node's settings from its rows, and assembling its law."""

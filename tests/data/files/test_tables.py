@@ -1,0 +1,211 @@
+import gzip
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from kcef_graph._common.errors import DataError, DataWarning
+from kcef_graph._data import limits
+from kcef_graph._data.files.tables import read_table, write_table
+from kcef_graph._data.infer import infer_schema
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HEADER = "site,dose,n\n"
+BODY = "São Paulo,-1.5,1200\nNice,,7\nNice,2.25,31\n"
+CLEAN = HEADER + BODY
+EXPECTED = pd.DataFrame(
+    {"site": ["São Paulo", "Nice", "Nice"], "dose": [-1.5, np.nan, 2.25], "n": [1200, 7, 31]}
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1200", "1.200"),
+    "thousands spaces": EUROPEAN.replace("1200", "1\u202f200"),
+    "thousands commas": CLEAN.replace("1200", '"1,200"'),
+    "separator hint": "sep=;\n" + EUROPEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": "Trial, phase 2\n\n" + CLEAN,
+    "padded title": "Trial,,\nExported,today,\n,,\n" + CLEAN,
+    "empty rows": HEADER + "\n,,\n" + BODY + ",,\n \n",
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "trailing separator": HEADER + BODY.replace("\n", ",\n"),
+    "repeated header": CLEAN.replace("7\n", "7\n" + HEADER),
+    "spaces": CLEAN.replace("Nice", ' "Nice"').replace(",", " , "),
+    "no-break space": CLEAN.replace("o P", "o\xa0P"),
+    "split accent": CLEAN.replace("ã", "a\u0303"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "brackets": CLEAN.replace("-1.5", "(1.5)"),
+    "trailing minus": CLEAN.replace("-1.5", "1.5-"),
+    "full-width digits": CLEAN.replace("-1.5", "－１．５"),
+    "currency": CLEAN.replace("-1.5", "-$1.5").replace("2.25", "$2.25"),
+    **{word: CLEAN.replace(",,", f",{word},") for word in ("NA", "n/a", "-", ".", "NULL")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / name)
+
+    return read
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_variants_read_as_the_clean_file(read, content):
+    pd.testing.assert_frame_equal(read(content), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("cp1252"), "cp1252"),
+        (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
+        (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
+        (CLEAN + "\nSource: trial,,\n", "line 6: Source"),
+        (f"```csv\n{CLEAN}```\n", "notes"),
+        (CLEAN.replace("-1.5", "-1.5%").replace("2.25", "2.25%"), "percentages"),
+    ],
+)
+def test_judgements_come_with_a_warning(read, content, message):
+    with pytest.warns(DataWarning, match=message):
+        frame = read(content)
+    pd.testing.assert_frame_equal(frame.fillna(0), EXPECTED.fillna(0))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b\n1.234;1\n2.500;2\n", "'1.234' on line 2.*1.234 or 1234"),
+        ('a,b\n"1,234",1\n7,2\n', "'1,234' on line 2"),
+        ("a;b\n1.5;1\n2,5;2\n", "mixes decimal points.*line 3"),
+        (CLEAN + "Nice,1,5,3\n", "Line 5 has 4 cells"),
+        (CLEAN + "Nice,1", "Line 5 has 2 cells"),
+        (CLEAN + 'Nice,1,"2\nNice,1,2\n', "Line 5.*quotation"),
+        (CLEAN.replace("7", "7\0"), "Line 3 holds a NUL"),
+        (CLEAN.encode() + "São,1,2\n".encode("cp1252"), "Line 5 is not valid"),
+        (BODY, "column names"),
+        ("a,a\n1,2\n", "'a' twice"),
+        ("", "empty"),
+        ('[{"a": 1}]', "JSON"),
+        (b"PK\x03\x04cut", "xlsx"),
+        (b"PAR1\x15cut", "Parquet"),
+        (workbook([["a", "b"], [1, "=A2"]]), "Row 2 has a formula"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "bytes",
+)
+def test_bad_files_name_the_file_and_cause(read, content, message):
+    with pytest.raises(DataError, match=f"t.csv: .*{message}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x\n1,5\n2\n3,25\n", {"x": [1.5, 2, 3.25]}),
+        ("x\nNew York\nSan Jose\n", {"x": ["New York", "San Jose"]}),
+        ("x  y\n1.5   2\n 3.5 4\n", {"x": [1.5, 3.5], "y": [2, 4]}),
+        (",x\n0,1.234\n1,2.345\n", {"Unnamed: 0": [0, 1], "x": [1.234, 2.345]}),
+        ("0,1\n1.5,2\n", {"0": [1.5], "1": [2]}),
+        ("a,b\nNone,TRUE\n-,false\n", {"a": ["None", "-"], "b": [True, False]}),
+        ("zip,b\n01234,'tis\n98765,10²\n", {"zip": ["01234", "98765"], "b": ["'tis", "10²"]}),
+    ],
+)
+def test_small_shapes(read, content, expected):
+    assert read(content).to_dict("list") == expected
+
+
+def test_a_stray_word_among_decimal_commas_is_the_one_reported(read):
+    frame = read("x;y\n1,5;a\n2,5;a\noops;b\n3,5;b\n4;a\n")
+    assert infer_schema(frame, ["y"]).names == ("y",)
+    with pytest.raises(DataError, match="'oops' in row 2"):
+        infer_schema(frame)
+
+
+def test_workbook_with_a_title_and_a_cover_sheet(read):
+    rows = [["Trial"], [], [None, "x", "y"], [None, 1.234, "1,5"], [None, 2.345, "2,5"]]
+    with pytest.warns(DataWarning, match="largest sheet"):
+        frame = read(workbook([["Read me"]], rows), "t.xlsx")
+    assert frame.to_dict("list") == {"x": [1.234, 2.345], "y": [1.5, 2.5]}
+
+
+def test_gzip_and_the_size_limit(read, monkeypatch, tmp_path):
+    pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "t.csv.gz"), EXPECTED)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 200)
+    with pytest.raises(DataError, match="over the limit"):
+        read(gzip.compress(CLEAN.encode() * 20), "t.csv.gz")
+    with pytest.raises(DataError, match=r"absent\.csv"):
+        read_table(tmp_path / "absent.csv")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_floats_and_names_round_trip(tmp_path, suffix):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(700, 2)) * 10.0 ** rng.integers(-200, 200, (700, 2))
+    values[3] = np.nan
+    write_table(pd.DataFrame({7: values[:, 0], ("a", 1): values[:, 1]}), tmp_path / f"t{suffix}")
+    frame = read_table(tmp_path / f"t{suffix}")
+    assert list(frame.columns) == ["7", "('a', 1)"]
+    np.testing.assert_array_equal(frame, values)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["=1+1", "@a", "-x", "+", "'=b", "NA", "", " a ", 'say "hi"', "two\nlines"],
+        ["1.1", "1.10", "01", "1,5", "5%", "None", "-1"],
+        ["true", "TRUE"],
+        ["a;b", "c;d", "e;f"],
+        ["None", "-"],
+    ],
+)
+def test_labels_round_trip(tmp_path, labels):
+    write_table(pd.DataFrame({"=x": labels}), tmp_path / "t.csv")
+    assert read_table(tmp_path / "t.csv").to_dict("list") == {"=x": labels}
+
+
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n", "\v", "\f", "\x1e", "\x85", "\u2028"])
+@pytest.mark.parametrize(("suffix", "separator"), [(".csv", ","), (".tsv", "\t")])
+@pytest.mark.parametrize("place", ["name", "label"])
+def test_a_line_end_stays_inside_its_cell(tmp_path, end, suffix, separator, place):
+    text = f"a{end}=1+1"
+    name, label = (text, "a") if place == "name" else ("note", text)
+    frame = pd.DataFrame({name: [label, "b"], "x": [0.1, np.nan]})
+    write_table(frame, path := tmp_path / f"t{suffix}")
+    assert f'"{text}"'.encode() in path.read_bytes()
+    pd.testing.assert_frame_equal(pd.read_csv(path, sep=separator), frame)
+
+
+def test_streams_get_csv_with_no_live_formula():
+    write_table(pd.DataFrame({"a": ["=1+1", None], "b": [-1.5, 2]}), stream := io.StringIO())
+    assert stream.getvalue() == "a,b\n'=1+1,-1.5\n,2.0\n"
+
+
+def test_parquet_takes_interval_and_mixed_labels(tmp_path):
+    write_table(
+        pd.DataFrame({"a": pd.cut([1, 2], [0, 1, 2]), "b": [1, "x"]}), tmp_path / "t.parquet"
+    )
+    frame = read_table(tmp_path / "t.parquet")
+    assert frame.to_dict("list") == {"a": ["(0, 1]", "(1, 2]"], "b": ["1", "x"]}
+
+
+def test_unknown_output_format(tmp_path):
+    with pytest.raises(DataError, match=r"\.parquet"):
+        write_table(EXPECTED, tmp_path / "t.doc")
