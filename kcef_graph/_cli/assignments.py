@@ -4,10 +4,9 @@ import ast
 import math
 import operator
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
@@ -18,6 +17,7 @@ from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import factor_of
 from kcef_graph._queries.evidence import Between
 
+_Value = TypeVar("_Value")
 _CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
 _KINDS: dict[str, tuple[Callable[..., Kind], tuple[str, ...]]] = {
     "categorical": (Categorical, ()),
@@ -43,14 +43,16 @@ def column_name(option: str, text: str, names: Sequence[Hashable]) -> Hashable:
     raise DataError(f"{option}: There is no column {text!r}. {suggest(text, names)}")
 
 
-def _split(text: str, names: Sequence[Hashable], changes: str) -> tuple[Hashable, str, str]:
+def _split(
+    text: str, names: Sequence[Hashable], changes: tuple[str, ...]
+) -> tuple[Hashable, str, str]:
     """The name, any operator and the value. Names may hold "=", and the longest one wins."""
     cuts = [k for k, character in enumerate(text) if character == "="]
     for cut in reversed(cuts):
         left, value = text[:cut], text[cut + 1 :]
         for name in _matches(left, names):
             return name, "", value
-        for name in _matches(left[:-1], names) if left.endswith(tuple(changes)) else ():
+        for name in _matches(left[:-1], names) if left.endswith(changes) else ():
             return name, left[-1], value
     left = text.partition("=")[0]
     if "<" in left or ">" in left:
@@ -60,28 +62,21 @@ def _split(text: str, names: Sequence[Hashable], changes: str) -> tuple[Hashable
     raise DataError(f"Nothing is named {left!r}. {suggest(left, names, 'names')}")
 
 
-@contextmanager
-def _blaming(option: str, text: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{option} {text}: {error}") from None
-
-
 def _collect(
     option: str,
     texts: Iterable[str],
     names: Sequence[Hashable],
-    read: Callable[[Hashable, str, str], Any],
-    changes: str = "",
-) -> dict[Hashable, Any]:
-    found: dict[Hashable, Any] = {}
+    read: Callable[[Hashable, str, str], _Value],
+) -> dict[Hashable, _Value]:
+    found: dict[Hashable, _Value] = {}
     for text in texts:
-        with _blaming(option, text):
-            name, change, value = _split(text, names, changes)
+        try:
+            name, change, value = _split(text, names, tuple(_CHANGES) if option == "--do" else ())
             if name in found:
                 raise DataError(f"{name!r} is named twice. Keep one of them.")
             found[name] = read(name, change, value)
+        except DataError as error:
+            raise DataError(f"{option} {text}: {error}") from None
     return found
 
 
@@ -97,17 +92,15 @@ def _kind(text: str) -> Kind:
     if word not in _KINDS:
         raise DataError(f"The type must be one of {', '.join(_KINDS)}.")
     build, keys = _KINDS[word]
-    arguments: dict[str, Any] = {}
+    values: dict[str, list[float]] = {}
     for setting in settings:
         key, _, value = setting.partition("=")
         if key not in keys:
             allowed = ", ".join(f"{key}=X" for key in keys) or "nothing"
             raise DataError(f"After {word} may come {allowed}, but not {setting!r}.")
-        if key == "atom":
-            arguments.setdefault("atoms", []).append(_number(value))
-        else:
-            arguments[key] = _number(value)
-    return build(**arguments)
+        values.setdefault(key, []).append(_number(value))
+    atoms = {"atoms": values.pop("atom")} if "atom" in values else {}
+    return build(**atoms, **{key: given[-1] for key, given in values.items()})
 
 
 def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Kind]:
@@ -115,7 +108,7 @@ def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Kin
     return _collect("--column", texts, names, lambda name, change, value: _kind(value))
 
 
-def _value(columns: Sequence[Column], text: str) -> Any:
+def _value(columns: Sequence[Column], text: str) -> object:
     if len(columns) == 1:
         return columns[0].parse(text)
     parts = text.split(",")
@@ -125,23 +118,20 @@ def _value(columns: Sequence[Column], text: str) -> Any:
     return [column.parse(part) for column, part in zip(columns, parts, strict=True)]
 
 
-def _changed(change: str, amount: float, natural: Any) -> Any:
-    # A narrow integer type would wrap around.
-    return _CHANGES[change](natural.astype(float), amount)
-
-
-def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
+def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     """The `do` of `Model.sample`."""
 
-    def read(name: Hashable, change: str, text: str) -> Any:
+    def read(name: Hashable, change: str, text: str) -> object:
         columns = factor_of(model[name]).response.columns
         if not change:
             return _value(columns, text)
         if isinstance(columns[0].kind, Categorical):
             raise DataError(f"{name!r} is categorical. Set it to one of its levels.")
-        return partial(_changed, change, _number(text))
+        amount = _number(text)
+        # A narrow integer type would wrap around.
+        return lambda natural: _CHANGES[change](natural.astype(float), amount)
 
-    return _collect("--do", texts, list(model), read, "".join(_CHANGES))
+    return _collect("--do", texts, list(model), read)
 
 
 def _range(column: Column, text: str) -> Between:
@@ -152,14 +142,13 @@ def _range(column: Column, text: str) -> Between:
     return Between(*(read(end) if end else None for end in ends))
 
 
-def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, Any]:
+def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     """The `given` of `Model.sample`, for whole nodes or single columns of vector-valued ones."""
-    targets: dict[Hashable, tuple[Column, ...]] = {
-        c.name: (c,) for c in network_of(model).schema.columns
-    }
+    targets: dict[Hashable, Sequence[Column]]
+    targets = {column.name: (column,) for column in network_of(model).schema.columns}
     targets |= {name: factor_of(model[name]).response.columns for name in model}
 
-    def read(name: Hashable, change: str, text: str) -> Any:
+    def read(name: Hashable, change: str, text: str) -> object:
         first, *others = targets[name]
         if ".." in text and not others and text not in map(str, first.levels):
             return _range(first, text)

@@ -1,17 +1,26 @@
-"""The commands, their options and their help. The work is in `actions`."""
+"""The commands. Each imports what it needs when it runs, so that help is quick."""
 
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import click
+from click import echo, option
 
-from kcef_graph import __version__
-from kcef_graph._cli import options
-from kcef_graph._cli.options import TABLE_SUFFIXES, Output, protect_inputs
+import kcef_graph as kg
+from kcef_graph._cli.options import TABLES, Output, Work, jobs, progress, protect_inputs, seed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAMPLERS = {"hmc": "HMC", "inverse-cdf": "InverseCDF", "emcee": "Emcee"}
+_SUMMARY = ["type", "lower", "upper", "atoms", "rows", "gain", "parents"]
+_DIAGNOSIS = ["ok", "cdf_pvalue", "r_hat", "ess", "acceptance_rate", "divergences", "reason"]
+_DEMO_ROWS, _DEMO_DRAWS = 1000, 500
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.version_option(kg.__version__, message="%(prog)s %(version)s")
 def program() -> None:
     """Fit a density model on a graph to a table, then sample, score and check it.
 
@@ -20,61 +29,95 @@ def program() -> None:
 
 
 @program.command()
-@click.option(
+@option(
     "--out",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     default="kcef-demo",
     metavar="DIR",
-    show_default=True,
-    help="The folder for the results.",
+    help="The folder for the results (default: kcef-demo).",
 )
-@options.seed(0)
-@options.progress
-def demo(**arguments: Any) -> None:
+@seed(0)
+@progress
+def demo(out: Path, seed: int, progress: bool | None) -> None:
     """Fit, sample and diagnose a built-in table.
 
     Writes the table, the model, a picture and the draws as netCDF.
     """
-    from kcef_graph._cli import actions
+    import numpy as np
 
-    actions.demo(**arguments)
+    from kcef_graph._cli.demo import EDGES, make_table, picture
+    from kcef_graph._common.text import plain_table
+    from kcef_graph._data.files import atomic, netcdf, tables
+
+    out, rng = out.expanduser(), np.random.default_rng(seed)
+    out.mkdir(parents=True, exist_ok=True)
+    table = make_table(_DEMO_ROWS, rng)
+    echo(f"Fitting drive -> state -> signal to {len(table):,} generated rows.", err=True)
+    model = kg.fit(table, EDGES, rng=rng, progress=progress)
+    echo(plain_table(model.summary()[_SUMMARY]) + "\n")
+    echo(f"Drawing 4 chains of {_DEMO_DRAWS} rows by ancestral HMC.", err=True)
+    draws = model.sample_chains(_DEMO_DRAWS, chains=4, rng=rng, progress=progress)
+    echo(plain_table(kg.diagnose(draws)[_DIAGNOSIS]) + "\n")
+    with atomic.atomic_path(out / "demo.png") as temporary:
+        picture(model, table, draws).savefig(temporary, dpi=110)
+    netcdf.write_netcdf(draws, out / "demo.nc")
+    tables.write_table(table, out / "demo.csv")
+    model.save(out / "demo.kcef")
+    echo(f"Wrote demo.png, demo.nc (draws), demo.csv and demo.kcef (model) in {out}.", err=True)
 
 
 @program.command()
 @click.argument("data")
-@click.option(
-    "-o", "--output", type=Output(), required=True, metavar="MODEL", help="The file to write."
-)
-@click.option(
+@option("-o", "--output", type=Output(), required=True, metavar="MODEL", help="The file to write.")
+@option(
     "--graph",
     default="full",
     metavar="KIND|FILE",
-    show_default=True,
-    help="full, markov, independent, joint, learn, or a file of edges, DOT or GraphML.",
+    help="full (default), markov, independent, joint, learn, or a file of edges, DOT or GraphML.",
 )
-@click.option(
+@option(
     "--column",
-    "declared",
     multiple=True,
     metavar="NAME=TYPE",
     help="Set a column's type: categorical, integer or continuous, with any bounds and point "
     "masses, as in rain=continuous,lower=0,atom=0. Repeatable.",
 )
-@click.option("--ignore", multiple=True, metavar="NAME", help="Leave a column out. Repeatable.")
-@options.seed(0)
-@options.jobs
-@options.progress
-def fit(**arguments: Any) -> None:
+@option("--ignore", multiple=True, metavar="NAME", help="Leave a column out. Repeatable.")
+@seed(0)
+@jobs
+@progress
+def fit(
+    data: str,
+    output: Path,
+    graph: str,
+    column: tuple[str, ...],
+    ignore: tuple[str, ...],
+    seed: int,
+    **work: Unpack[Work],
+) -> None:
     """Fit a model to the table DATA, save it and print its summary."""
-    protect_inputs(arguments["output"], arguments["data"], arguments["graph"])
-    from kcef_graph._cli import actions
+    protect_inputs(output, data, graph)
+    from kcef_graph._cli.assignments import column_name, kinds
+    from kcef_graph._common.text import plain_table
+    from kcef_graph._data.dag import KEYWORDS
+    from kcef_graph._data.files import graphs, tables
 
-    actions.fit(**arguments)
+    if graph not in KEYWORDS and not Path(graph).expanduser().exists():
+        raise kg.GraphError(
+            f"--graph {graph!r} is neither a file nor one of {', '.join(KEYWORDS)}."
+        )
+    table = tables.read_table(data, numbered=True)
+    ignored = [column_name("--ignore", text, list(table)) for text in ignore]
+    table = table.loc[:, [name not in ignored for name in table]]
+    dag = graph if graph in KEYWORDS else graphs.read_graph(graph, table.columns)
+    model = kg.fit(table, dag, columns=kinds(column, list(table)), rng=seed, **work)
+    model.save(output)
+    echo(plain_table(model.summary()[_SUMMARY]))
 
 
 @program.command()
 @click.argument("model")
-@click.option(
+@option(
     "-n",
     "--rows",
     type=click.IntRange(min=0),
@@ -82,81 +125,114 @@ def fit(**arguments: Any) -> None:
     metavar="N",
     help="How many rows to draw (default: 1000).",
 )
-@click.option(
+@option(
     "-o",
     "--output",
-    type=Output((*TABLE_SUFFIXES, ".nc")),
+    type=Output(*TABLES, ".nc"),
     help="A .csv, .tsv or .parquet table, or .nc for ArviZ (default: CSV on standard output).",
 )
-@click.option(
+@option(
     "--do",
     multiple=True,
     metavar="NAME=VALUE",
     help="Set a node, or change it as in dose*=1.2, dose+=5 or dose-=5. Repeatable.",
 )
-@click.option(
+@option(
     "--given",
     multiple=True,
     metavar="NAME=VALUE",
     help="Condition on a value, or on a range as in age=30..40, age=65.. or age=..18. Repeatable.",
 )
-@click.option(
-    "--sampler",
-    type=click.Choice(["hmc", "inverse-cdf", "emcee"]),
-    default="hmc",
-    show_default=True,
-)
-@click.option(
+@option("--sampler", type=click.Choice(list(_SAMPLERS)), default="hmc", show_default=True)
+@option(
     "--chains",
     type=click.IntRange(min=1),
     default=4,
     metavar="N",
     help="How many chains share the rows of a .nc file (default: 4).",
 )
-@options.seed(None)
-@options.jobs
-@options.progress
-def sample(**arguments: Any) -> None:
+@seed(None)
+@jobs
+@progress
+def sample(
+    model: str,
+    rows: int,
+    output: Path | None,
+    do: tuple[str, ...],
+    given: tuple[str, ...],
+    sampler: str,
+    chains: int,
+    seed: int | None,
+    **work: Unpack[Work],
+) -> None:
     """Draw new rows from MODEL."""
-    protect_inputs(arguments["output"], arguments["model"])
-    from kcef_graph._cli import actions
+    protect_inputs(output, model)
+    from kcef_graph._cli.assignments import evidence, interventions
 
-    actions.sample(**arguments)
+    fitted, method = kg.load(model), getattr(kg, _SAMPLERS[sampler])()
+    query = {"do": interventions(do, fitted), "given": evidence(given, fitted)}
+    if output is None or output.suffix.lower() != ".nc":
+        return _emit(fitted.sample(rows, **query, sampler=method, rng=seed, **work), output)
+    if rows == 0:
+        raise click.UsageError("A .nc file needs draws. Give a positive -n.")
+    from kcef_graph._data.files.netcdf import write_netcdf
+
+    each = -(-rows // chains)
+    draws = fitted.sample_chains(each, chains=chains, **query, sampler=method, rng=seed, **work)
+    write_netcdf(draws, output)
 
 
 @program.command()
 @click.argument("model")
 @click.argument("data")
-@click.option(
+@option(
     "-o",
     "--output",
-    type=Output(TABLE_SUFFIXES),
+    type=Output(*TABLES),
     help="A .csv, .tsv or .parquet table (default: CSV on standard output).",
 )
-@click.option("--by-node", is_flag=True, help="Give each node's term instead of their sum.")
-@options.jobs
-@options.progress
-def score(**arguments: Any) -> None:
+@option("--by-node", is_flag=True, help="Give each node's term instead of their sum.")
+@jobs
+@progress
+def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unpack[Work]) -> None:
     """Give the log-density of each row of DATA under MODEL."""
-    protect_inputs(arguments["output"], arguments["model"], arguments["data"])
-    from kcef_graph._cli import actions
+    protect_inputs(output, model, data)
+    from kcef_graph._data.files.tables import read_table
 
-    actions.score(**arguments)
+    terms = kg.load(model).logpdf(read_table(data, numbered=True), by_node=True, **work)
+    totals = terms.sum(axis=1, skipna=False)
+    _emit(terms if by_node else totals.to_frame("logpdf"), output)
+    echo(f"Mean log-density of {len(totals):,} rows: {totals.mean():.4f}", err=True)
 
 
 @program.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("-o", "--output", type=Output(), required=True, help="The HTML file to write.")
-@options.seed(0)
-@options.jobs
-@options.progress
-def report(**arguments: Any) -> None:
+@option("-o", "--output", type=Output(), required=True, help="The HTML file to write.")
+@seed(0)
+@jobs
+@progress
+def report(model: str, data: str, output: Path, seed: int, **work: Unpack[Work]) -> None:
     """Write one HTML page that checks MODEL against DATA.
 
     DATA is best made of rows that the model was not fitted to.
     """
-    protect_inputs(arguments["output"], arguments["model"], arguments["data"])
-    from kcef_graph._cli import actions
+    protect_inputs(output, model, data)
+    import numpy as np
 
-    actions.report(**arguments)
+    from kcef_graph._cli.report import render
+    from kcef_graph._data.files import atomic, tables
+
+    fitted, table = kg.load(model), tables.read_table(data, numbered=True)
+    names = Path(model).name, Path(data).name
+    page = render(fitted, table, names, np.random.default_rng(seed), **work)
+    with atomic.atomic_path(output) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    echo(f"Wrote {output}.", err=True)
+
+
+def _emit(table: "pd.DataFrame", output: Path | None) -> None:
+    from kcef_graph._data.files.tables import write_table
+
+    write_table(table, output or sys.stdout)
+    sys.stdout.flush()

@@ -7,9 +7,12 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import click
+
+from kcef_graph._cli.commands import program
 
 _FAILED, _INTERRUPTED = 1, 130
 # The library's messages give their remedies in Python.
@@ -22,15 +25,13 @@ _REMEDIES = {
 }
 
 
-def run(program: click.Command, arguments: Sequence[str] | None) -> int:
-    """Run a command, and turn each failure that a user can cause into one line and a status.
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `kcef-graph`, and turn each failure that a user can cause into one line and a status.
 
     click itself ends the program in silence when the reader of its output has gone.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with _one_line_warnings(), _termination_as_exit():
+        with _terminal():
             return int(program.main(arguments, "kcef-graph", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
@@ -74,27 +75,14 @@ def _drop_unwritable_output() -> None:
 
 
 @contextmanager
-def _one_line_warnings() -> Iterator[None]:
-    said: set[str] = set()
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in said:
-            said.add(str(message))
-            _say("Warning", str(message))
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
+def _terminal() -> Iterator[None]:
+    """Say each warning once, and let `kill` unwind the stack so that temporary files go."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    say_once = cache(_say)
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.showwarning = lambda message, *_, **__: say_once("Warning", str(message))
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, previous)
         yield
-
-
-@contextmanager
-def _termination_as_exit() -> Iterator[None]:
-    """Let `kill` unwind the stack as Ctrl-C does, so that temporary files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -1,9 +1,8 @@
 """The demonstration: a generated table that no Gaussian network could fit, and its picture."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from kcef_graph import plots
@@ -23,14 +22,14 @@ def make_table(rows: int, rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({"drive": drive, "state": state, "signal": signal})
 
 
-def picture(model: Model, table: pd.DataFrame, idata: Any) -> Figure:
+def picture(model: Model, table: pd.DataFrame, idata: xr.DataTree) -> Figure:
     """The two fitted conditionals, and the draws of the whole chain."""
     figure = Figure(figsize=(12, 3.9), layout="constrained")
     first, second, third = figure.subplots(1, 3)
     for ax, (parent, child) in zip((first, second), EDGES, strict=True):
         plots.conditional(model[child], parent, table, ax=ax)
         ax.set_title(f"Fitted p({child} | {parent})", loc="left", pad=22)
-    draws = [idata["posterior"][name].values.ravel()[: len(table)] for name in ("drive", "signal")]
+    draws = [np.ravel(idata["posterior"][name])[: len(table)] for name in ("drive", "signal")]
     style.points(style.prepared(third), table["drive"], table["signal"], style.DATA)
     style.points(third, draws[0], draws[1], style.MODEL)
     style.legend(third, [(style.dot(style.MODEL), "draws"), (style.dot(style.DATA), "data")])

@@ -3,34 +3,41 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypedDict
 
 import click
+from click.decorators import FC
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLES = (".csv", ".tsv", ".parquet")
 
 
-class Output(click.Path):
+class Work(TypedDict):
+    """The values of `jobs` and `progress`, under the names that the library takes."""
+
+    n_jobs: int | None
+    progress: bool | None
+
+
+class Output(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
     """A file to write, checked now so that a mistake does not surface after a long run."""
 
-    def __init__(self, suffixes: tuple[str, ...] = ()) -> None:
-        super().__init__(dir_okay=False, readable=False, writable=True)
+    name = "file"
+
+    def __init__(self, *suffixes: str) -> None:
         self._suffixes = suffixes
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(self, value: str, *_: object, **__: object) -> Path | None:
+        path = Path(os.path.expanduser(value))
         if value == "-" and self._suffixes:
             return None
-        if value in ("", "-") or str(value).endswith(("/", os.sep)):
-            self.fail("Give a file name.", param, ctx)
-        path = Path(os.fsdecode(super().convert(os.path.expanduser(value), param, ctx)))
+        if value == "-" or value.endswith(("/", os.sep)) or path.is_dir():
+            self.fail(f"{value!r} is a directory or a stream. Give a file name.")
         if self._suffixes and path.suffix.lower() not in self._suffixes:
-            self.fail(f"End {str(path)!r} with one of {', '.join(self._suffixes)}.", param, ctx)
+            self.fail(f"End {value!r} with one of {', '.join(self._suffixes)}.")
         if not path.parent.is_dir():
-            self.fail(f"The folder {str(path.parent)!r} does not exist.", param, ctx)
-        if not path.exists() and not os.access(path.parent, os.W_OK):
-            self.fail(f"The folder {str(path.parent)!r} is not writable.", param, ctx)
+            self.fail(f"The folder {str(path.parent)!r} does not exist.")
+        if not os.access(place := path if path.exists() else path.parent, os.W_OK):
+            self.fail(f"{str(place)!r} is not writable.")
         return path
 
 
@@ -47,20 +54,16 @@ def _jobs(context: click.Context, parameter: click.Parameter, value: int | None)
     return value
 
 
-def seed(default: int | None) -> Callable[[F], F]:
+def seed(default: int | None) -> Callable[[FC], FC]:
     unset = "a new one each run" if default is None else default
-    return click.option(
-        "--seed",
-        type=click.IntRange(min=0),
-        default=default,
-        metavar="S",
-        help=f"The random seed (default: {unset}).",
-    )
+    text = f"The random seed (default: {unset})."
+    return click.option("--seed", type=click.IntRange(0), default=default, metavar="S", help=text)
 
 
 jobs = click.option(
     "-j",
     "--jobs",
+    "n_jobs",
     type=int,
     callback=_jobs,
     metavar="N",

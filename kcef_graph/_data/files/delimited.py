@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from kcef_graph._common.errors import DataError
 
-# In order of preference: commas also occur inside numbers, and spaces inside labels.
-_SEPARATORS = ("\t", ";", "|", ",", " ")
-_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
+# In order of preference, since commas also occur inside numbers.
+_SEPARATORS = "\t;|,"
+_HINT = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+# A space before exactly three digits may only group thousands.
+_SPACED_NUMBERS = re.compile(r"\d +[-+]?(\d*\.\d|\d\d?\b|\d{4,}\b)")
 
 
 class Row(NamedTuple):
@@ -22,64 +24,50 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def split(text: str) -> tuple[Iterator[Row], str]:
-    """Give the rows of a text, and the separator between their cells."""
+def find_separator(text: str) -> tuple[str, str]:
+    """Give a text without any line that declares its separator, and the separator."""
     if hint := _HINT.match(text):
-        text, separator = text[hint.end() - 1 :], hint[1]
-    else:
-        separator = _separator(text)
-    return rows(text, separator), separator
-
-
-def _separator(text: str) -> str:
-    scores = {separator: _regularity(text, separator) for separator in _SEPARATORS}
-    best = max(_SEPARATORS[:-1], key=scores.__getitem__)
-    if scores[best] > 0.5:
-        return best
+        return text[hint.end() :], hint[1]
+    # csv.Sniffer is misled by titles, decimal commas and single columns.
+    shares = {separator: _regularity(text, separator) for separator in _SEPARATORS}
+    if max(shares.values()) > 0.5:
+        return text, max(shares, key=shares.__getitem__)
+    spaced = _regularity(text, " ") == 1 and _SPACED_NUMBERS.search(text[:10_000])
     # A single column holds no separator, so any that is absent from it will do.
-    return " " if scores[" "] == 1 and _has_spaced_numbers(text) else "\t"
-
-
-def _has_spaced_numbers(text: str) -> bool:
-    return bool(re.search(r"\d +[-+]?\d*\.\d|\d +[-+]?(\d\d?|\d{4,})\b", text[:10_000]))
+    return text, " " if spaced else "\t"
 
 
 def _regularity(text: str, separator: str) -> float:
     """Give the share of the first rows that split into the same number of cells, at least two."""
-    filled = (row for row in rows(text, separator, strict=False) if "".join(row.cells).strip())
     try:
-        sample = [row.cells for row in islice(filled, _SAMPLE_ROWS)]
+        sample = [row.cells for row in islice(split(text, separator, strict=False), SAMPLE_ROWS)]
     except DataError:
         return 0.0
+    worded = [c for c in sample if not re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(c).strip())]
+    if separator == "," and set(map(len, worded)) == {1}:
+        return 0.0  # one column with decimal commas
     widths = Counter(len(cells) for cells in sample if len(cells) > 1)
-    if not widths or (separator == "," and _is_one_column_of_numbers(sample)):
-        return 0.0
-    return widths.most_common(1)[0][1] / len(sample)
+    return max(widths.values()) / len(sample) if widths else 0.0
 
 
-def _is_one_column_of_numbers(sample: list[list[str]]) -> bool:
-    lines = [",".join(cells).strip() for cells in sample]
-    words = [line for line in lines if not re.fullmatch(r"[-+]?[\d.]+(,\d+)?", line)]
-    return bool(words) and not any("," in line for line in words)
-
-
-def rows(text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
-    """Split a text at a known separator."""
-    lines: Iterator[str] = (match[0] for match in re.finditer(r".*\n|.+", text))
+def split(text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
+    """Give the rows that hold anything."""
+    lines: Iterator[str] = (match[0] for match in re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text))
     if separator == " ":
-        lines = (line.strip() for line in lines)
+        lines = map(str.strip, lines)
     elif '" ' in text:
         # Spaces between a closing quote and the separator would be a syntax error.
         edge = re.escape(separator)
-        padded = re.compile(rf'((?:^|{edge}) *"(?:[^"]|"")*") +(?={edge}|$)')
+        padded = re.compile(rf'((?:^|{edge}) *"(?:[^"]|"")*") +(?={edge}|\r|$)')
         lines = (padded.sub(r"\1", line) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     start = 1
     try:
         for cells in reader:
-            yield Row(start, cells)
+            if "".join(cells).strip():
+                yield Row(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise DataError(
-            f"Line {start} cannot be split into cells ({error}). Check its quotation marks."
+            f"Line {start} cannot be split ({error}). Check its quotation marks."
         ) from None

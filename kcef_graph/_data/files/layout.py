@@ -1,56 +1,48 @@
-"""Finding the table among a sheet's titles, empty rows and notes."""
+"""Finding the table among a sheet's titles, units, totals and notes."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import NamedTuple
+from statistics import mode
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
-from kcef_graph._common.types import Array
-from kcef_graph._data.files.delimited import Row
-from kcef_graph._data.files.guard import MISSING_LABEL, unguard
-from kcef_graph._data.files.numerals import is_numeral
+from kcef_graph._data.files.delimited import SAMPLE_ROWS, Row
+from kcef_graph._data.files.spellings import MISSING_LABEL, read_numeral, unguard
 from kcef_graph._data.names import listing
 
-_SAMPLE_ROWS = 200
 _BLOCK_ROWS = 500
 _NO_LABEL = re.compile(r"-|\(.*\)|\[.*\]")
 _PROSE = re.compile(r"\S \S|^```")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
-class Grid(NamedTuple):
-    """Columns of text by name, and the line on which each row starts."""
-
-    columns: dict[str, pa.ChunkedArray]
-    lines: Array
-
-
-def find_grid(rows: Iterable[Row]) -> Grid:
-    """Find the header, and gather the rows beneath it into columns."""
-    filled = (row for row in rows if "".join(row.cells).strip())
-    head = list(islice(filled, _SAMPLE_ROWS))
+def text_columns(rows: Iterator[Row]) -> tuple[dict[str, pa.Array], list[int]]:
+    """Find the header, and give the columns of text beneath it and the line of each row."""
+    head = list(islice(rows, SAMPLE_ROWS))
     if not head:
         raise DataError("The file is empty. It needs a header and one line per row.")
-    start = _header_position(head)
-    header = head[start]
-    below = head[start + 1 :]
-    numeric = _numeric_columns(below) & _filled(header)
+    header, *below = head[_header_position(head) :]
+    width = max(len(header.cells), mode(len(row.cells) for row in [header, *below]))
+    numeric = {k for k in _filled(header) if _mostly_numbers(below, k)}
     _check_header(header, numeric)
     if below and _is_units(below[0], numeric):
         warn(f"Line {below.pop(0).line} was left out as a row of units.", DataWarning)
-    width = max(len(header.cells), _usual_width(head[start:]))
-    body = _fit_rows(_without_notes(chain(below, filled), header), header, width)
-    columns, lines = _gather(body, width)
-    return Grid(_name_columns(header, columns), lines)
+    body = _fit_rows(_without_notes(chain(below, rows), header), header, width)
+    lines: list[int] = []
+    blocks = [pa.array([], pa.large_string())]
+    # Blocks of Arrow text take a fraction of the memory of Python strings.
+    while block := dict(islice(body, _BLOCK_ROWS)):
+        lines += block
+        blocks.append(pa.array(chain(*block.values()), pa.large_string()))
+    return _name_columns(header, pa.concat_arrays(blocks)), lines
 
 
-def without_total(frame: pd.DataFrame, lines: Array) -> pd.DataFrame:
+def without_total(frame: pd.DataFrame) -> pd.DataFrame:
     """Leave out a last row that is labelled as a total, and is one."""
     if len(frame) < 3 or not any(_TOTAL.fullmatch(str(cell)) for cell in frame.iloc[-1]):
         return frame
@@ -59,7 +51,7 @@ def without_total(frame: pd.DataFrame, lines: Array) -> pd.DataFrame:
     summed = np.isclose(last, above.sum(), rtol=1e-3) | np.isclose(last, above.mean(), rtol=1e-3)
     if 2 * summed.sum() < max(1, last.count()):
         return frame
-    warn(f"Line {lines[-1]} is a total of the rows above it, and was left out.", DataWarning)
+    warn(f"Line {frame.index[-1]} is a total of the rows above it, and was left out.", DataWarning)
     return frame.iloc[:-1]
 
 
@@ -68,11 +60,12 @@ def _filled(row: Row) -> set[int]:
 
 
 def _numerals(row: Row) -> set[int]:
-    return {position for position, cell in enumerate(row.cells) if is_numeral(cell.strip())}
+    return {position for position, cell in enumerate(row.cells) if read_numeral(cell)}
 
 
-def _usual_width(rows: list[Row]) -> int:
-    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+def _mostly_numbers(rows: list[Row], position: int) -> bool:
+    cells = [cell for row in rows for cell in row.cells[position : position + 1] if cell.strip()]
+    return sum(read_numeral(cell) is not None for cell in cells) > len(cells) / 2
 
 
 def _header_position(head: list[Row]) -> int:
@@ -89,12 +82,6 @@ def _header_position(head: list[Row]) -> int:
     return 0
 
 
-def _numeric_columns(body: list[Row]) -> set[int]:
-    counts = Counter(position for row in body for position in _numerals(row))
-    filled = Counter(position for row in body for position in _filled(row))
-    return {position for position, count in counts.items() if count > filled[position] / 2}
-
-
 def _is_units(row: Row, numeric: set[int]) -> bool:
     """Tell whether a row has a word over every column of numbers, and no label of its own."""
     cells = [cell.strip() for cell in row.cells]
@@ -104,55 +91,47 @@ def _is_units(row: Row, numeric: set[int]) -> bool:
 
 
 def _check_header(header: Row, numeric: set[int]) -> None:
-    if not numeric or not numeric <= _numerals(header):
-        return
     names = [header.cells[position].strip() for position in sorted(numeric)]
+    if names == [str(position) for position in sorted(numeric)] or numeric - _numerals(header):
+        return
+    message = (
+        f"Line {header.line} holds numbers ({listing(names, 3)}) where the column names should "
+        "be. If they are data, add a first line that names the columns."
+    )
     if not all(name.isdecimal() for name in names) or len(set(names)) < len(names):
-        raise DataError(
-            f"Line {header.line} holds numbers ({listing(names, 3)}) where the column names "
-            "should be. Add a first line that names the columns."
-        )
-    if names != [str(position) for position in sorted(numeric)]:
-        warn(
-            f"The numbers on line {header.line} were taken as column names. "
-            "If they are data, add a first line that names the columns.",
-            DataWarning,
-        )
+        raise DataError(message)
+    warn(message, DataWarning)
 
 
 def _without_notes(rows: Iterable[Row], header: Row) -> Iterator[Row]:
     """Leave out repeated headers, comment lines, and lone remarks after the last row."""
-    wide = len(_filled(header)) > 1
-    held: list[Row] = []
+    if len(_filled(header)) == 1:
+        yield from rows
+        return
+    remarks: list[Row] = []
     notes: list[Row] = []
     last = header
-    for row in rows:
-        if wide and row.cells == header.cells:
-            continue
-        if wide and len(row.cells) < len(header.cells) and row.cells[0].startswith("#"):
+    for row in (row for row in rows if row.cells != header.cells):
+        if len(row.cells) < len(header.cells) and row.cells[0].startswith("#"):
             notes.append(row)
-        elif wide and _is_remark(row):
-            held.append(row)
+        elif not any(row.cells[1:]) and not read_numeral(row.cells[0]):
+            remarks.append(row)
         else:
-            yield from held
-            yield row
-            held, last = [], row
-    if held and _is_footnote(held[0], last):
-        notes, held = notes + held, []
-    yield from held
+            yield from (*remarks, row)
+            remarks, last = [], row
+    if remarks and _is_footnote(remarks[0], last):
+        notes += remarks
+    else:
+        yield from remarks
     if notes:
         found = listing((f"line {row.line}: {row.cells[0][:40]}" for row in notes), 3)
         warn(f"Left out as notes: {found}.", DataWarning)
 
 
-def _is_remark(row: Row) -> bool:
-    return not any(row.cells[1:]) and not is_numeral(row.cells[0].strip())
-
-
 def _is_footnote(remark: Row, last: Row) -> bool:
     # A lone label straight after the table may be a row that is incomplete or cut short.
     sentence = len(remark.cells) < len(last.cells) and bool(_PROSE.search(remark.cells[0]))
-    return sentence or remark.line > last.line + 1 + "".join(last.cells).count("\n")
+    return sentence or remark.line > last.line + len(re.split(r"\r\n?|\n", ",".join(last.cells)))
 
 
 def _fit_rows(rows: Iterable[Row], header: Row, width: int) -> Iterator[Row]:
@@ -161,7 +140,7 @@ def _fit_rows(rows: Iterable[Row], header: Row, width: int) -> Iterator[Row]:
         if len(row.cells) == width == len(header.cells):
             yield row
         elif len(row.cells) >= named and not "".join(row.cells[named:]).strip():
-            yield Row(row.line, row.cells[:named] + [""] * (width - named))
+            yield Row(row.line, row.cells[:named] + [""] * (len(header.cells) - named))
         else:
             raise DataError(
                 f"Line {row.line} has {len(row.cells)} cells, but the header on line "
@@ -170,24 +149,13 @@ def _fit_rows(rows: Iterable[Row], header: Row, width: int) -> Iterator[Row]:
             )
 
 
-def _gather(rows: Iterator[Row], width: int) -> tuple[list[pa.ChunkedArray], Array]:
-    # Blocks of Arrow text take a fraction of the memory of Python strings.
-    blocks, lines = [], [np.empty(0, dtype=np.int64)]
-    while block := list(islice(rows, _BLOCK_ROWS)):
-        columns = zip(*(row.cells for row in block), strict=True)
-        blocks.append([pa.array(column, pa.large_string()) for column in columns])
-        lines.append(np.array([row.line for row in block]))
-    gathered = [pa.chunked_array([b[k] for b in blocks], pa.large_string()) for k in range(width)]
-    return gathered, np.concatenate(lines)
-
-
-def _name_columns(header: Row, columns: list[pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
-    named: dict[str, pa.ChunkedArray] = {}
-    for position, (cell, column) in enumerate(zip(header.cells, columns, strict=False)):
-        if not cell.strip() and not "".join(column.unique().to_pylist()).strip():
-            continue
+def _name_columns(header: Row, cells: pa.Array) -> dict[str, pa.Array]:
+    named: dict[str, pa.Array] = {}
+    for position, cell in enumerate(header.cells):
         name = unguard(cell) if cell.strip() else f"Unnamed: {position}"
+        column = cells.take(np.arange(position, len(cells), len(header.cells)))
         if name in named:
             raise DataError(f"The header on line {header.line} has {name!r} twice. Rename one.")
-        named[name] = column
+        if cell.strip() or "".join(column.unique().to_pylist()).strip():
+            named[name] = column
     return named

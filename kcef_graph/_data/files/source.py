@@ -1,6 +1,5 @@
 """Getting a file's bytes and text."""
 
-import codecs
 import gzip
 import os
 import re
@@ -9,18 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data import limits
 
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_SAMPLE_BYTES = 2**16
+# With more code pages to choose from, the library misreads Western tables.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Cells full of symbols score up to 2 on the library's scale, and UTF-16 read byte by byte scores 4.
+_MAX_MESS = 3.0
 
 
 @contextmanager
@@ -60,61 +56,23 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    """Decode text in any usual encoding, with every line ending in a line feed."""
-    encoding = _unicode_encoding(content)
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding or _is_partly_utf8(content):
-            line = content.count(b"\n", 0, error.start) + 1
-            raise DataError(
-                f"Line {line} is not valid {error.encoding}, unlike other lines. "
-                "Retype it, or save the file again as UTF-8."
-            ) from None
-        text = _decode_legacy(content)
+    """Read bytes as text."""
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=_MAX_MESS)
+    # Tables are so unlike prose that the library's ranking can put even valid UTF-8 second.
+    usual = [found for name in ("utf_8", "cp1252") for found in readings if found.encoding == name]
+    reading = usual[0] if usual else readings.best()
+    if reading is None:
+        raise DataError("The file is binary, or text in an unknown encoding. Save it as UTF-8.")
+    # Old Windows tools end a file with Ctrl-Z, and joined files have marks in the middle.
+    text = str(reading).rstrip("\x1a").replace("\ufeff", "")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise DataError(
-            f"Line {line} holds a NUL byte, so the file is damaged or binary. Save it as UTF-8."
+        raise DataError(f"Line {line} holds a NUL byte. Save the file again as UTF-8 text.")
+    if reading.encoding != "utf_8" and not reading.bom:
+        warn(
+            f"The file is not UTF-8 and was read as {reading.encoding}. "
+            "If names or labels look wrong, save it as UTF-8.",
+            DataWarning,
         )
-    # Old Windows tools end a file with Ctrl-Z, and joined files have marks in the middle.
-    return text.rstrip("\x1a").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _unicode_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    head = content[:_SAMPLE_BYTES]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _is_partly_utf8(content: bytes) -> bool:
-    lines = [line for line in content.splitlines() if not line.isascii()]
-    return 2 * sum("\ufffd" not in line.decode(errors="replace") for line in lines) >= len(lines)
-
-
-def _decode_legacy(content: bytes) -> str:
-    if b"\0" in content:
-        return content.decode("latin-1")  # binary: the caller refuses it
-    encoding = "cp1252"
-    # Detectors confuse Latin code pages on short text, so ask one only about other scripts.
-    if re.search(rb"[\x80-\xff]{4}", content):
-        from charset_normalizer import from_bytes
-
-        words = re.findall(rb"[^\n\r,;\t]*[\x80-\xff][^\n\r,;\t]*", content[: 16 * _SAMPLE_BYTES])
-        if guess := from_bytes(b" ".join(words)).best():
-            encoding = guess.encoding
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        raise DataError("The text's encoding is unknown. Save the file as UTF-8.") from None
-    warn(
-        f"The file is not UTF-8 and was read as {encoding}. "
-        "If names or labels look wrong, save it as UTF-8.",
-        DataWarning,
-    )
-    return text
+    # Where lines end in a bare line feed, a carriage return may be part of a label.
+    return text if re.search(r"(?<!\r)\n", text) else re.sub(r"\r\n?", "\n", text)

@@ -4,7 +4,7 @@ import csv
 import os
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -14,11 +14,10 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import distinct, has_numbers
 from kcef_graph._data.files import delimited, layout, source, workbook
 from kcef_graph._data.files.atomic import atomic_path
-from kcef_graph._data.files.guard import guard
-from kcef_graph._data.files.numerals import is_numeral
+from kcef_graph._data.files.spellings import guard, read_numeral
 from kcef_graph._data.files.values import typed_frame
 
-WRITABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+_WRITABLE = (".csv", ".tsv", ".parquet")
 
 
 def read_table(path: str | os.PathLike[str], *, numbered: bool = False) -> pd.DataFrame:
@@ -36,41 +35,15 @@ def read_table(path: str | os.PathLike[str], *, numbered: bool = False) -> pd.Da
         if content.startswith(b"\xd0\xcf\x11\xe0"):
             raise DataError("This is an xls or password-protected workbook. Save it as plain xlsx.")
         if content.startswith(b"PK\x03\x04"):
-            grid, separator = layout.find_grid(workbook.read_rows(content)), ""
+            rows, separator = workbook.read_rows(content), ""
         else:
-            rows, separator = delimited.split(_table_text(content))
-            grid = layout.find_grid(rows)
-        frame = layout.without_total(typed_frame(grid, separator), grid.lines)
-        return frame.set_axis(grid.lines[: len(frame)]) if numbered else frame
-
-
-def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:
-    """Write a frame, without its index, atomically to a file or as CSV to a text stream."""
-    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    for name in frame.columns[frame.columns.duplicated()]:
-        raise DataError(f"Two columns would both be written as {name!r}. Rename one of them.")
-    if not isinstance(target, str | os.PathLike):
-        _write_text(frame, target, ",")
-        return
-    suffix = Path(target).suffix.lower()
-    if suffix not in WRITABLE_SUFFIXES:
-        raise DataError(
-            f"{os.fspath(target)}: Unknown table format. "
-            f"End the name with one of {', '.join(WRITABLE_SUFFIXES)}."
-        )
-    with atomic_path(target) as temporary:
-        if suffix == ".parquet":
-            _write_parquet(frame, temporary)
-        else:
-            _write_text(frame, temporary, "\t" if suffix == ".tsv" else ",")
-
-
-def _table_text(content: bytes) -> str:
-    text = source.decode(content)
-    start = "".join(text[:200].split()).lower()
-    if start.startswith(('{"', "[{", "[[", "<?xml", "<!doctype", "<html")):
-        raise DataError("The file is JSON, XML or HTML. Save the table as CSV, Parquet or xlsx.")
-    return text
+            text, separator = delimited.find_separator(source.decode(content))
+            start = "".join(text[:200].split()).lower()
+            if start.startswith(('{"', "[{", "[[", "<?xml", "<!doctype", "<html")):
+                raise DataError("The file is JSON, XML or HTML. Save it as CSV, Parquet or xlsx.")
+            rows = delimited.split(text, separator)
+        frame = layout.without_total(typed_frame(*layout.text_columns(rows), separator))
+        return frame if numbered else frame.reset_index(drop=True)
 
 
 def _read_parquet(content: bytes) -> pd.DataFrame:
@@ -83,9 +56,21 @@ def _read_parquet(content: bytes) -> pd.DataFrame:
         raise DataError(f"The file is not readable Parquet ({error}). Export it again.") from error
 
 
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
-    columns = {name: _for_parquet(series) for name, series in frame.items()}
-    pd.DataFrame(columns).to_parquet(path, index=False)
+def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:
+    """Write a frame, without its index, atomically to a file or as CSV to a text stream."""
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    for name in frame.columns[frame.columns.duplicated()]:
+        raise DataError(f"Two columns would both be written as {name!r}. Rename one of them.")
+    if not isinstance(target, str | os.PathLike):
+        return _write_text(frame, target, ",")
+    if (suffix := Path(target).suffix.lower()) not in _WRITABLE:
+        raise DataError(f"End {os.fspath(target)!r} with one of {', '.join(_WRITABLE)}.")
+    with atomic_path(target) as temporary:
+        if suffix == ".parquet":
+            columns = {name: _for_parquet(series) for name, series in frame.items()}
+            pd.DataFrame(columns).to_parquet(temporary, index=False)
+        else:
+            _write_text(frame, temporary, "\t" if suffix == ".tsv" else ",")
 
 
 def _for_parquet(series: pd.Series) -> pd.Series:
@@ -98,15 +83,12 @@ def _for_parquet(series: pd.Series) -> pd.Series:
 
 
 def _write_text(frame: pd.DataFrame, target: Path | TextIO, separator: str) -> None:
-    frame = frame.reset_index(drop=True)
     text = pd.DataFrame({guard(name): _guarded(series) for name, series in frame.items()})
     # A row of empty cells would be skipped as a blank line.
     missing = "NA" if frame.isna().all(axis=1).any() else ""
     # Left to itself, csv quotes no line end but the one that it writes.
-    words = chain(
-        text.columns, *(cells.unique() for _, cells in text.items() if not has_numbers(cells))
-    )
-    multiline = any(len(f"{word}.".splitlines()) > 1 for word in words)
+    labels = (cells.unique() for _, cells in text.items() if not has_numbers(cells))
+    multiline = any(len(f"{word}.".splitlines()) > 1 for word in chain(text.columns, *labels))
     # With one column, a semicolon in a bare label would pass for the separator.
     quoting = csv.QUOTE_NONNUMERIC if multiline or text.shape[1] == 1 else csv.QUOTE_MINIMAL
     text.to_csv(
@@ -114,10 +96,10 @@ def _write_text(frame: pd.DataFrame, target: Path | TextIO, separator: str) -> N
     )
 
 
-def _guarded(series: pd.Series) -> Any:
+def _guarded(series: pd.Series) -> pd.Series:
     if has_numbers(series):
-        return series
+        return series.reset_index(drop=True)
     rows, values = distinct(series, series.name)
-    among_numbers = any(is_numeral(str(value)) for value in values)
+    among_numbers = any(read_numeral(str(value)) for value in values)
     labels = [guard(v, among_numbers=among_numbers) if isinstance(v, str) else v for v in values]
-    return pd.Series([*labels, None], dtype=object).to_numpy()[rows]
+    return pd.Series([*labels, None], dtype=object).iloc[rows].reset_index(drop=True)

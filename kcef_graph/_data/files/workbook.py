@@ -4,23 +4,21 @@ import io
 import re
 import warnings
 import zipfile
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterator
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.files.delimited import Row
 from kcef_graph._data.files.source import check_size
 
-_Sheet = list[tuple[Any, ...]]
+# The cells that hold a value, by row and then by column.
+_Sheet = dict[int, dict[int, object]]
 
 
-def read_rows(content: bytes) -> list[Row]:
-    """Give the cells, as text, of the visible sheet that holds the most of them."""
-    sheets = _load(content, computed=True)
-    sizes = {
-        title: sum(value is not None for row in rows for value in row)
-        for title, rows in sheets.items()
-    }
+def read_rows(content: bytes) -> Iterator[Row]:
+    """Give the filled rows, as text, of the visible sheet that holds the most cells."""
+    written = _load(content, computed=False)
+    sheets = _load(content, computed=True) if any(map(_has_formulas, written.values())) else written
+    sizes = {title: sum(map(len, sheet.values())) for title, sheet in sheets.items()}
     title = max(sizes, key=sizes.__getitem__)
     if others := [repr(other) for other, size in sizes.items() if size and other != title]:
         warn(
@@ -28,58 +26,54 @@ def read_rows(content: bytes) -> list[Row]:
             "To use another, save it as its own file.",
             DataWarning,
         )
-    rows = sheets[title]
-    if any(None in row or not row for row in rows):
-        _check_computed(rows, _load(content, computed=False)[title])
-    width = max(map(len, rows), default=0)
-    return [
-        Row(line, [*map(_text, row), *[""] * (width - len(row))])
-        for line, row in enumerate(rows, start=1)
-    ]
+    sheet = sheets[title]
+    width = 1 + max((position for row in sheet.values() for position in row), default=0)
+    _check_computed(sheet, written[title])
+    rows = (Row(line, [_text(row.get(k, "")) for k in range(width)]) for line, row in sheet.items())
+    return (row for row in rows if "".join(row.cells).strip())
 
 
 def _load(content: bytes, *, computed: bool) -> dict[str, _Sheet]:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            check_size(sum(member.file_size for member in archive.infolist()))
+        check_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
         # openpyxl warns about styles and extensions, which have no bearing on values.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)
-            with closing(book):
-                visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                return {sheet.title: _values(sheet) for sheet in visible or [book.worksheets[0]]}
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            sheets = {}
+            for sheet in visible or [book.worksheets[0]]:
+                # The recorded size may cut the table short, or stretch it to one coloured cell.
+                sheet.reset_dimensions()
+                sheets[sheet.title] = {
+                    line: {k: value for k, value in enumerate(row) if value is not None}
+                    for line, row in enumerate(sheet.values, start=1)
+                    if row
+                }
+            return sheets
     except (DataError, MemoryError):
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise
-        raise DataError(
-            f"The file is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV."
-        ) from error
+        raise DataError(f"The xlsx workbook cannot be read ({error}). Save it again.") from error
 
 
-def _values(sheet: Any) -> _Sheet:
-    # Some writers record too small a size, which would cut the table short.
-    sheet.reset_dimensions()
-    return list(sheet.iter_rows(values_only=True))
+def _has_formulas(sheet: _Sheet) -> bool:
+    # A formula that spans a range is an object with a `ref`.
+    cells = (value for row in sheet.values() for value in row.values())
+    return any(hasattr(value, "ref") or str(value).startswith("=") for value in cells)
 
 
 def _check_computed(values: _Sheet, formulas: _Sheet) -> None:
     # A formula may rightly give an empty cell, but then others in the sheet have results.
-    results = [
-        (line, value)
-        for line, (row, sources) in enumerate(zip(values, formulas, strict=True), start=1)
-        for value, source in zip(row, sources, strict=False)
-        if source != value
-    ]
-    if results and all(value is None for _, value in results):
+    lines = [line for line, row in values.items() if row != formulas[line]]
+    if lines and all(values[line].items() <= formulas[line].items() for line in lines):
         raise DataError(
-            f"Row {results[0][0]} has a formula with no stored result. "
+            f"Row {lines[0]} has a formula with no stored result. "
             "Open the workbook in a spreadsheet program and save it."
         )
 
 
-def _text(value: Any) -> str:
-    text = "" if value is None else str(value)
+def _text(value: object) -> str:
     # A fourth decimal keeps a true number from looking like grouped thousands.
-    return text + "0" if isinstance(value, float) and re.search(r"\.\d{3}$", text) else text
+    return re.sub(r"\.\d{3}$", r"\g<0>0", str(value)) if isinstance(value, float) else str(value)

@@ -1,10 +1,15 @@
 import gzip
 import io
+import re
+import tracemalloc
+import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from openpyxl.worksheet.formula import ArrayFormula
 
 from kcef_graph._common.errors import DataError, DataWarning
 from kcef_graph._data import limits
@@ -42,10 +47,12 @@ SAME = {
     "typographic minus": CLEAN.replace("-", "−"),
     "brackets": CLEAN.replace("-1.5", "(1.5)"),
     "trailing minus": CLEAN.replace("-1.5", "1.5-"),
+    "currency and brackets": CLEAN.replace("-1.5", "$(1.5)").replace("2.25", "$2.25"),
+    "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("7\n", "7\r\n"),
     "full-width digits": CLEAN.replace("-1.5", "－１．５"),
     "currency": CLEAN.replace("-1.5", "-$1.5").replace("2.25", "$2.25"),
     **{word: CLEAN.replace(",,", f",{word},") for word in ("NA", "n/a", "-", ".", "NULL")},
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
 }
 
 
@@ -77,6 +84,8 @@ def test_variants_read_as_the_clean_file(read, content):
     ("content", "message"),
     [
         (CLEAN.encode("cp1252"), "cp1252"),
+        (CLEAN.encode("utf-16-le"), "utf_16_le"),
+        (CLEAN.encode("utf-16-be"), "utf_16_be"),
         (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
         (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
         (CLEAN + "\nSource: trial,,\n", "line 6: Source"),
@@ -100,7 +109,7 @@ def test_judgements_come_with_a_warning(read, content, message):
         (CLEAN + "Nice,1", "Line 5 has 2 cells"),
         (CLEAN + 'Nice,1,"2\nNice,1,2\n', "Line 5.*quotation"),
         (CLEAN.replace("7", "7\0"), "Line 3 holds a NUL"),
-        (CLEAN.encode() + "São,1,2\n".encode("cp1252"), "Line 5 is not valid"),
+        (b"\x81\x8d\xff", "unknown encoding"),
         (BODY, "column names"),
         ("a,a\n1,2\n", "'a' twice"),
         ("", "empty"),
@@ -108,6 +117,8 @@ def test_judgements_come_with_a_warning(read, content, message):
         (b"PK\x03\x04cut", "xlsx"),
         (b"PAR1\x15cut", "Parquet"),
         (workbook([["a", "b"], [1, "=A2"]]), "Row 2 has a formula"),
+        (workbook([["a", "b"], [1, 2], ["=A2", "=B2"]]), "Row 3 has a formula"),
+        (workbook([["a", "b", "=A1"], [1, 2, "=B2"]]), "Row 1 has a formula"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )
@@ -123,6 +134,9 @@ def test_bad_files_name_the_file_and_cause(read, content, message):
         ("x\nNew York\nSan Jose\n", {"x": ["New York", "San Jose"]}),
         ("x  y\n1.5   2\n 3.5 4\n", {"x": [1.5, 3.5], "y": [2, 4]}),
         (",x\n0,1.234\n1,2.345\n", {"Unnamed: 0": [0, 1], "x": [1.234, 2.345]}),
+        ('x,y\n$55,"$15,339"\n0,$7\n', {"x": [55, 0], "y": [15339, 7]}),
+        ("x\n$55\n7\n", {"x": ["$55", "7"]}),
+        ('x,y\r\n"a\r\nb",1\r\n', {"x": ["a\nb"], "y": [1]}),
         ("0,1\n1.5,2\n", {"0": [1.5], "1": [2]}),
         ("a,b\nNone,TRUE\n-,false\n", {"a": ["None", "-"], "b": [True, False]}),
         ("zip,b\n01234,'tis\n98765,10²\n", {"zip": ["01234", "98765"], "b": ["'tis", "10²"]}),
@@ -130,6 +144,36 @@ def test_bad_files_name_the_file_and_cause(read, content, message):
 )
 def test_small_shapes(read, content, expected):
     assert read(content).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(
+    ("labels", "encoding"),
+    [
+        (["AÇÃO", "NÃO"], "cp1252"),
+        (["é", "±½", "µg/m³ €"], "cp1252"),
+        (["北京", "é"], "utf-8"),
+        (["≥5", "≤2", "±"], "utf-8"),
+    ],
+)
+def test_labels_unlike_prose_keep_their_characters(read, labels, encoding, rows):
+    text = "site,dose\n" + "".join(f"{label},1.5\n" for label in labels * rows)
+    with nullcontext() if encoding == "utf-8" else pytest.warns(DataWarning, match=encoding):
+        assert list(read(text.encode(encoding))["site"]) == labels * rows
+
+
+def test_a_coloured_cell_far_from_the_table_costs_little_memory(read):
+    book = openpyxl.Workbook()
+    for row in (["x", "y"], [1, 2], [3, 4]):
+        book.active.append(row)
+    book.active["XFD2000"].fill = openpyxl.styles.PatternFill("solid", fgColor="FFFF00")
+    book.save(stream := io.BytesIO())
+    tracemalloc.start()
+    try:
+        assert read(stream.getvalue(), "t.xlsx").to_dict("list") == {"x": [1, 3], "y": [2, 4]}
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_stray_word_among_decimal_commas_is_the_one_reported(read):
@@ -144,6 +188,15 @@ def test_workbook_with_a_title_and_a_cover_sheet(read):
     with pytest.warns(DataWarning, match="largest sheet"):
         frame = read(workbook([["Read me"]], rows), "t.xlsx")
     assert frame.to_dict("list") == {"x": [1.234, 2.345], "y": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("formula", ["=A3*2", ArrayFormula("B3", "=A3*2")], ids=["plain", "array"])
+def test_a_formula_is_read_as_its_stored_result(read, formula):
+    source = zipfile.ZipFile(io.BytesIO(workbook([["a", "b"], [1, 2], [3, formula]])))
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as saved:
+        for name in source.namelist():
+            saved.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>6</v>", source.read(name)))
+    assert read(stream.getvalue(), "t.xlsx").to_dict("list") == {"a": [1, 3], "b": [2, 6]}
 
 
 def test_gzip_and_the_size_limit(read, monkeypatch, tmp_path):
@@ -191,6 +244,7 @@ def test_a_line_end_stays_inside_its_cell(tmp_path, end, suffix, separator, plac
     write_table(frame, path := tmp_path / f"t{suffix}")
     assert f'"{text}"'.encode() in path.read_bytes()
     pd.testing.assert_frame_equal(pd.read_csv(path, sep=separator), frame)
+    pd.testing.assert_frame_equal(read_table(path), frame)
 
 
 def test_streams_get_csv_with_no_live_formula():

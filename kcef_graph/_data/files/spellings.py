@@ -1,0 +1,68 @@
+"""How people write a number in a cell, and how a label is kept from being read as one."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from kcef_graph._data.cells import MISSING_NUMBER, TRUTH, tidy
+
+MISSING_LABEL = frozenset(
+    {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "#N/A", "#NA", "<NA>", "?", "\\N"}
+    | {"NaN", "nan", "NAN", "NULL", "null", "Null", "(null)"}
+)
+_UNITS = "$€£¥₹%"
+# "2-" is more often a grade than a number.
+_NUMERAL = re.compile(
+    rf"(?!\d-$)([-+( {_UNITS}]*)([.,]?\d(?:[\d.,' ]*[\d.,])?)([eE][-+]?\d+|)([-) {_UNITS}]*)",
+    re.ASCII,
+)
+_SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
+_TYPOGRAPHY = str.maketrans("−–’", "--'")
+# The digits under each decimal mark. Groups of two are the Indian convention.
+_DIGITS = {
+    mark: re.compile(
+        rf"(\d*|[1-9]\d?\d?([{group}' ]\d{{3}})+|[1-9]\d?([{group}]\d\d)+[{group}]\d{{3}})"
+        rf"([{mark}]\d*)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?|True|False")
+
+
+class Numeral(NamedTuple):
+    """A number's plain spelling under each decimal mark that fits it, and its unit."""
+
+    readings: dict[str, str]
+    unit: str
+
+
+def read_numeral(text: str) -> Numeral | None:
+    """Read grouped digits with a sign and a unit around them; None if the text is no number."""
+    # Normalising superscripts and fractions would turn 10² into 102.
+    if not text.isascii() and "No" not in map(unicodedata.category, text):
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    if not (parts := _NUMERAL.fullmatch(text.strip())):
+        return None
+    before, digits, exponent, after = parts.groups()
+    sign = _SIGNS.get(before.strip(_UNITS + " ") + after.strip(_UNITS + " "))
+    readings = {
+        mark: sign + re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + exponent
+        for mark, pattern in _DIGITS.items()
+        if sign is not None and pattern.fullmatch(digits)
+    }
+    return Numeral(readings, (before + after).strip("-+() ")) if readings else None
+
+
+def guard(label: str, *, among_numbers: bool = False) -> str:
+    """Put an apostrophe before a label that a spreadsheet would run or our reader would change."""
+    core = label.lstrip("'")
+    as_number = (among_numbers or core != label) and core.casefold() in MISSING_NUMBER
+    changed = core != tidy(core) or core in MISSING_LABEL or core.casefold() in TRUTH
+    at_risk = core.startswith(("=", "+", "-", "@")) or changed or as_number or read_numeral(core)
+    return "'" + label if at_risk and not _PLAIN.fullmatch(core) else label
+
+
+def unguard(cell: str) -> str:
+    """Undo `guard`, or else tidy the text."""
+    guarded = cell.startswith("'") and guard(cell[1:], among_numbers=True) == cell
+    return cell[1:] if guarded else tidy(cell)
