@@ -1,6 +1,7 @@
 """Splitting delimited text into rows of cells."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -52,7 +53,8 @@ def _regularity(text: str, separator: str) -> float:
 
 def split(text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
     """Give the rows that hold anything."""
-    lines: Iterator[str] = (match[0] for match in re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text))
+    # StringIO would hold four bytes for each character.
+    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
     if separator == " ":
         lines = map(str.strip, lines)
     elif '" ' in text:

@@ -38,8 +38,8 @@ def text_columns(rows: Iterator[Row]) -> tuple[dict[str, pa.Array], list[int]]:
     # Blocks of Arrow text take a fraction of the memory of Python strings.
     while block := dict(islice(body, _BLOCK_ROWS)):
         lines += block
-        blocks.append(pa.array(chain(*block.values()), pa.large_string()))
-    return _name_columns(header, pa.concat_arrays(blocks)), lines
+        blocks.append(pa.array(list(chain(*block.values())), pa.large_string()))
+    return _name_columns(header, blocks), lines
 
 
 def without_total(frame: pd.DataFrame) -> pd.DataFrame:
@@ -149,11 +149,11 @@ def _fit_rows(rows: Iterable[Row], header: Row, width: int) -> Iterator[Row]:
             )
 
 
-def _name_columns(header: Row, cells: pa.Array) -> dict[str, pa.Array]:
+def _name_columns(header: Row, blocks: list[pa.Array]) -> dict[str, pa.Array]:
     named: dict[str, pa.Array] = {}
     for position, cell in enumerate(header.cells):
         name = unguard(cell) if cell.strip() else f"Unnamed: {position}"
-        column = cells.take(np.arange(position, len(cells), len(header.cells)))
+        column = pa.concat_arrays([block[position :: len(header.cells)] for block in blocks])
         if name in named:
             raise DataError(f"The header on line {header.line} has {name!r} twice. Rename one.")
         if cell.strip() or "".join(column.unique().to_pylist()).strip():

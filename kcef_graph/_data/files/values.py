@@ -55,7 +55,7 @@ class _TextColumn:
             return self._labels()
         if self.plain is not None and _count(self.cells, r"^0\d+$"):
             return _recode(self.cells, {}).to_pandas()
-        if self.plain is not None and (mark == "." or not _count(self.cells, _MAYBE_THOUSANDS)):
+        if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
             return self.plain
         return self._numbers(self.numerals or _numerals(self.cells), mark)
 
