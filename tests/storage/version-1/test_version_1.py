@@ -19,7 +19,7 @@ questions = SimpleNamespace(**runpy.run_path(str(FOLDER / "questions.py")))
 
 NAMES = ["shapes", "ridge", "supports", "discrete", "paper", "spiky", "kernels_and_bases"]
 NAMES += ["pair_exact", "pair_low_rank", "pair_without_parents", "triple_exact", "intervened"]
-NAMES += ["names_and_dtypes"]
+NAMES += ["names_and_dtypes", "extreme_spreads", "integer_tails"]
 
 # Normalisers are summed in single precision, whose rounding differs between processors.
 ROUNDING = 5e-6

@@ -47,6 +47,16 @@ def ridge(rng, n=2600):
     return data, kg.fit(data, [(p, "y") for p in "abc"], estimator=dict.fromkeys("abc", SMALL))
 
 
+def extreme_spreads(rng, n=400):
+    """A spread that varies so much that the log-scale meets both of its limits."""
+    parents = dict(zip("abcd", rng.normal(size=(4, n)), strict=True))
+    data = parents | {"y": np.exp(2 * sum(parents.values())) * rng.normal(size=n)}
+    data["narrow"] = data["a"] + 2e-6 * np.exp(1.5 * data["b"]) * rng.normal(size=n)
+    estimators = dict.fromkeys(parents, SMALL) | dict.fromkeys(["y", "narrow"], kg.KCEF(warp=False))
+    edges = [*((name, "y") for name in parents), ("a", "narrow"), ("b", "narrow")]
+    return data, kg.fit(data, edges, estimator=estimators)
+
+
 def supports(rng, n=220):
     """Bounds on either side, and atoms on and inside them."""
     x = rng.normal(size=n)
@@ -85,6 +95,12 @@ def discrete(rng, n=260):
     columns["people"] = kg.Integer()
     edges = [("x", name) for name in list(data)[1:]] + [("kind", "flag")]
     return data, kg.fit(data, edges, columns=columns)
+
+
+def integer_tails(rng, n=60):
+    """On a normal base, probabilities fall so steeply that it shows how each is worked out."""
+    data = {"k": np.rint(rng.normal(0, 1.5, n)).astype(int)}
+    return data, kg.fit(data, columns={"k": kg.Integer()}, estimator=SMALL)
 
 
 def _waves(rng, estimators, n=24):
@@ -188,6 +204,7 @@ def names_and_dtypes(rng, n=48):
 
 MODELS = [shapes, ridge, supports, discrete, paper, spiky, kernels_and_bases, pair_exact]
 MODELS += [pair_low_rank, pair_without_parents, triple_exact, intervened, names_and_dtypes]
+MODELS += [extreme_spreads, integer_tails]
 
 TRAINING_ROWS = 4
 STEPS = np.array([-1e15, -1e4, -30, -5, -2.5, 2.5, 5, 30, 1e4, 1e15])
@@ -226,6 +243,8 @@ def response_values(model, name, parents, codes, levels):
     far = middle + np.array([[-1e4], [-8], [-1], [1], [8], [1e4]]) * (high - low)
     edges = [end for end in (about["lower"], about["upper"], *about["atoms"]) if np.isfinite(end)]
     fixed = np.r_[y[:TRAINING_ROWS, 0], np.unique(edges)]
+    if about["type"] == "integer" and not about["parents"] and not edges:
+        fixed = np.r_[fixed, middle + np.arange(-40, 41)]
     values = np.vstack([np.tile(fixed[:, None], len(law)), own, far])
     return np.rint(values) if about["type"] == "integer" else values
 
