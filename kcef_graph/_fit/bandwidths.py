@@ -10,21 +10,13 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from kcef_graph._common.types import Array
+from kcef_graph._fit import constants as c
 from kcef_graph._fit.marginal import Blocks, Marginal, Parameters
-from kcef_graph._fit.rows import Sums, add
-from kcef_graph._numerics.kernels import RationalKernel
-
-SMOOTH_KERNEL = RationalKernel(32.0, 4)
-"""Within 0.02 of the Gaussian kernel exp(-s / 2) everywhere."""
-SKETCH_ROWS = 512
+from kcef_graph._fit.protocol import Design
+from kcef_graph._fit.rows import Sample, Sums, add
 
 _LOWEST, _HIGHEST = -14.0, 6.0
-_ONE_BLOCK = 300
 _LONGEST_STEP = 1.5
-_ENOUGH = 1e-3
-"""A search ends when its next step promises under this many nats a row."""
-_SHEAR_PRECISION = 10.0
-_SPARSITY, _FREE_SHARPNESS = 0.5, 0.5
 
 
 def _random_blocks(size: int, rows: int, block: int) -> Array:
@@ -87,9 +79,16 @@ class Search:
     upper: Array
 
     @classmethod
-    def of(cls, parameters: Parameters, rows: int, scales: Array, variances: Array) -> "Search":
-        count = int(parameters.groups.max()) + 1
-        mean = np.log(np.r_[np.repeat(scales / np.sqrt(count), count), variances])
+    def of(
+        cls,
+        parameters: Parameters,
+        rows: int,
+        scales: tuple[float, ...],
+        variances: tuple[float, ...],
+    ) -> "Search":
+        variances += (variances[-1] / 2,) * parameters.grouped
+        count = int(parameters.parent.max()) + 1
+        mean = np.log(np.r_[np.repeat(scales, count) / np.sqrt(count), variances])
         # With few rows per parent, the bandwidths stay near their common starting value.
         tightness = 0.1 + 4 * count / rows
         # A second term's bandwidths are tied to the first's, so an irrelevant parent leaves both.
@@ -99,11 +98,11 @@ class Search:
         return cls(parameters, mean, precision, np.full(len(mean), _HIGHEST))
 
     def sheared(self) -> "Search":
-        zeros = np.zeros(len(self.parameters.groups) ** 2)
+        zeros = np.zeros(len(self.parameters.parent) ** 2)
         return Search(
             self.parameters,
             np.r_[self.mean, zeros],
-            linalg.block_diag(self.precision, np.diag(zeros + _SHEAR_PRECISION)),
+            linalg.block_diag(self.precision, np.diag(zeros + c.SHEAR_PRECISION)),
             np.r_[self.upper, zeros + _HIGHEST],
         )
 
@@ -115,10 +114,10 @@ class Search:
         """
         pull, count = self.precision @ (vector - self.mean), self.parameters.bandwidths
         cost, stiffness = 0.5 * pull @ (vector - self.mean), np.zeros(len(vector))
-        sharpness = np.exp(2 * vector[:count]) / _FREE_SHARPNESS**2
-        cost += _SPARSITY * np.log1p(sharpness).sum()
-        pull[:count] += 2 * _SPARSITY * sharpness / (1 + sharpness)
-        stiffness[:count] += 4 * _SPARSITY * sharpness / (1 + sharpness) ** 2
+        sharpness = np.exp(2 * vector[:count]) / c.FREE_SHARPNESS**2
+        cost += c.SPARSITY * np.log1p(sharpness).sum()
+        pull[:count] += 2 * c.SPARSITY * sharpness / (1 + sharpness)
+        stiffness[:count] += 4 * c.SPARSITY * sharpness / (1 + sharpness) ** 2
         return float(cost), pull, self.precision + np.diag(stiffness)
 
     def _at(self, start: Array, data: list[Blocks]) -> _Point:
@@ -146,7 +145,7 @@ class Search:
             system = curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
             step = np.zeros(len(vector))
             step[free] = -np.linalg.solve(system, gradient[free])
-            if -step @ gradient < _ENOUGH * max(rows, 300):
+            if -step @ gradient < c.SEARCH_GAIN * max(rows, c.ONE_BLOCK_ROWS):
                 break
             while np.abs(step).max() > _LONGEST_STEP:
                 system += (damping := 2 * damping) / 2 * np.eye(len(system))
@@ -159,68 +158,79 @@ class Search:
         return Optimum(point.vector, point.loss)
 
 
-def location_parameters(groups: Array) -> Parameters:
+def location_parameters(design: Design, sample: Sample) -> Parameters:
     """A smooth term for the trend, and a Cauchy term for what is local."""
-    return Parameters((SMOOTH_KERNEL, RationalKernel(1.0, 0)), groups)
+    return Parameters((c.SMOOTH_KERNEL, c.LOCAL_KERNEL), design.parent, sample.grouped)
 
 
-def _echo(parameters: Parameters, vector: Array) -> Array:
+def _sharper_detail(parameters: Parameters, vector: Array) -> Array:
     """A start at which the local term is a sharper, fainter copy of the trend's.
 
     Once that term is smooth, no gradient leads it back to detail, so this start is favoured.
     """
-    count, echo = parameters.bandwidths // 2, vector.copy()
-    echo[count : 2 * count] = vector[:count] + np.log(8.0)
-    echo[2 * count + 1] = vector[2 * count + 3] - np.log(10.0)
-    return echo
+    count, start = parameters.bandwidths // 2, vector.copy()
+    start[count : 2 * count] = vector[:count] + np.log(8.0)
+    start[2 * count + 1] = vector[2 * count + 3] - np.log(10.0)
+    return start
 
 
-def _twins(parameters: Parameters, vector: Array) -> Array:
+def _shared_noise(parameters: Parameters, vector: Array) -> Array:
     """A start at which half of the noise is shared by rows with nearly the same parents."""
-    count, twins = parameters.bandwidths // 2, vector.copy()
-    twins[count : 2 * count] = np.log(50.0)
-    twins[[2 * count + 1, 2 * count + 3]] = vector[2 * count + 3] - np.log(2.0)
-    return twins
+    count, start = parameters.bandwidths // 2, vector.copy()
+    start[count : 2 * count] = np.log(50.0)
+    start[[2 * count + 1, 2 * count + 3]] = vector[2 * count + 3] - np.log(2.0)
+    return start
 
 
-def _location_search(parameters: Parameters, rows: int) -> Search:
-    return Search.of(parameters, rows, np.array([0.7, 2.0]), np.array([0.5, 0.1, 0.2, 0.2]))
+def _location_search(parameters: Parameters, sample: Sample) -> Search:
+    return Search.of(parameters, len(sample.starts), c.LOCATION_SHARPNESS, c.LOCATION_VARIANCES)
+
+
+def _regression_blocks(rows: Array, sample: Sample) -> Blocks:
+    return Blocks.at(rows, sample.having(sample.x), sample.values[:, -1:])
 
 
 def sketch_location(
-    parameters: Parameters, x: Array, y: Array, start: Array | None
+    parameters: Parameters, sample: Sample, start: Array | None
 ) -> tuple[Array, float]:
     """Parameters from random blocks, which see the trend, and their log-posterior per row."""
-    search, whole = _location_search(parameters, len(x)), len(x) <= _ONE_BLOCK
-    rows = np.arange(len(x))[None] if whole else _random_blocks(len(x), SKETCH_ROWS, 128)
-    steps = 20 if whole else 5 if start is None else 3
-    data = [Blocks.at(rows, x, y[:, None])]
-    found = search.run([search.mean if start is None else start], data, steps)
+    search, size = _location_search(parameters, sample), len(sample)
+    rows, steps = np.arange(size)[None], 20
+    if size > c.ONE_BLOCK_ROWS:
+        rows = _random_blocks(size, c.SKETCH_ROWS, c.BLOCK_ROWS.least)
+        steps = 5 if start is None else 3
+    starts = [search.mean if start is None else start]
+    found = search.run(starts, [_regression_blocks(rows, sample)], steps)
     return found.vector, -found.loss / rows.size
 
 
 def tune_location(
-    parameters: Parameters, x: Array, y: Array, rough: Array, rng: np.random.Generator
+    parameters: Parameters, sample: Sample, sketch: Array, rng: np.random.Generator
 ) -> Array:
     """Refine a sketch on local blocks, with a few random ones so that the trend is not lost."""
-    size, columns = x.shape
-    if size <= _ONE_BLOCK:
-        return rough
-    search, y, block = _location_search(parameters, size), y[:, None], 128 if size < 2000 else 160
+    size, columns = sample.x.shape
+    if size <= c.ONE_BLOCK_ROWS:
+        return sketch
+    search = _location_search(parameters, sample)
 
     def mixed(vector: Array, growth: float = 1.0) -> list[Blocks]:
-        metric = parameters.inverse_bandwidths(vector).sum(axis=0)
-        width = int(growth * block)
-        near = _local_blocks(x * metric, (8 if size < 2000 else 14) * width, width, rng)
-        return [Blocks.at(rows, x, y) for rows in (near, _random_blocks(size, 2 * width, width))]
+        metric, width = (
+            parameters.inverse_bandwidths(vector).sum(axis=0),
+            int(growth * c.BLOCK_ROWS(size)),
+        )
+        near = _local_blocks(sample.x * metric, c.LOCAL_BLOCKS(size) * width, width, rng)
+        return [
+            _regression_blocks(rows, sample)
+            for rows in (near, _random_blocks(size, 2 * width, width))
+        ]
 
-    starts = [rough, _echo(parameters, rough), _twins(parameters, rough)]
-    found, _ = search.run(starts, mixed(rough), 8, favours=[0, 20, 0])
-    if size < 2000:
+    starts = [sketch, _sharper_detail(parameters, sketch), _shared_noise(parameters, sketch)]
+    found, _ = search.run(starts, mixed(sketch), 8, favours=[0, 20, 0])
+    if size < c.LOCAL_BLOCKS.stop:  # the blocks held most of the rows, so new ones would add little
         return found
     blocks = mixed(found)
     # Noise alone promises half a nat for each of the shear's columns² parameters.
-    sheared = search.sheared() if size >= 40 * columns**2 > 40 else None
+    sheared = search.sheared() if columns > 1 and size >= c.SHEAR_ROWS * columns**2 else None
     if sheared and sheared.promise(found, blocks) > 2 * columns**2 + 30:
         return sheared.run([found], mixed(found, 1.5), 20).vector
     return search.run([found], blocks, 3).vector
@@ -232,13 +242,16 @@ def rank_waves(values: Array, orders: range) -> Array:
     return np.asarray(np.sqrt(2) * np.cos(np.pi * np.outer(ranks, orders)))
 
 
-def tune_shape(x: Array, targets: Array, groups: Array, sharpest_last: float = np.inf) -> Array:
-    """Inverse bandwidths for features from which standardised `targets` are best predicted."""
-    parameters = Parameters((SMOOTH_KERNEL,), groups)
-    search = Search.of(parameters, len(x), np.array([0.7]), np.array([0.1, 0.02, 0.8]))
+def tune_shape(
+    sample: Sample, targets: Array, parent: Array, sharpest_last: float = np.inf
+) -> Array:
+    """Inverse bandwidths of the sample's columns, by how well they predict standardised targets."""
+    parameters = Parameters((c.SMOOTH_KERNEL,), parent, sample.grouped)
+    search = Search.of(parameters, len(sample.starts), c.SHAPE_SHARPNESS, c.SHAPE_VARIANCES)
     last = parameters.bandwidths - 1
     search.upper[last] = min(search.upper[last], np.log(sharpest_last))
-    data = [Blocks.at(_random_blocks(len(x), 720 if len(x) < 2000 else 1120, 80), x, targets)]
+    rows = _random_blocks(len(sample), c.SHAPE_ROWS(len(sample)), c.SHAPE_BLOCK_ROWS)
+    data = [Blocks.at(rows, sample.having(np.clip(sample.values, -20, 20)), targets)]
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
     found = search.run([search.mean + k * sharper for k in range(3)], data, 4, [0, -2, -4])
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

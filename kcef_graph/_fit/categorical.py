@@ -1,6 +1,6 @@
-"""Fitting the probabilities of a categorical response."""
+"""The estimator of a categorical response: kernel logistic regression, shrunk to frequencies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,79 +8,87 @@ from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit import likelihood as path
 from kcef_graph._fit.bandwidths import tune_shape
-from kcef_graph._fit.features import build_design, landmark_count
-from kcef_graph._fit.likelihood import Choice, Likelihood
-from kcef_graph._fit.protocol import Fit, Folds, Task
-from kcef_graph._fit.rows import Sums
+from kcef_graph._fit.features import Basis, build_basis
+from kcef_graph._fit.likelihood import Choice, Likelihood, Problem, finish, follow_path
+from kcef_graph._fit.protocol import Design, Settings
+from kcef_graph._fit.rows import Folds, Rows, Sample, Sums
 from kcef_graph._fit.scaling import snap, standardiser, straighten_all
 from kcef_graph._laws.multinomial import Multinomial
-
-_PENALTIES = (30.0, 3.0, 0.5, 0.1, 0.02, 0.004, 0.0008)
-_TUNING_LEVELS = 12
+from kcef_graph._numerics.warps import Warp
 
 
-def _counts(levels: int, rows: Array) -> Sums:
-    return (np.bincount(rows[:, -1].astype(np.intp), minlength=levels),)
-
-
-def _problem(features: Array, codes: Array, offsets: Array) -> Likelihood:
-    identity = np.eye(len(offsets))
-    return Likelihood(features, identity[codes.astype(np.intp)], identity, offsets[None])
-
-
-def _score(problem: Likelihood, weights: Array, rows: Array) -> Array:
-    logs = special.log_softmax(problem.features[rows] @ weights + problem.offsets, axis=1)
-    return np.asarray(np.vecdot(logs, problem.observed[rows]))
+def _counts(levels: int, sample: Sample) -> Sums:
+    return (np.bincount(sample.y.astype(np.intp), sample.weight, levels),)
 
 
 @dataclass(frozen=True, eq=False)
-class _Gradient:
-    law: Multinomial
-    transform: Array
-    offsets: Array
-    weights: Array
+class _Logistic:
+    likelihood: Likelihood
 
-    def __call__(self, rows: Array) -> Sums:
-        features = self.law.features(self.law.x_warp(rows[:, :-1])) @ self.transform
-        return _problem(features, rows[:, -1], self.offsets).gradient(self.weights), np.array(
-            len(rows)
+    @classmethod
+    def of(cls, features: Array, sample: Sample, offsets: Array) -> "_Logistic":
+        identity = np.eye(len(offsets))
+        observed = identity[sample.y.astype(np.intp)]
+        return cls(Likelihood(features, observed, identity, offsets[None], sample.weight))
+
+    def score(self, coefficients: Array, rows: Array) -> Array:
+        part = self.likelihood.take(rows)
+        logs = special.log_softmax(part.features @ coefficients + part.offsets, axis=1)
+        return np.asarray(np.vecdot(logs, part.observed))
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalSettings(Settings):
+    units: Warp
+    warp: Warp
+    basis: Basis
+    choice: Choice
+
+    def problems(self, offsets: Array, sample: Sample) -> list[Problem]:
+        features = self.basis(self.warp(snap(self.units(sample.x))))
+        return [_Logistic.of(features, sample, offsets)]
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalEstimator:
+    design: Design
+    levels: int
+
+    def _log_frequencies(self, rows: Rows) -> Array:
+        counts = rows.total(partial(_counts, self.levels))[0] + 0.5
+        return np.asarray(np.log(counts / counts.sum()))
+
+    def tune(self, rows: Rows, rng: np.random.Generator) -> CategoricalSettings:
+        sample, offsets = rows.split()[0], self._log_frequencies(rows)
+        units = standardiser(sample.x, self.design.indicator)
+        warp = straighten_all(snap(units(sample.x)))
+        inputs, scales = warp(snap(units(sample.x))), None
+        if self.design.width and np.ptp(sample.y):
+            common = sample.y[:, None] == np.argsort(-offsets, kind="stable")[: c.TUNING_LEVELS]
+            targets = (common - common.mean(axis=0)) / np.maximum(common.std(axis=0), 0.1)
+            scales = tune_shape(sample.having(inputs), targets, self.design.parent)
+        linear = np.full(self.design.width, 1 / np.sqrt(max(self.design.parents, 1)))
+        basis, values = build_basis(inputs, scales, linear, c.RESPONSE.landmarks(rows.count), rng)
+        problem, folds = _Logistic.of(values, sample, offsets), Folds.of(sample)
+        choice = frequencies = Choice.of_zero((values.shape[1], self.levels), problem, folds)
+        description = "frequencies"
+        if scales is not None:
+            choice = follow_path(problem, folds, frequencies, c.LEVEL_PENALTIES)
+        if choice is not frequencies:
+            description = f"levels (likelihood, λ={choice.penalty:.2g})"
+        gain, relevance = choice.value - frequencies.value, basis.features.inverse_bandwidths
+        settings = CategoricalSettings(gain, description, relevance, units, warp, basis, choice)
+        rows.memo[settings] = offsets, [problem]
+        return settings
+
+    def fit(self, rows: Rows, settings: CategoricalSettings) -> Multinomial:
+        (sample, rest), (features, transform) = rows.split(), settings.basis
+        offsets, problems = rows.memo.get(settings) or (self._log_frequencies(rows), None)
+        problems_on = partial(settings.problems, offsets)
+        (found,) = finish(
+            problems or problems_on(sample), [settings.choice], sample, rest, problems_on
         )
-
-
-def fit_levels(task: Task, levels: int, rng: np.random.Generator) -> Fit[Multinomial]:
-    """Kernel logistic regression, shrunk toward the levels' overall frequencies."""
-    rows, rest = task.split()
-    counts = task.source.total(partial(_counts, levels))[0] + 0.5
-    offsets, codes = np.log(counts / counts.sum()), rows[:, -1]
-    units = standardiser(rows[:, :-1], task.indicator)
-    warp = straighten_all(snap(units(rows[:, :-1])))
-    inputs = np.clip(warp(snap(units(rows[:, :-1]))), -20, 20)
-    varies = bool(len(task.groups)) and len(np.unique(codes)) > 1
-    scales = None
-    if varies:
-        common = codes[:, None] == np.argsort(-counts, kind="stable")[:_TUNING_LEVELS]
-        targets = (common - common.mean(axis=0)) / np.maximum(common.std(axis=0), 0.1)
-        scales = tune_shape(inputs, targets, task.groups)
-    weights = np.full(len(task.groups), 1 / np.sqrt(max(task.groups, default=0) + 1))
-    design = build_design(inputs, scales, weights, landmark_count(task.source.count), rng)
-    problem, folds = _problem(design.values, codes, offsets), Folds.of(len(rows))
-    score, found = partial(_score, problem), np.zeros((design.values.shape[1], levels))
-    law = Multinomial(warp.after(units), design.features, np.empty(0), c.FARTHEST)
-
-    choice = frequencies = Choice.scored([found] * len(folds.parts), folds, score, "none", 0.0)
-    if varies:
-        choice = path.refine(problem, folds, score, frequencies, _PENALTIES)
-    if choice is not frequencies and rest and rest.count > folds.size / 2:
-        gradient, count = rest.total(_Gradient(law, design.transform, offsets, choice.weights[0]))
-        found = path.absorb(problem, folds, score, choice, gradient, float(count))
-    elif choice is not frequencies:
-        found = path.finish(problem, choice)
-    logits = design.transform @ found
-    logits[len(design.features.centres)] += offsets
-    settings = (
-        "frequencies" if choice is frequencies else f"levels (likelihood, λ={choice.penalty:.2g})"
-    )
-    relevance = design.features.inverse_bandwidths
-    return Fit(replace(law, logits=logits), choice.value - frequencies.value, settings, relevance)
+        logits = transform @ found
+        logits[len(features.centres)] += offsets
+        return Multinomial(settings.warp.after(settings.units), features, logits, c.FARTHEST)

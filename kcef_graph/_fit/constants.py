@@ -1,13 +1,141 @@
 """The numbers behind the default, with their reasons.
 
-A fitted law keeps those that shape its density, so changing one here never changes a saved model.
+Columns are standardised, so lengths are in deviations. A fitted law keeps every number that shapes
+its density, so a change here never changes a saved model.
 """
 
-# Limits that a law keeps.
+from math import log
+from typing import NamedTuple
+
+from kcef_graph._numerics.kernels import RationalKernel
+
+
+class Growth(NamedTuple):
+    """The one rule for sizes: a power of the rows, from `least` at `start` to `most` at `stop`."""
+
+    least: int
+    most: int
+    start: int
+    stop: int
+
+    def __call__(self, rows: int) -> int:
+        share = min(max(log(max(rows, 1) / self.start) / log(self.stop / self.start), 0.0), 1.0)
+        return round(float(self.least * (self.most / self.least) ** share))
+
+
+# Rows
+TUNING_ROWS = Growth(10_000, 40_000, 10_000, 2_560_000)
+"""Settings are chosen on this many rows. The others enter the fit through sums."""
+FOLDS, HELD_OUT_ROWS = 5, 300
+"""Fifths are held out in turn until this many rows have been; more would seldom change a choice."""
+
+# Warps
+WARP_ROWS, WARP_GAIN = 1000, 0.01
+"""A column is straightened if that gains this many nats a row on this many rows."""
+BOTH_WARPS_ROWS, BOTH_WARPS_CELLS = 800, 2000
+"""Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
+it the better one is plain to see, and the other would double a large cost for little."""
+
+# Bandwidths
+SMOOTH_KERNEL = RationalKernel(32.0, 4)
+"""Within 0.02 of the Gaussian kernel exp(-s / 2) everywhere, and quicker."""
+LOCAL_KERNEL = RationalKernel(1.0, 0)
+"""Cauchy's, which mixes every bandwidth and so suits detail of unknown size."""
+LOCATION_SHARPNESS, LOCATION_VARIANCES = (0.7, 2.0), (0.5, 0.1, 0.2, 0.2)
+"""The prior's centre: both kernels' inverse bandwidths; their variances, the line's, the noise."""
+SHAPE_SHARPNESS, SHAPE_VARIANCES = (0.7,), (0.1, 0.02, 0.8)
+"""The same for the shape of a conditional, which the parents explain far less of."""
+SPARSITY, FREE_SHARPNESS = 0.5, 0.5
+"""A bandwidth sharper than the second costs a few nats, which drops parents that only fit noise."""
+SHEAR_PRECISION, SHEAR_ROWS = 10.0, 40
+"""Bandwidths may rotate, a little, given this many rows for each of the rotation's parameters."""
+ONE_BLOCK_ROWS, SKETCH_ROWS = 300, 512
+"""The first's marginal likelihood is affordable whole; the second shows the trend, in blocks."""
+BLOCK_ROWS, LOCAL_BLOCKS = Growth(128, 160, 1500, 2500), Growth(8, 14, 1500, 2500)
+"""Blocks of neighbours show the detail. A block's cost is cubic in its rows."""
+SHAPE_BLOCK_ROWS, SHAPE_ROWS = 80, Growth(720, 1120, 1500, 2500)
+"""A shape changes slowly, so small random blocks will do."""
+SEARCH_GAIN = 1e-3
+"""A search for bandwidths ends when its next step promises under this many nats a row."""
+
+# Location
+EXACT_ROWS, CENTRES = 1500, Growth(1500, 400, 44_000, 625_000)
+"""Every draw pays for every centre, and so does every row of a pass over a large table."""
+TREND_ERROR = 1e-3
+"""The share of the noise variance that a trend on fewer centres may add; half is lost in nats."""
+
+# Scale and tails
+SCALE_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+TAIL_DEGREES = (2.5, 4.0, 7.0, 15.0, 50.0)
+"""The Student bases on offer. Each has a variance."""
+COVERAGE_POWER = 0.7
+"""The scale starts as this power of the location's own uncertainty, which is only approximate."""
+WIDENING = 0.15
+"""The deviation added per unit of distance from the training rows, to be modest out there."""
+
+
+# Tilts
+class Prior(NamedTuple):
+    """How a tilt may vary.
+
+    Attributes:
+        stretch: The response is measured in asinh(z / stretch), so cells widen in the tails.
+        gaussians: The kernel on the response, a sum over (variance, bandwidth as a share of the
+            axis), so that a falling penalty admits ever finer detail.
+        waves: The cosines of the response's ranks by which the parents' bandwidths are chosen.
+        points_per_cell: Finer detail needs more points in the fit's own quadrature.
+    """
+
+    stretch: float
+    gaussians: tuple[tuple[float, float], ...]
+    penalties: tuple[float, ...]
+    waves: range
+    points_per_cell: int
+    landmarks: Growth
+    cells: Growth
+
+
+RESIDUAL = Prior(
+    stretch=1.5,
+    gaussians=((1.0, 0.2), (0.5, 0.08), (0.03, 0.03)),
+    penalties=(30.0, 5.0, 1.0, 0.2, 0.04, 0.008),
+    waves=range(2, 5),
+    points_per_cell=1,
+    landmarks=Growth(50, 300, 2000, 2_592_000),
+    cells=Growth(32, 64, 2000, 32_000),
+)
+"""Residuals are nearly Student already, and need a gentle tilt."""
+RESPONSE = Prior(
+    stretch=2.0,
+    gaussians=((1.0, 0.25), (0.3, 0.07), (0.03, 0.02)),
+    penalties=(2.0, 0.3, 0.06, 0.012, 0.002, 4e-4),
+    waves=range(1, 9),
+    points_per_cell=2,
+    landmarks=Growth(100, 300, 2000, 162_000),
+    cells=Growth(48, 64, 10_000, 32_000),
+)
+"""The response's own tilt must make the whole density, narrow modes included."""
+AXIS_MARGIN = 0.15
+"""The cells reach beyond the rows by this share of their range on each side."""
+OUTSIDE_SHARE = 0.01
+"""The share of the mass beyond a bound that a fit pays for. Were it free, a pile on the bound could
+leave almost all of the mass beyond, and too little inside to normalise or to propose from."""
+SCORE_PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+"""Score matching's λ, per row."""
+LEVEL_PENALTIES, TUNING_LEVELS = (30.0, 3.0, 0.5, 0.1, 0.02, 0.004, 0.0008), 12
+"""A categorical node's penalties, and how many of its commonest levels choose its bandwidths."""
+PATH_STEPS, PATH_GAIN = 10, 2e-4
+"""L-BFGS steps at each penalty, and the held-out nats a row that justify the next penalty."""
+
+# The average
+WORTH_KEEPING = 1e-3
+"""The gain in nats a row that pays for one more part's time."""
+
+# Limits that a law keeps
 FARTHEST = 1e12
 """Warped parents are cut here, so that their squares keep some digits."""
 LINEAR_LIMIT = 4.0
-"""Linear terms of a tilt, a log-scale or a logit stop growing this many deviations out."""
+"""Linear terms of a tilt, a log-scale or a logit stop growing this far out."""
 LOG_SCALE_RANGE = (-15.0, 5.0)
 """From about the resolution of standardised values to far wider than any column."""
 REACH = 3.0

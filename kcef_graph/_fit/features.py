@@ -1,13 +1,12 @@
 """Whitened features of the parents, in which an RKHS norm is a plain sum of squares."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.bandwidths import SMOOTH_KERNEL
 from kcef_graph._laws.features import Features
 from kcef_graph._numerics.landmarks import radial_landmarks
 
@@ -16,38 +15,35 @@ _FARTHEST = 100.0
 """No landmark lies further out, since distances to it would lose all of their digits."""
 
 
-@dataclass(frozen=True, eq=False)
-class Design:
-    """`values = features(inputs) @ transform`, with orthogonal columns, the largest first."""
+class Basis(NamedTuple):
+    """`features(inputs) @ transform`, whose columns are orthogonal on the rows that chose it."""
 
     features: Features
     transform: Array
-    values: Array
+
+    def __call__(self, inputs: Array) -> Array:
+        return np.asarray(self.features(inputs) @ self.transform)
 
 
-def landmark_count(rows: int, least: int = 100) -> int:
-    return int(np.clip(least * (rows / 2000) ** 0.25, least, 300))
-
-
-def build_design(
+def build_basis(
     inputs: Array,
     inverse_bandwidths: Array | None,
     linear_weights: Array,
     landmarks: int,
     rng: np.random.Generator,
-) -> Design:
-    """Nyström features, if there are bandwidths, then a constant and the weighted inputs."""
+) -> tuple[Basis, Array]:
+    """Nyström features if there are bandwidths, a constant and the inputs; and their values."""
     centres, whitener = np.empty((0, inputs.shape[1])), np.empty((0, 0))
     if inverse_bandwidths is None:
         inverse_bandwidths = np.zeros(inputs.shape[1])
     else:
         points = np.clip(inputs, -_FARTHEST, _FARTHEST) * inverse_bandwidths
-        found = radial_landmarks(SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
+        found = radial_landmarks(c.SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
         centres, whitener = points[found.rows], found.whitener()
     shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])
-    features = Features(SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain, c.LINEAR_LIMIT)
+    features = Features(c.SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain, c.LINEAR_LIMIT)
     transform = linalg.block_diag(whitener, np.diag(np.r_[_CONSTANT_WEIGHT, linear_weights]))
     values = features(inputs) @ transform
     sizes, rotation = np.linalg.eigh(values.T @ values)
     rotation = rotation[:, sizes > 1e-9 * sizes[-1]][:, ::-1]
-    return Design(features, transform @ rotation, values @ rotation)
+    return Basis(features, transform @ rotation), values @ rotation

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._fit.rows import Sums, add
-from kcef_graph._laws.regression import Covariance, Term
-from kcef_graph._numerics.kernels import RationalKernel
+from kcef_graph._fit.rows import Sample, Sums, add
+from kcef_graph._laws.regression import Term
+from kcef_graph._numerics.kernels import CACHE_ENTRIES, RationalKernel, against, lifted
 from kcef_graph._numerics.landmarks import cholesky
 
 _SINGLE_NOISE = 1e-4
@@ -20,42 +21,71 @@ _LEAST_VALUE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
+class Covariance:
+    """A sum of terms, plus `linear · (1 + a·b / columns)`, observed with variance `noise`.
+
+    The rows of a group have a further variance `shared` in common.
+    """
+
+    terms: tuple[Term, ...]
+    linear: float
+    noise: float
+    shared: float = 0.0
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        matrix: Array = (a * (self.linear / a.shape[1])) @ b.T
+        matrix += self.linear
+        for term in self.terms:
+            left, kernel = lifted(a @ term.metric), against(term.kernel, b @ term.metric)
+            for block in blocks(len(a), max(1, CACHE_ENTRIES // len(b))):
+                matrix[block] += term.amplitude * kernel(left[block])
+        return matrix
+
+    def diagonal(self, a: Array) -> Array:
+        stationary = sum(term.amplitude for term in self.terms)
+        return np.asarray(stationary + self.linear * (1 + (a * a).mean(axis=1)))
+
+
+@dataclass(frozen=True, eq=False)
 class Parameters:
     """The layout of a covariance's parameters in one vector.
 
-    In order: for each kernel, a log inverse bandwidth per group of columns; each kernel's log
-    amplitude; the logs of the linear and noise variances; and optionally a shear, which is added
-    to the identity and mixes the columns ahead of the bandwidths.
+    In order: for each kernel, a log inverse bandwidth per parent; each kernel's log amplitude;
+    the logs of the linear, the noise and, if rows are `grouped`, the shared variance; and
+    optionally a shear, which is added to the identity and mixes the columns before the bandwidths.
     """
 
     kernels: tuple[RationalKernel, ...]
-    groups: Array
+    parent: Array
+    grouped: bool = False
 
     @property
     def bandwidths(self) -> int:
-        return len(self.kernels) * (int(self.groups.max()) + 1)
+        return len(self.kernels) * (int(self.parent.max()) + 1)
 
     @property
     def unsheared(self) -> int:
-        return self.bandwidths + len(self.kernels) + 2
+        return self.bandwidths + len(self.kernels) + 2 + self.grouped
 
     def inverse_bandwidths(self, vector: Array) -> Array:
         """Of shape (kernels, columns)."""
         logs = vector[: self.bandwidths].reshape(len(self.kernels), -1)
-        return np.asarray(np.exp(logs[:, self.groups]))
+        return np.asarray(np.exp(logs[:, self.parent]))
 
     def covariance(self, vector: Array) -> Covariance:
-        *amplitudes, linear, noise = np.exp(vector[self.bandwidths : self.unsheared]).tolist()
+        variances = np.exp(vector[self.bandwidths : self.unsheared]).tolist()
         metrics = [np.diag(scales) for scales in self.inverse_bandwidths(vector)]
         if len(vector) > self.unsheared:
             shear = vector[self.unsheared :].reshape(metrics[0].shape)
             metrics = [metric + shear @ metric for metric in metrics]
-        return Covariance(tuple(map(Term, self.kernels, metrics, amplitudes)), linear, noise)
+        return Covariance(
+            tuple(map(Term, self.kernels, metrics, variances)), *variances[len(metrics) :]
+        )
 
     @cached_property
     def membership(self) -> Array:
-        """Of shape (groups, columns)."""
-        return np.asarray(np.arange(self.groups.max() + 1)[:, None] == self.groups)
+        """Of shape (parents, columns)."""
+        return np.asarray(np.arange(self.parent.max() + 1)[:, None] == self.parent)
 
 
 class Blocks(NamedTuple):
@@ -63,11 +93,14 @@ class Blocks(NamedTuple):
 
     x: Array
     y: Array
+    weight: Array
+    group: Array
 
     @classmethod
-    def at(cls, rows: Array, x: Array, y: Array) -> "Blocks":
-        """The blocks whose row numbers are the rows of `rows`."""
-        return cls(x[rows].mT.copy(), y[rows].mT.copy())
+    def at(cls, rows: Array, sample: Sample, y: Array) -> "Blocks":
+        """The blocks whose row numbers are the rows of `rows`. The sample holds x."""
+        weight = sample.weight[rows] / sample.weight[rows].mean()
+        return cls(sample.values[rows].mT.copy(), y[rows].mT.copy(), weight, sample.group[rows])
 
 
 def _norms(points: Array) -> Array:
@@ -102,7 +135,7 @@ class Marginal:
 
     def __init__(self, parameters: Parameters, vector: Array, blocks: Blocks) -> None:
         self._parameters, self._vector = parameters, vector
-        self._covariance = covariance = parameters.covariance(vector)
+        covariance = parameters.covariance(vector)
         x, ones = blocks.x - blocks.x.mean(axis=2, keepdims=True), np.ones_like(blocks.x[:, :1])
         points = [term.metric.T @ x for term in covariance.terms]
         linear = np.hstack([blocks.x / np.sqrt(x.shape[1]), ones]) * covariance.linear**0.5
@@ -110,14 +143,20 @@ class Marginal:
         largest = _norms(linear).max() + sum(
             term.amplitude * (kernel.power / 4 + 1 + _norms(z).max()) for kernel, term, z in terms
         )
-        dtype = np.float32 if covariance.noise > _SINGLE_NOISE * largest else np.float64
-        self._x, self._linear = x.astype(dtype), linear.astype(dtype)
+        noise = covariance.noise / blocks.weight
+        dtype: Any = np.float32 if noise.min() > _SINGLE_NOISE * largest else np.float64
+        self._x, self._linear, self._noise = (part.astype(dtype) for part in (x, linear, noise))
         self._terms = [_Term.of(kernel, t.amplitude, z.astype(dtype)) for kernel, t, z in terms]
         matrices = self._linear.mT @ self._linear.copy()
         for term in self._terms:
             matrices += term.values
+        if parameters.grouped:
+            self._shared = (blocks.group[:, None] == blocks.group[..., None]) * dtype(
+                covariance.shared
+            )
+            matrices += self._shared
         diagonals = np.einsum("bii->bi", matrices)
-        diagonals += covariance.noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
+        diagonals += noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
         self._factors = [cholesky(matrix) for matrix in matrices]
         self._white = self._whitened(blocks.y.astype(dtype))
         log_roots = np.log([factor.diagonal() for factor in self._factors]).sum(dtype=float)
@@ -150,7 +189,7 @@ class Marginal:
 
     def _changes(self, precision: Array, alpha: Array) -> list[Sums]:
         """For runs of parameters: tr(K⁻¹ K_i), and K_i α as (blocks, parameters, outputs, rows)."""
-        parameters, noise = self._parameters, self._covariance.noise
+        parameters, noise = self._parameters, self._noise
         x, linear = self._x, self._linear
         scales, columns = parameters.inverse_bandwidths(self._vector).astype(x.dtype), x.shape[1]
         bandwidths, variances, shears = [], [], []
@@ -165,7 +204,9 @@ class Marginal:
                 right = np.tile(factor * scales[k, :, None] * z, (1, columns, 1))
                 shears.append(_differences(slope, precision, alpha, x.repeat(columns, 1), right))
         variances.append((np.vdot(linear @ precision, linear), alpha @ linear.mT @ linear))
-        variances.append((noise * np.einsum("bii->", precision), noise * alpha))
+        variances.append((np.einsum("bii,bi->", precision, noise), noise[:, None] * alpha))
+        if parameters.grouped:
+            variances.append((np.vdot(precision, self._shared), alpha @ self._shared))
         singles: list[Sums] = [(np.array([trace]), pushed[:, None]) for trace, pushed in variances]
         return [*bandwidths, *singles, *([add(shears)] if shears else [])]
 

@@ -1,76 +1,114 @@
 """Fitting every node of a graph to a table."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kcef_graph._common.errors import DataError, GraphError, warn
 from kcef_graph._common.parallel import parallel_map, streams
-from kcef_graph._common.types import Array
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph._fit.columns import fit_law
+from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF
-from kcef_graph._fit.protocol import Task
-from kcef_graph._fit.rows import Source
+from kcef_graph._fit.protocol import Design, Estimator, Settings
+from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.protocol import ConditionalLaw
 from kcef_graph._numerics.flags import trusting_matmul
 
 Estimators = KCEF | Mapping[Any, KCEF] | None
 
 
-def _complete(columns: list[int], rows: Array) -> Array:
-    """These columns and the key, in the rows that have them all."""
-    chosen = rows[:, [*columns, -1]]
-    return np.asarray(chosen[~np.isnan(chosen).any(axis=1)])
+def _node_rows(columns: list[int], parents: Schema, sample: Sample) -> Sample:
+    """The design and the response, in the rows that have all of these columns."""
+    values, count = sample.values[:, columns], len(parents.columns)
+    complete = ~np.isnan(values).any(axis=1)
+    x, y = np.hsplit(values[complete], [count])
+    return sample[complete].having(np.column_stack([design_matrix(parents, x), y]))
 
 
-def _expand(parents: Schema, rows: Array) -> Array:
-    count = len(parents.columns)
-    return np.column_stack([design_matrix(parents, rows[:, :count]), rows[:, count:]])
-
-
-def fit_node(
-    schema: Schema,
-    dag: Dag,
-    index: int,
-    table: Source,
-    estimator: KCEF | None,
-    rng: np.random.Generator,
-) -> Factor:
-    """Fit one node of the graph to the rows that are complete for it and its parents."""
-    name, columns = dag.nodes[index], dict(zip(dag.nodes, dag.columns, strict=True))
-    position = {column: k for k, column in enumerate(schema.names)}
-    outputs = [position[column] for column in columns[name]]
-    inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
-    own, parents = (Schema(tuple(schema.columns[k] for k in some)) for some in (outputs, inputs))
-    if not isinstance(estimator, KCEF | None):
-        raise TypeError(f"An estimator must be a kg.KCEF(...), not {estimator!r}.")
-    source = table.map(partial(_complete, inputs + outputs))
-    count, total = source.exact_count(), table.store.rows if table.store else len(table.held)
-    if count < MIN_ROWS:
-        raise DataError(
-            f"Node {name!r} has only {count} rows that are complete for it and its parents, and "
-            f"needs {MIN_ROWS}. Give it fewer parents, or fill the missing cells."
-        )
-    groups, indicator = design_groups(parents)
-    task = Task(source.map(partial(_expand, parents)), groups, indicator, estimator or KCEF())
+@contextmanager
+def _naming(name: Hashable) -> Iterator[None]:
     try:
         with trusting_matmul():
-            fitted = fit_law(task, own.columns, rng)
+            yield
     except DataError as error:
         raise DataError(f"Node {name!r}: {error}") from None
-    first = np.searchsorted(groups, np.arange(len(parents.columns)))
-    bandwidths = tuple((1 / np.maximum(fitted.relevance[first], 1e-6)).tolist())
-    report = Report(count, total - count, fitted.gain, fitted.settings, bandwidths)
-    return Factor(name, own, parents, table.ranges(inputs), fitted.law, report)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTask:
+    """One node of a table's graph. `inputs` and `outputs` are positions of columns."""
+
+    name: Hashable
+    schema: Schema
+    inputs: list[int]
+    outputs: list[int]
+
+    @classmethod
+    def of(cls, schema: Schema, dag: Dag, index: int) -> "NodeTask":
+        columns = dict(zip(dag.nodes, dag.columns, strict=True))
+        position = {column: k for k, column in enumerate(schema.names)}
+        inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
+        return cls(dag.nodes[index], schema, inputs, [position[c] for c in dag.columns[index]])
+
+    def _columns(self, positions: list[int]) -> Schema:
+        return Schema(tuple(self.schema.columns[k] for k in positions))
+
+    def _rows(self, table: Rows) -> Rows:
+        step = partial(_node_rows, self.inputs + self.outputs, self._columns(self.inputs))
+        return replace(table.map(step), memo={})
+
+    def tune_and_fit(
+        self, table: Rows, options: KCEF | None, rng: np.random.Generator
+    ) -> "TunedNode":
+        """Use the rows that are complete for the node and its parents."""
+        if not isinstance(options, KCEF | None):
+            raise TypeError(f"An estimator must be a kg.KCEF(...), not {options!r}.")
+        rows, response, parents = (
+            self._rows(table),
+            *map(self._columns, (self.outputs, self.inputs)),
+        )
+        count, total = rows.exact_count(), table.store.rows if table.store else len(table.held)
+        if count < MIN_ROWS:
+            raise DataError(
+                f"Node {self.name!r} has only {count} rows that are complete for it and its "
+                f"parents, and needs {MIN_ROWS}. Give it fewer parents, or fill the missing cells."
+            )
+        design = Design(*design_groups(parents))
+        with _naming(self.name):
+            estimator = estimator_for(response, design, options or KCEF(), rows)
+            settings = estimator.tune(rows, rng)
+            law = estimator.fit(rows, settings)
+        first = np.searchsorted(design.parent, np.arange(design.parents))
+        bandwidths = tuple((1 / np.maximum(settings.relevance[first], 1e-6)).tolist())
+        report = Report(count, total - count, settings.gain, settings.description, bandwidths)
+        factor = Factor(self.name, response, parents, table.ranges(self.inputs), law, report)
+        return TunedNode(factor, self, estimator, settings)
+
+    def fit(self, table: Rows, estimator: Estimator, settings: Settings) -> ConditionalLaw:
+        with _naming(self.name):
+            return estimator.fit(self._rows(table), settings)
+
+
+class TunedNode(NamedTuple):
+    """A fitted node, with all that is needed to fit it again without tuning."""
+
+    factor: Factor
+    task: NodeTask
+    estimator: Estimator
+    settings: Settings
+
+    def refit(self, table: Rows) -> Factor:
+        return replace(self.factor, law=self.task.fit(table, self.estimator, self.settings))
 
 
 def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
@@ -101,7 +139,7 @@ def with_vector_nodes(schema: Schema, dag: Dag, declared: Mapping[Any, Any] | No
 def fit_network(
     schema: Schema,
     dag: Dag,
-    table: Source,
+    table: Rows,
     estimator: Estimators,
     rng: np.random.Generator,
     n_jobs: int | None,
@@ -117,11 +155,14 @@ def fit_network(
         if labelled and chosen is estimator and chosen[name] not in (None, KCEF()):
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     tasks = [
-        (schema, dag, index, table, chosen.get(dag.nodes[index]), stream)
+        (NodeTask.of(schema, dag, index), table, chosen.get(dag.nodes[index]), stream)
         for index, stream in enumerate(streams(rng, len(dag.nodes)))
     ]
     if table.store:
         n_jobs = 1  # the store's own workers take each pass
     # Later nodes tend to have more parents, and workers finish together if those start first.
-    nodes = parallel_map(fit_node, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress)
+    tuned = parallel_map(
+        NodeTask.tune_and_fit, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress
+    )
+    nodes = [node.factor for node in tuned]
     return Network(schema, dag, tuple(nodes)[::-1], table.ranges(list(range(len(schema.columns)))))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
@@ -61,8 +61,6 @@ class KCEF:
     rank: int | None = None
     tuning: Literal["auto", "likelihood", "score"] = "auto"
     standardize: bool = True
-    _without: frozenset[str] = field(default=frozenset(), repr=False)
-    """Parts of the default that the ablation benchmark leaves out."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -116,9 +114,9 @@ class KCEF:
         )
 
 
-def is_plain(estimator: KCEF) -> bool:
+def has_fixed_base(estimator: KCEF) -> bool:
     """Whether the user asked for one KCEF on a fixed base."""
-    shared = ("objective", "warp", "noise", "_without")
+    shared = ("objective", "warp", "noise")
     return estimator != KCEF(**{name: getattr(estimator, name) for name in shared})
 
 

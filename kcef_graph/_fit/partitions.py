@@ -18,8 +18,8 @@ from kcef_graph._data.names import locate
 from kcef_graph._data.partitions import dask, once
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
-from kcef_graph._fit.protocol import tuning_rows
-from kcef_graph._fit.rows import Source, Statistic, Sums, add, with_keys
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.rows import Rows, Sample, Statistic, Sums, add
 
 _SPARE = 1.5
 """The sample exceeds a node's tuning rows by this factor, for nodes with incomplete rows."""
@@ -66,7 +66,7 @@ def _survey(frame: pd.DataFrame, keys: _Keys, share: float) -> tuple[pd.DataFram
 
 
 def _on_partition(schema: Schema, statistic: Statistic, frame: pd.DataFrame, keys: _Keys) -> Sums:
-    return statistic(with_keys(schema.encode(frame, strict=True), keys.generator()))
+    return statistic(Sample.of(schema.encode(frame, strict=True), keys.generator()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def survey(
     names: Sequence[Hashable] | None,
     declared: Mapping[Any, Kind] | None,
     rng: np.random.Generator,
-) -> tuple[Schema, Source]:
+) -> tuple[Schema, Rows]:
     """Infer the schema and take the tuning sample, in one pass after counting the rows.
 
     `rng` must be an unused generator from `streams`.
@@ -103,7 +103,7 @@ def survey(
     *offsets, rows = accumulate(dask().compute(*map(dask().delayed(len), pieces)), initial=0)
     seed = rng.bit_generator.seed_seq
     parts = [(piece, _Keys(seed, offset)) for piece, offset in zip(pieces, offsets, strict=True)]
-    share = _SPARE * tuning_rows(rows) / max(rows, 1)
+    share = _SPARE * c.TUNING_ROWS(rows) / max(rows, 1)
     surveys = [dask().delayed(_survey)(*part, share) for part in parts]
     frames, keys = zip(*dask().compute(*surveys), strict=True)
     frame, key = _kept(pd.concat(frames), np.concatenate(keys), share)
@@ -111,4 +111,4 @@ def survey(
     matrix = schema.encode(frame)
     ranges = np.array([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
     store = _Partitions(parts, schema, rows, ranges) if share < 1 else None
-    return schema, Source.of(np.column_stack([matrix, key])[key < share], store)
+    return schema, Rows.of(Sample(matrix, np.ones(len(key)), key, key)[key < share], store)

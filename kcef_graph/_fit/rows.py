@@ -1,20 +1,105 @@
-"""Training rows that are visited in blocks, wherever they are kept."""
+"""Training rows, with their weights and groups, visited in blocks wherever they are kept."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-
-Sums = tuple[Array, ...]
-Step = Callable[[Array], Array]
-Statistic = Callable[[Array], Sums]
+from kcef_graph._fit import constants as c
 
 _BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows in memory. A node's values are its design columns and then its response.
+
+    Attributes:
+        weight: How many observations each row counts as.
+        group: A uniform number, shared by rows that must stay on one side of every split. The
+            rows with the lowest are a random sample, and a run of them is a fold.
+        key: A uniform number of the row's own, from which every pass draws the same noise.
+    """
+
+    values: Array
+    weight: Array
+    group: Array
+    key: Array
+
+    @classmethod
+    def of(cls, values: Array, rng: np.random.Generator) -> "Sample":
+        """Independent rows of weight 1."""
+        key = rng.random(len(values))
+        return cls(values, np.ones(len(values)), key, key)
+
+    @classmethod
+    def join(cls, parts: Iterable["Sample"]) -> "Sample":
+        fields = ((part.values, part.weight, part.group, part.key) for part in parts)
+        return cls(*map(np.concatenate, zip(*fields, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Array | slice) -> "Sample":
+        return Sample(self.values[rows], self.weight[rows], self.group[rows], self.key[rows])
+
+    def having(self, values: Array) -> "Sample":
+        return replace(self, values=values)
+
+    @property
+    def x(self) -> Array:
+        return self.values[:, :-1]
+
+    @property
+    def y(self) -> Array:
+        return self.values[:, -1]
+
+    @cached_property
+    def starts(self) -> Array:
+        """The first row of each group, where rows are sorted by group."""
+        return np.flatnonzero(np.diff(self.group, prepend=-1.0))
+
+    @property
+    def grouped(self) -> bool:
+        return len(self.starts) < len(self)
+
+    def group_sums(self, values: Array) -> Array:
+        """For each row, the sum of `values` over its group."""
+        sizes = np.diff(self.starts, append=len(self))
+        return np.repeat(np.add.reduceat(values, self.starts), sizes, axis=0)
+
+
+class Folds(NamedTuple):
+    """Held-out fifths of a sample's groups: as many as give enough rows to choose by."""
+
+    parts: list[Array]
+    weight: Array
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Folds":
+        fifths = np.array_split(sample.starts, min(c.FOLDS, len(sample.starts)))
+        parts = np.split(np.arange(len(sample)), [fifth[0] for fifth in fifths[1:]])
+        return cls(parts[: -(-c.FOLDS * c.HELD_OUT_ROWS // len(sample.starts))], sample.weight)
+
+    @property
+    def held(self) -> Array:
+        return np.concatenate(self.parts)
+
+    def others(self, part: Array) -> Array:
+        return np.delete(np.arange(len(self.weight)), part)
+
+    def mean(self, held_out: Array) -> float:
+        """The weighted mean of one value for each held-out row."""
+        return float(np.average(held_out, weights=self.weight[: len(held_out)]))
+
+
+Sums = tuple[Array, ...]
+Step = Callable[[Sample], Sample]
+Statistic = Callable[[Sample], Sums]
 
 
 class Store(Protocol):
@@ -41,58 +126,51 @@ def add(parts: Iterable[Sums]) -> Sums:
     return total
 
 
-def with_keys(matrix: Array, rng: np.random.Generator) -> Array:
-    """Append the uniform key that orders rows at random."""
-    return np.column_stack([matrix, rng.random(len(matrix))])
-
-
-def _prepared(steps: tuple[Step, ...], matrix: Array) -> Iterator[Array]:
-    for block in blocks(len(matrix), _BLOCK_ROWS):
-        rows = matrix[block]
+def _prepared(steps: tuple[Step, ...], sample: Sample) -> Iterator[Sample]:
+    for block in blocks(len(sample), _BLOCK_ROWS):
+        rows = sample[block]
         for step in steps:
             rows = step(rows)
         yield rows
 
 
-def _sum_blocks(statistic: Statistic, steps: tuple[Step, ...], after: float, matrix: Array) -> Sums:
-    parts = (rows[rows[:, -1] > after, :-1] for rows in _prepared(steps, matrix))
-    return add(statistic(rows) for rows in parts if len(rows))
+def _sum_blocks(statistic: Statistic, steps: tuple[Step, ...], after: float, rows: Sample) -> Sums:
+    parts = (part[part.group > after] for part in _prepared(steps, rows))
+    return add(statistic(part) for part in parts if len(part))
 
 
-def _size(rows: Array) -> Sums:
-    return (np.array(len(rows)),)
+def _size(sample: Sample) -> Sums:
+    return (np.array(len(sample)),)
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """Rows that end in a uniform key, so that those with the lowest keys are a random sample.
+class Rows:
+    """A table of any size. An estimator works on a sample of it, and sums over the rest.
 
     Attributes:
-        held: The rows in memory, sorted by key: all of them, or a sample of the `store`.
-        steps: Maps applied to each block. They may drop rows, and keep the key last.
-        after: Rows whose keys are at most this have been split off, and enter no count or total.
+        held: The rows in memory, sorted by group: all of them, or a sample of the `store`.
+        steps: Maps applied to each block. They may drop rows.
+        after: Groups up to this have been split off, and enter no count or total.
+        memo: What tuning has worked out from these rows, so that a fit to them need not again.
     """
 
-    held: Array
+    held: Sample
     store: Store | None = None
     steps: tuple[Step, ...] = ()
     after: float = -1.0
+    memo: dict[object, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, keyed: Array, store: Store | None = None) -> "Source":
-        return cls(keyed[np.argsort(keyed[:, -1])], store)
+    def of(cls, sample: Sample, store: Store | None = None) -> "Rows":
+        return cls(sample[np.lexsort((sample.key, sample.group))], store)
 
-    def map(self, step: Step) -> "Source":
+    def map(self, step: Step) -> "Rows":
         return replace(self, steps=(*self.steps, step))
 
     def ranges(self, columns: list[int]) -> Array:
         """The lowest and highest value in these columns of the table, before any step."""
-        rows = (self.store.ranges if self.store else self.held)[:, columns]
+        rows = (self.store.ranges if self.store else self.held.values)[:, columns]
         return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
-
-    def keep(self, positions: Array) -> "Source":
-        """The held rows at these positions, after the steps."""
-        return Source(np.concatenate(list(_prepared(self.steps, self.held)))[positions])
 
     @cached_property
     def count(self) -> int:
@@ -105,19 +183,27 @@ class Source:
     def exact_count(self) -> int:
         return int(sum(self.total(_size)))
 
-    def split(self, size: int) -> tuple[Array, "Source | None"]:
-        """A random sample of at most `size` rows, without keys, and the other rows if any."""
-        parts, found = [], 0
-        for rows in _prepared(self.steps, self.held):
-            parts.append(rows)
-            found += len(rows)
-            if found > size:
+    def split(self, size: int | None = None) -> tuple[Sample, "Rows | None"]:
+        """Random groups with about `size` rows, by default those to tune on, and any others."""
+        size, parts, found = size or c.TUNING_ROWS(self.count), [], 0
+        for part in _prepared(self.steps, self.held):
+            parts.append(part)
+            found += len(part)
+            if found > size and len(part) and self._enough(Sample.join(parts), size):
                 break
-        sample = np.concatenate(parts)[:size]
-        more = len(sample) and (found > size or self.store is not None)
-        return sample[:, :-1], replace(self, after=sample[-1, -1]) if more else None
+        sample = Sample.join(parts)
+        if later := self._enough(sample, size):
+            sample = sample[:later]
+        more = len(sample) and (later or self.store is not None)
+        return sample, replace(self, after=sample.group[-1]) if more else None
+
+    @staticmethod
+    def _enough(sample: Sample, size: int) -> int:
+        """Where the first group begins that neither the size nor the folds need; else 0."""
+        starts = sample.starts[c.FOLDS :]
+        return int(next(iter(starts[starts >= size]), 0))
 
     def total(self, statistic: Statistic) -> Sums:
-        """The sum of `statistic` over blocks of all rows, which it gets without keys."""
+        """The sum of `statistic` over blocks of all rows."""
         blockwise = partial(_sum_blocks, statistic, self.steps, self.after)
         return self.store.total(blockwise) if self.store else blockwise(self.held)

@@ -1,14 +1,13 @@
-"""Robust standardisation, rounding steps, and the choice of each column's warp."""
+"""Robust standardisation, and the choice of each column's warp."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._fit import constants as c
 from kcef_graph._numerics.warps import Warp
 
-_WARP_ROWS = 1000
-_WARP_GAIN = 0.01
 _SMOOTHED_ROWS = 250
 
 
@@ -43,17 +42,16 @@ def snap(values: Array) -> Array:
     return np.asarray(np.round(np.clip(values, -1e12, 1e12) * 2.0**24) / 2.0**24)
 
 
-def rounding_step(column: Array) -> float:
-    """The median gap between distinct values where over a tenth of rows repeat one, else 0."""
-    distinct = np.unique(column)
-    tied = 1 < len(distinct) <= 0.9 * len(column)
-    return float(np.median(np.diff(distinct))) if tied else 0.0
+def plain_units(values: Array, standardize: bool = True) -> Warp:
+    """The paper's units: each column's mean and deviation, or else the columns as they are."""
+    deviations = np.where(np.ptp(values, axis=0) * standardize > 0, values.std(axis=0), 1.0)
+    return Warp.affine(values.mean(axis=0) * standardize, deviations)
 
 
 def straighten(column: Array) -> Warp | None:
     """The asinh warp that makes a standardised column most Gaussian, if it gains anything."""
     lower, upper = fence(column)
-    values = np.clip(column, lower, upper)[:_WARP_ROWS]
+    values = np.clip(column, lower, upper)[: c.WARP_ROWS]
     quantiles = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
     spread = (quantiles[3] - quantiles[1]) / 1.35 or values.std()
     if len(np.unique(values)) < 3:
@@ -65,7 +63,7 @@ def straighten(column: Array) -> Warp | None:
     warped, slopes = Warp(centres, widths, lower, upper).with_slope(values[:, None])
     gains = np.log(slopes).mean(axis=0) - np.log(warped.std(axis=0) / values.std())
     best = int(np.argmax(gains))
-    if gains[best] < _WARP_GAIN:
+    if gains[best] < c.WARP_GAIN:
         return None
     warp = Warp(centres[best], widths[best], lower, upper)
     return replace(warp, shift=warped[:, best].mean(), scale=warped[:, best].std())
@@ -87,7 +85,7 @@ def squeezes_a_mode(warp: Warp, column: Array) -> bool:
     values = column[:_SMOOTHED_ROWS]
     warped, slopes = warp.with_slope(values)
     gain = _smoothed_likelihood(warped) + np.log(slopes).mean() - _smoothed_likelihood(values)
-    return bool(gain < -2 * _WARP_GAIN)
+    return bool(gain < -2 * c.WARP_GAIN)
 
 
 def straighten_all(columns: Array) -> Warp:

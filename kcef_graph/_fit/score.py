@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.bases import BaseDensity
@@ -22,25 +21,13 @@ class Family:
 
 
 def score_sums(
-    features: Array, slopes: Array, curvatures: Array, base_slopes: Array
+    features: Array, slopes: Array, curvatures: Array, base_slopes: Array, weight: Array
 ) -> tuple[Array, Array]:
     """A and b such that the loss of T = features @ W @ ψ, summed over rows, is ½ wᵀAw - bᵀw.
 
     `slopes` is ∇ψ, of shape (rows, dimensions, shapes), and `curvatures` is Δψ.
     """
-    design = features[:, None, :, None] * slopes[:, :, None, :]
+    design = (features * np.sqrt(weight)[:, None])[:, None, :, None] * slopes[:, :, None, :]
     design = design.reshape(-1, features.shape[1] * slopes.shape[2])
     linear = curvatures + np.einsum("nd,ndj->nj", base_slopes, slopes)
-    return design.T @ design, -(features.T @ linear).ravel()
-
-
-def ridge_path(matrix: Array, vector: Array, penalties: Array) -> list[Array]:
-    """(matrix + penalty I)⁻¹ vector for each penalty. `matrix` may be overwritten."""
-    if len(penalties) == 1:
-        # Rounding leaves the smallest eigenvalues of a kernel matrix slightly negative.
-        least = 1e-15 * np.trace(matrix)
-        matrix.flat[:: len(matrix) + 1] += max(penalties[0], least)
-        return [linalg.cho_solve(linalg.cho_factor(matrix.T, overwrite_a=True), vector)]
-    values, vectors = np.linalg.eigh(matrix)
-    projected = vectors.T @ vector
-    return [vectors @ (projected / (np.maximum(values, 0.0) + penalty)) for penalty in penalties]
+    return design.T @ design, -((features.T * weight) @ linear).ravel()

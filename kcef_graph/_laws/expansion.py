@@ -85,7 +85,10 @@ class Shapes:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """T(x, y) = kernel(x, centres) @ mixing @ shapes(y). No `mixing` is the identity."""
+    """T(x, y) = kernel(x, centres) @ mixing @ shapes(y).
+
+    A one-dimensional `mixing` is a diagonal, and none is the identity.
+    """
 
     kernel: Kernel
     bandwidths: Array
@@ -98,9 +101,14 @@ class Expansion:
 
     def weights(self, x: Array) -> Array:
         """The weight of each shape at each row of parents."""
-        return self.features(x) if self.mixing is None else self.features(x) @ self.mixing
+        return self._mixed(self.features(x), transposed=False)
 
     def table(self, y: Array) -> Array:
         """The matrix that takes `features(x)` to T(x, y) at every y."""
-        values = self.shapes(y).T
-        return values if self.mixing is None else self.mixing @ values
+        return self._mixed(self.shapes(y), transposed=True).T
+
+    def _mixed(self, values: Array, transposed: bool) -> Array:
+        if self.mixing is None:
+            return values
+        mixing = self.mixing.T if transposed else self.mixing
+        return np.asarray(values * mixing if mixing.ndim == 1 else values @ mixing)

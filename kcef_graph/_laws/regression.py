@@ -23,28 +23,6 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance:
-    """A sum of terms, plus `linear · (1 + a·b / columns)`, observed with variance `noise`."""
-
-    terms: tuple[Term, ...]
-    linear: float
-    noise: float
-
-    def __call__(self, a: Array, b: Array) -> Array:
-        matrix: Array = (a * (self.linear / a.shape[1])) @ b.T
-        matrix += self.linear
-        for term in self.terms:
-            left, kernel = lifted(a @ term.metric), against(term.kernel, b @ term.metric)
-            for block in blocks(len(a), max(1, CACHE_ENTRIES // len(b))):
-                matrix[block] += term.amplitude * kernel(left[block])
-        return matrix
-
-    def diagonal(self, a: Array) -> Array:
-        stationary = sum(term.amplitude for term in self.terms)
-        return np.asarray(stationary + self.linear * (1 + (a * a).mean(axis=1)))
-
-
-@dataclass(frozen=True, eq=False)
 class KernelSum:
     """Σ_j weights_j term(x, centres_j)."""
 
@@ -75,20 +53,19 @@ class Location:
     noise: float
     least_count: float
 
-    def __call__(self, x: Array, own: Array | None = None) -> Array:
+    def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Array:
         """Columns: the location, and two measures of how well the centres cover each row.
 
         The measures stand in for the process's variance, which would cost centres² per row: the
         log deviation given the nearest centre alone, and the log count of near centres, both by
-        the last sum. `own` holds each row's index among its centres, or -1, to leave it out.
+        the last sum. `groups` of the rows and of the centres keep a row's own out of those.
         """
         location, (nearest, near) = self.intercept + x @ self.slope, np.zeros((2, len(x)))
         for part in self.sums:
             for block, kernel in part.add_to(location, x):
                 if part is self.sums[-1]:
-                    if own is not None:
-                        members = np.flatnonzero(own[block] >= 0)
-                        kernel[members, own[block][members]] = 0.0
+                    if groups is not None:
+                        np.putmask(kernel, groups[0][block, None] == groups[1], 0.0)
                     nearest[block], near[block] = kernel.max(axis=1), np.vecdot(kernel, kernel)
         if self.sums:
             unexplained = self.sums[-1].term.amplitude * np.maximum(1 - nearest**2, 0.0)
@@ -127,9 +104,11 @@ class Regression:
         beyond = warped - np.clip(warped, *self.box)
         return warped, np.sqrt(np.einsum("ij,ij->i", beyond, beyond))
 
-    def predict(self, warped: Array, excess: Array, own: Array | None = None) -> Prediction:
-        located = self.location(warped, own)
+    def predict(
+        self, warped: Array, excess: Array, groups: tuple[Array, Array] | None = None
+    ) -> Prediction:
+        located = self.location(warped, groups)
         return Prediction(side_by_side(warped, located), located[:, 0], excess)
 
-    def __call__(self, x: Array, own: Array | None = None) -> Prediction:
-        return self.predict(*self.warped(x), own)
+    def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Prediction:
+        return self.predict(*self.warped(x), groups)

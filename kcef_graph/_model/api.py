@@ -17,10 +17,10 @@ from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Kind
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.schema import Schema
-from kcef_graph._fit.network import Estimators, fit_network, fit_node, with_vector_nodes
+from kcef_graph._fit.network import Estimators, NodeTask, fit_network, with_vector_nodes
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.partitions import survey
-from kcef_graph._fit.rows import Source, with_keys
+from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
 from kcef_graph._structure.search import learn
@@ -31,12 +31,12 @@ def _training_rows(
     names: Sequence[Hashable] | None,
     columns: Mapping[Any, Kind] | None,
     rng: np.random.Generator,
-) -> tuple[Schema, Source]:
+) -> tuple[Schema, Rows]:
     if is_partitioned(data):
         return survey(data, names, columns, rng)
     frame = as_frame(data)
     schema = infer_schema(frame, names, columns)
-    return schema, Source.of(with_keys(schema.encode(frame), rng))
+    return schema, Rows.of(Sample.of(schema.encode(frame), rng))
 
 
 def fit(
@@ -72,7 +72,7 @@ def fit(
     order, search, stream = streams(rng, 3)
     schema, source = _training_rows(data, graph_columns(graph), columns, order)
     if isinstance(graph, str) and graph == "learn":
-        graph = learn(schema, source.held[:, :-1], rng=search, n_jobs=n_jobs, progress=progress)
+        graph = learn(schema, source.held.values, rng=search, n_jobs=n_jobs, progress=progress)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
     return Model(fit_network(schema, dag, source, estimator, stream, n_jobs, progress))
@@ -120,8 +120,8 @@ def fit_conditional(
     schema, source = _training_rows(frame, labels, columns, order)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    last = len(dag.nodes) - 1
-    return Node(single_threaded(fit_node, schema, dag, last, source, estimator, stream))
+    task = NodeTask.of(schema, dag, len(dag.nodes) - 1)
+    return Node(single_threaded(task.tune_and_fit, source, estimator, stream).factor)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from kcef_graph._common.types import Array
 
@@ -31,12 +32,53 @@ class Ridge:
         leverage = squares @ self._shrinkage + self._weights[:, None] / len(x)
         self._leverage = np.minimum(leverage, 1 - 1e-9)
 
-    def fit(self, y: Array) -> RidgeFit:
-        """The fit at the penalty of least weighted leave-one-out error."""
+    def fit(self, y: Array, starts: Array | None = None) -> RidgeFit:
+        """The fit at the penalty of least weighted leave-one-out error.
+
+        With `starts`, the residuals leave out each run of rows that begins at one.
+        """
         level = float(self._weights @ y) / len(y)
         paths = self._shrinkage * ((self._weights * (y - level)) @ self._basis)[:, None]
         residuals = ((y - level)[:, None] - self._basis @ paths) / (1 - self._leverage)
         best = np.argmin(self._weights @ residuals**2)
         slope = self._axes @ paths[:, best]
         intercept = level - float(self._centre @ slope)
-        return RidgeFit(intercept, slope, residuals[:, best], self._leverage[:, best])
+        errors, leverage = residuals[:, best], self._leverage[:, best]
+        if starts is not None and len(starts) < len(y):
+            spread = self._basis * np.sqrt(self._shrinkage[:, best])
+            spread = np.column_stack([spread, np.full(len(y), len(y) ** -0.5)])
+            errors = solve_by_group(
+                spread, -1, (1 + 1e-9) / self._weights, starts, errors * (1 - leverage)
+            )
+            errors /= self._weights
+        return RidgeFit(intercept, slope, errors, leverage)
+
+
+def ridge_path(matrix: Array, vector: Array, penalties: Array) -> list[Array]:
+    """(matrix + penalty I)⁻¹ vector for each penalty. `matrix` may be overwritten."""
+    if len(penalties) == 1:
+        # Rounding leaves the smallest eigenvalues of a kernel matrix slightly negative.
+        least = 1e-15 * np.trace(matrix)
+        matrix.flat[:: len(matrix) + 1] += max(penalties[0], least)
+        return [linalg.cho_solve(linalg.cho_factor(matrix.T, overwrite_a=True), vector)]
+    values, vectors = np.linalg.eigh(matrix)
+    projected = vectors.T @ vector
+    return [vectors @ (projected / (np.maximum(values, 0.0) + penalty)) for penalty in penalties]
+
+
+def solve_by_group(
+    factor: Array, sign: float, diagonal: Array, starts: Array, right: Array
+) -> Array:
+    """Solve (diagonal + sign · factor factorᵀ) x = right within each run of rows from `starts`.
+
+    That turns a linear smoother's residuals into those of fits that leave each group out.
+    """
+    if len(starts) == len(right):
+        return np.asarray(right / (diagonal + sign * np.vecdot(factor, factor)))
+    result, sizes = np.empty(len(right)), np.diff(starts, append=len(right))
+    for size in np.unique(sizes):
+        rows = starts[sizes == size, None] + np.arange(size)
+        own = factor[rows].astype(float)
+        matrices = sign * own @ own.mT + diagonal[rows, None] * np.eye(size)
+        result[rows] = np.linalg.solve(matrices, right[rows, None])[..., 0]
+    return result

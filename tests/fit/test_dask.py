@@ -8,6 +8,7 @@ import pytest
 from laws import fork
 
 import kcef_graph as kg
+from kcef_graph._fit.constants import Growth
 
 require = importlib.import_module if os.environ.get("CI") else pytest.importorskip
 dd, distributed = require("dask.dataframe"), require("distributed")
@@ -25,7 +26,7 @@ def table(seed, rows):
 def few_tuning_rows():
     """Makes a small table count as large, so that most of its rows enter through the passes."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kcef_graph._fit.protocol._TUNING_ROWS", 800)
+        patch.setattr("kcef_graph._fit.constants.TUNING_ROWS", Growth(800, 3200, 800, 204_800))
         yield
 
 

@@ -4,16 +4,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kcef_graph._fit.bandwidths import location_parameters
-from kcef_graph._fit.marginal import Blocks, Marginal
+from kcef_graph._fit import constants
+from kcef_graph._fit.marginal import Blocks, Marginal, Parameters
+from kcef_graph._fit.rows import Sample
 
-PARAMETERS = location_parameters(np.array([0, 1, 1]))
+PARAMETERS = Parameters(
+    (constants.SMOOTH_KERNEL, constants.LOCAL_KERNEL), np.array([0, 1, 1]), True
+)
+WEIGHT, GROUP = np.tile([0.5, 1.5], 30), np.arange(60) // 3
 ROWS = np.arange(60).reshape(3, 20)
 
 
 def covariances(vector, x):
     covariance = PARAMETERS.covariance(vector)
-    return [covariance(x[rows], x[rows]) + covariance.noise * np.eye(len(rows)) for rows in ROWS]
+    whole = covariance(x, x) + np.diag(covariance.noise / WEIGHT)
+    whole += covariance.shared * (GROUP[:, None] == GROUP)
+    return [whole[np.ix_(rows, rows)] for rows in ROWS]
 
 
 def reference(vector, x, y):
@@ -28,8 +34,8 @@ def reference(vector, x, y):
 def test_value_gradient_and_curvature(log_noise, tolerance, shear):
     rng = np.random.default_rng(0)
     x, y = rng.normal(1.0, size=(60, 3)), rng.normal(size=(60, 2))
-    vector = np.r_[rng.normal(0, 0.3, 7), log_noise, rng.normal(0, 0.2, shear)]
-    marginal = Marginal(PARAMETERS, vector, Blocks.at(ROWS, x, y))
+    vector = np.r_[rng.normal(0, 0.3, 7), log_noise, -1.5, rng.normal(0, 0.2, shear)]
+    marginal = Marginal(PARAMETERS, vector, Blocks.at(ROWS, Sample(x, WEIGHT, GROUP, GROUP), y))
     gradient, curvature = marginal.derivatives()
     assert marginal.value == pytest.approx(reference(vector, x, y), rel=tolerance)
 

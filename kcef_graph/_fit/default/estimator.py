@@ -1,142 +1,94 @@
-"""The default estimator for a scalar node: fit a few KCEFs and average them."""
+"""The default estimator for a number, from top to bottom. `_fit.constants` holds its numbers.
+
+1. Standardise the columns, and perhaps straighten their skew.
+2. Regress the response on the parents, with a line and with a Gaussian process (`location`).
+3. Make three KCEFs (`parts`): a Student law around the line; a tilted one around the process, for
+   shapes that move with the location; and a tilt of the response itself, for modes that stay put.
+4. Average those that help on held-out rows (`stacking`).
+
+`tune` makes the choices in each step. `fit` estimates again only what is left: the regressions,
+the scales and the tilts.
+"""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._fit import likelihood as path
-from kcef_graph._fit.default.location import Frame
-from kcef_graph._fit.default.parts import Builder, Candidate
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.default.location import locate, location_choices, tune_process
+from kcef_graph._fit.default.parts import Part, PartTuner, Unfinished, problems_on
 from kcef_graph._fit.default.process import linear_gaussian_held_out
 from kcef_graph._fit.default.stacking import stack
-from kcef_graph._fit.protocol import Fit, Folds, Task
-from kcef_graph._fit.rows import Source, Sums
-from kcef_graph._fit.scaling import snap, squeezes_a_mode, standardiser, straighten_all
+from kcef_graph._fit.likelihood import finish
+from kcef_graph._fit.options import KCEF
+from kcef_graph._fit.protocol import Design, Settings
+from kcef_graph._fit.rows import Folds, Rows, Sample
+from kcef_graph._fit.scaling import snap, standardiser
 from kcef_graph._laws.component import Bounds
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._numerics.warps import Warp
 
-_FEW_ROWS, _FEW_CELLS = 800, 2000
 
-
-def standardise_keyed(units: Warp, rows: Array) -> Array:
-    return np.column_stack([snap(units(rows[:, :-1])), rows[:, -1]])
-
-
-def _is_small(rows: Array) -> bool:
-    """Whether both views are averaged. Elsewhere a second would double a large cost for little."""
-    return len(rows) <= _FEW_ROWS or rows[:, :-1].size <= _FEW_CELLS
-
-
-def _frames(task: Task, rows: Array) -> dict[str, Frame]:
-    frames = {"": Frame(rows, Warp.stack([Warp.affine()] * rows.shape[1]))}
-    if not task.estimator.warp or (warp := straighten_all(rows)).straight:
-        return frames
-    if not _is_small(rows) and squeezes_a_mode(warp.columns(-1), rows[:, -1]):
-        return frames
-    return frames | {"warped ": Frame(rows, warp)}
-
-
-def _sketches(frames: dict[str, Frame], groups: Array, small: bool) -> dict[str, Array]:
-    """The frames that go on, with the rough parameters of their locations."""
-    shared = reduce(np.intersect1d, (frame.inliers for frame in frames.values()))
-    vectors, likelihoods, start = {}, {}, None
-    # Each sketch starts from the last, so the first has another turn before they are compared.
-    for prefix in [*frames, *[""] * (len(frames) > 1 and not small)]:
-        start, likelihoods[prefix] = frames[prefix].sketch(groups, shared, start)
-        vectors[prefix] = start
-    best = max(likelihoods, key=likelihoods.__getitem__)
-    return vectors if small else {best: vectors[best]}
-
-
-def _candidates(
-    task: Task, rows: Array, rest: Source | None, folds: Folds, rng: np.random.Generator
-) -> tuple[list[Candidate], Array]:
-    """The candidates, a linear one first, and the parents' relevance to the location."""
-    groups = task.groups if task.uses("bandwidths") else np.zeros_like(task.groups)
-    task, frames = replace(task, groups=groups), _frames(task, rows)
-    located = len(groups) and task.uses("location")
-    sketches = _sketches(frames, groups, _is_small(rows)) if located else {}
-    builder_for = partial(Builder, task, folds=folds, rng=rng, bandwidths={})
-    candidates, relevance = [], np.zeros(len(groups))
-    for prefix in sketches or frames:
-        builder = builder_for(frames[prefix].linear())
-        candidates.append(builder.plain(f"{prefix}linear"))
-        if sketches:
-            fitted, sharpness = frames[prefix].smooth(groups, rest, sketches[prefix], rng)
-            builder, relevance = builder_for(fitted), np.maximum(relevance, sharpness)
-            candidates.append(builder.residual(f"{prefix}residual"))
-        if task.uses("response"):
-            candidates.append(builder.response(f"{prefix}response"))
-    return candidates, relevance
+def _standardised(units: Warp, sample: Sample) -> Sample:
+    return sample.having(snap(units(sample.values)))
 
 
 @dataclass(frozen=True, eq=False)
-class _Gradients:
-    """The statistic that carries a block of further rows into every candidate's tilt."""
+class DefaultSettings(Settings):
+    units: Warp
+    parts: list[Part]
+    shares: Array
 
-    candidates: list[Candidate]
+
+@dataclass(frozen=True, eq=False)
+class DefaultEstimator:
+    design: Design
+    options: KCEF
     bounds: Bounds
 
-    def __call__(self, rows: Array) -> Sums:
-        contexts = {view: view(rows[:, :-1]) for view in {c.view for c in self.candidates}}
-        gradients = [
-            c.gradient(contexts[c.view], rows[:, -1], self.bounds) for c in self.candidates
-        ]
-        return np.array(len(rows)), *gradients
+    def tune(self, rows: Rows, rng: np.random.Generator) -> DefaultSettings:
+        units = standardiser(rows.split()[0].values, np.r_[self.design.indicator, False])
+        rows = rows.map(partial(_standardised, units))
+        sample, y_units = rows.split()[0], units.columns(-1)
+        low, high = (e if np.isinf(e) else float(snap(y_units(np.array(e)))) for e in self.bounds)
+        folds, refine = Folds.of(sample), self.options.objective == "auto"
+        tuner = PartTuner(rows, folds, self.design, (low, high), refine, rng)
 
+        parts, relevance = [], np.zeros(self.design.width)
+        for line, sketch in location_choices(sample, self.design, self.options.warp, rng):
+            parts.append(tuner.part("linear", line, c.RESIDUAL, tilted=False))
+            location = line
+            if sketch is not None:
+                location, sharpness = tune_process(sample, self.design, line, sketch, rng)
+                relevance = np.maximum(relevance, sharpness)
+                parts.append(tuner.part("residual", location, c.RESIDUAL))
+            parts.append(tuner.part("response", location, c.RESPONSE))
 
-def _final_weights(
-    task: Task, candidates: list[Candidate], rest: Source | None, folds: Folds
-) -> list[Array]:
-    growing = [c for c in candidates if c.choice.method == "likelihood"]
-    absorbed = {}
-    if rest and growing and rest.count > folds.size / 2:
-        light = [replace(c, problem=c.problem.without_rows()) for c in growing]
-        count, *gradients = rest.total(_Gradients(light, task.bounds))
-        absorbed = {
-            c: path.absorb(c.problem.likelihood, folds, c.problem.score, c.choice, g, float(count))
-            for c, g in zip(growing, gradients, strict=True)
-        }
-    refine = task.estimator.objective == "auto"
-    return [
-        absorbed[c] if c in absorbed else c.problem.finish(c.choice, refine) for c in candidates
-    ]
+        kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
+        parts = [parts[index] for index in kept]
+        gain = folds.mean(held_out - linear_gaussian_held_out(sample)[folds.held])
+        order = np.argsort(-shares, kind="stable")
+        description = " + ".join(f"{shares[k]:.2f} {parts[k].describe()}" for k in order)
+        return DefaultSettings(gain, description, relevance, units, parts, shares)
 
+    def fit(self, rows: Rows, settings: DefaultSettings) -> Mixture:
+        rows, parts = rows.map(partial(_standardised, settings.units)), settings.parts
+        unfinished: list[Unfinished] = [rows.memo.get(part) or part.prepare(rows) for part in parts]
+        problems = [u.problem for u in unfinished]
+        choices = [p.rematched(part.choice) for p, part in zip(problems, parts, strict=True)]
+        elsewhere = partial(problems_on, [u.without_rows() for u in unfinished])
+        tilts = finish(problems, choices, *rows.split(), elsewhere)
 
-def fit_adaptive(task: Task, rng: np.random.Generator) -> Fit[Mixture]:
-    rows, rest = task.split()
-    units = standardiser(rows, np.r_[task.indicator, False])
-    x_units, y_units = units.columns(slice(-1)), units.columns(-1)
-    rows, rest = snap(units(rows)), rest and rest.map(partial(standardise_keyed, units))
-    lower, upper = (
-        end if np.isinf(end) else float(snap(y_units(np.array(end)))) for end in task.bounds
-    )
-    inner, folds = replace(task, bounds=(lower, upper)), Folds.of(len(rows))
-
-    candidates, relevance = _candidates(inner, rows, rest, folds, rng)
-    kept, shares, held_out = stack(np.array([c.held_out for c in candidates]), len(rows))
-    chosen = [candidates[index] for index in kept]
-    views = list(dict.fromkeys(candidate.view for candidate in chosen))
-    components = tuple(
-        replace(candidate.with_weights(weights), regression=views.index(candidate.view))
-        for candidate, weights in zip(
-            chosen, _final_weights(inner, chosen, rest, folds), strict=True
+        locations = list(dict.fromkeys(part.location for part in parts))
+        components = tuple(
+            u.finished(tilt, locations.index(part.location))
+            for part, u, tilt in zip(parts, unfinished, tilts, strict=True)
         )
-    )
-    in_units = tuple(
-        replace(view, x_warp=view.x_warp.after(x_units), y_warp=view.y_warp.after(y_units))
-        for view in views
-    )
-    gain = np.mean(held_out - linear_gaussian_held_out(rows[:, :-1], rows[:, -1])[folds.held])
-    settings = " + ".join(
-        f"{shares[k]:.2f} {_describe(chosen[k])}" for k in np.argsort(-shares, kind="stable")
-    )
-    return Fit(Mixture(in_units, components, shares, task.bounds), float(gain), settings, relevance)
-
-
-def _describe(candidate: Candidate) -> str:
-    method, penalty = candidate.choice.method, candidate.choice.penalty
-    return candidate.name if method == "none" else f"{candidate.name} ({method}, λ={penalty:.2g})"
+        x_units, y_units = settings.units.columns(slice(-1)), settings.units.columns(-1)
+        regressions = tuple(
+            replace(r, x_warp=r.x_warp.after(x_units), y_warp=r.y_warp.after(y_units))
+            for r in (locate(rows, location).regression for location in locations)
+        )
+        return Mixture(regressions, components, settings.shares, self.bounds)

@@ -1,164 +1,168 @@
-"""The KCEFs that the default may average, each with its held-out likelihood."""
+"""The KCEFs that the default may average: a base around a location, and a tilt of it."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import rank_waves, tune_shape
-from kcef_graph._fit.default.location import FittedView
-from kcef_graph._fit.default.scale import fit_log_scale, fit_tails
-from kcef_graph._fit.default.tilt import RESIDUAL, RESPONSE, Prior, Tilt, build_axis
-from kcef_graph._fit.features import Design, build_design, landmark_count
-from kcef_graph._fit.likelihood import Choice
-from kcef_graph._fit.protocol import Folds, Task
+from kcef_graph._fit.default.location import Located, LocationSettings, locate
+from kcef_graph._fit.default.scale import Scale, ScaleSettings, fit_scale
+from kcef_graph._fit.default.tilt import TiltProblem, TiltSettings
+from kcef_graph._fit.features import Basis, build_basis
+from kcef_graph._fit.likelihood import Choice, Problem
+from kcef_graph._fit.protocol import Design
+from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._laws.component import Bounds, Component, within_reach
-from kcef_graph._laws.regression import Prediction, Regression
-from kcef_graph._numerics.bases import BaseDensity, StudentBase
-
-_WIDENING = 0.15
-_COVERAGE_POWER = 0.7
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A component that still lacks its tilt, and the problem and choice that will supply it."""
-
-    name: str
-    view: Regression
-    component: Component
-    transform: Array
-    problem: Tilt
-    choice: Choice
-    held_out: Array
-
-    def with_weights(self, weights: Array) -> Component:
-        return replace(self.component, tilt=self.transform @ weights @ self.problem.shapes.T)
-
-    def gradient(self, context: Prediction, y: Array, bounds: Bounds) -> Array:
-        """The log-likelihood's gradient on new rows, at the weights of the first fold."""
-        features, warp = self.component.features(context.inputs), self.view.y_warp
-        log_scale = features @ self.component.log_scale
-        location, scale = self.component.place(context, log_scale, warp, bounds)
-        z, limits = _standardised(self.view, warp(y), location, scale, bounds)
-        problem = self.problem.on(features, z, limits).likelihood
-        return self.transform.T @ problem.gradient(self.transform @ self.choice.weights[0])
+from kcef_graph._laws.regression import Regression
+from kcef_graph._numerics.bases import StudentBase
+from kcef_graph._numerics.warps import Warp
 
 
 def _standardised(
-    view: Regression, response: Array, location: Array, scale: Array, bounds: Bounds
+    warp: Warp, response: Array, location: Array, scale: Array, bounds: Bounds
 ) -> tuple[Array, Array]:
-    location = within_reach(location, c.REACH * scale, view.y_warp, bounds)
-    ends = np.array([[end if np.isinf(end) else view.y_warp(np.array(end))] for end in bounds])
+    """The warped response and its bounds, in scales from the location."""
+    location = within_reach(location, c.REACH * scale, warp, bounds)
+    ends = np.array([[end if np.isinf(end) else warp(np.array(end))] for end in bounds])
     limits = ends if np.isinf(ends).all() else (ends - location) / scale
     return (response - location) / scale, limits
 
 
+def _placed(located: Located, scale: Scale | None, bounds: Bounds) -> tuple[Array, Array]:
+    """`_standardised` for the tuning rows. With no scale, the base stays at 0 with a scale of 1."""
+    size = np.exp(scale.held_out) if scale else np.ones(len(located.location))
+    location = located.location * bool(scale)
+    return _standardised(located.regression.y_warp, located.sample.y, location, size, bounds)
+
+
+class Unfinished(NamedTuple):
+    """A component that still lacks its tilt, and the problem whose solution that is."""
+
+    regression: Regression
+    component: Component
+    transform: Array
+    bounds: Bounds
+    problem: TiltProblem
+
+    def finished(self, tilt: Array, regression: int) -> Component:
+        coefficients = self.transform @ tilt @ self.problem.settings.shapes.T
+        return replace(self.component, regression=regression, tilt=coefficients)
+
+    def without_rows(self) -> "Unfinished":
+        """As it is sent to workers."""
+        nothing = np.empty(0)
+        return self._replace(problem=TiltProblem(self.problem.settings, *[nothing] * 4))
+
+
+def problems_on(parts: list[Unfinished], sample: Sample) -> list[Problem]:
+    """Each part's problem on rows that the regressions need not leave out."""
+    predictions = {r: r(sample.x) for r in {part.regression for part in parts}}
+    problems: list[Problem] = []
+    for regression, component, transform, bounds, problem in parts:
+        prediction, warp = predictions[regression], regression.y_warp
+        features = component.features(prediction.inputs)
+        place = component.place(prediction, features @ component.log_scale, warp, bounds)
+        z, limits = _standardised(warp, warp(sample.y), *place, bounds)
+        problems.append(
+            TiltProblem(problem.settings, features @ transform, z, limits, sample.weight)
+        )
+    return problems
+
+
 @dataclass(frozen=True, eq=False)
-class Builder:
-    """Makes the candidates of one view. `task.bounds` are in standardised units."""
+class Part:
+    """One KCEF's settings, and its log-likelihood of each held-out row."""
 
-    task: Task
-    fitted: FittedView
-    folds: Folds
-    rng: np.random.Generator
-    bandwidths: dict[Prior, Array]
-    """Inverse bandwidths of the tilts, found in the first view and reused in the next."""
+    name: str
+    location: LocationSettings
+    basis: Basis
+    scale: ScaleSettings | None
+    tilt: TiltSettings
+    choice: Choice
+    bounds: Bounds
+    held_out: Array
 
-    @cached_property
-    def _spread(self) -> float:
-        return max(float(np.median(np.abs(self.fitted.residuals))) / 0.6745, 1e-3)
+    def describe(self) -> str:
+        name = self.name if self.location.warp.straight else f"warped {self.name}"
+        method, penalty = self.choice.method, self.choice.penalty
+        return name if method == "none" else f"{name} ({method}, λ={penalty:.2g})"
 
-    @cached_property
-    def _inputs(self) -> Array:
-        """A left-out location differs from the full one by a multiple of the row's own residual.
-        Noise as large as the location's uncertainty keeps the tilt from reading that off."""
-        inputs = self.fitted.context.inputs.copy()
-        blur = np.minimum(0.7 * np.sqrt(self.fitted.leverage.clip(0)), 0.25) * self._spread
-        inputs[:, -3] += blur * self.rng.standard_normal(len(inputs))
-        return inputs
-
-    def _scales(self, prior: Prior, values: Array, orders: range) -> Array | None:
-        groups = self.task.groups
-        if len(groups) and prior not in self.bandwidths:
-            inputs, waves = np.clip(self._inputs[:, :-2], -20, 20), rank_waves(values, orders)
-            found = tune_shape(inputs, waves, np.r_[groups, groups.max() + 1], 1 / self._spread)
-            self.bandwidths[prior] = np.r_[found, 0, 0]
-        return self.bandwidths.get(prior)
-
-    def _design(self, prior: Prior, scales: Array | None) -> Design:
-        groups = self.task.groups
-        count = max(groups, default=0) + 1
-        weights = np.r_[np.full(len(groups), 0.5 / np.sqrt(count)), 0.7, 3.0, 0.7]
-        landmarks = landmark_count(self.task.source.count, prior.landmarks)
-        return build_design(self._inputs, scales, weights, landmarks, self.rng)
-
-    def _scale(self, design: Design) -> tuple[BaseDensity, Array, Array]:
-        """The base, the coefficients of its log-scale, and each row's left-out log-scale."""
-        features, residuals = design.features, self.fitted.residuals
-        offset = _COVERAGE_POWER * features.linear(self._inputs)[:, -2]
-        values = design.values if self.task.uses("scale") else design.values[:, :0]
-        intercept, weights, held_out = fit_log_scale(values, residuals, offset)
-        base, shift = fit_tails(residuals * np.exp(-held_out))
-        coefficients = design.transform[:, : len(weights)] @ weights
-        coefficients[len(features.centres)] += intercept + shift + self.fitted.optimism
-        coefficients[-2] += _COVERAGE_POWER
-        return base, coefficients, held_out + shift
-
-    def _candidate(self, name: str, design: Design, prior: Prior, tilted: bool) -> Candidate:
-        fitted, centred, size = self.fitted, prior is RESIDUAL, self.folds.size
-        base, coefficients, log_scale = (
-            self._scale(design)
-            if centred
-            else (StudentBase(4.0), np.zeros(len(design.transform)), np.zeros(size))
+    def prepare(self, rows: Rows) -> Unfinished:
+        """Fit all but the tilt to these rows."""
+        located = locate(rows, self.location)
+        values = self.basis(located.sample.x)
+        scale = self.scale and fit_scale(located, self.basis, values, self.scale)
+        placed = _placed(located, scale, self.bounds)
+        return self.around(
+            located, scale, TiltProblem(self.tilt, values, *placed, located.sample.weight)
         )
-        location = fitted.context.location * centred
-        z, limits = _standardised(
-            fitted.view, fitted.response, location, np.exp(log_scale), self.task.bounds
-        )
-        cells = int(np.clip(32 * (self.task.source.count / 2000) ** 0.25, prior.cells, 64))
-        axis, shapes = build_axis(z, base, prior, cells if tilted else 24)
-        problem = Tilt(axis, shapes, design.values, z, limits, prior.points_per_cell)
-        refine = self.task.estimator.objective == "auto"
-        choice = (
-            problem.choose(self.folds, prior, refine) if tilted else problem.untilted(self.folds)
-        )
-        if not centred and choice.method == "likelihood":
-            problem, choice = problem.adapt_detail(choice, self.folds)
-        held_out = choice.held_out + (fitted.log_slope - log_scale)[self.folds.held]
+
+    def around(self, located: Located, scale: Scale | None, problem: TiltProblem) -> Unfinished:
+        features, transform = self.basis
+        log_scale = scale.coefficients.copy() if scale else np.zeros(len(transform))
+        log_scale[len(features.centres)] += self.location.optimism * bool(scale)
+        centred, limits = bool(scale), (c.LOG_SCALE_RANGE, c.REACH)
         component = Component(
             0,
-            design.features,
+            features,
             centred,
-            _WIDENING * centred,
-            coefficients,
-            axis,
+            c.WIDENING * centred,
+            log_scale,
+            self.tilt.axis,
             np.empty(0),
-            c.LOG_SCALE_RANGE,
-            c.REACH,
+            *limits,
         )
-        return Candidate(
-            name,
-            fitted.view,
-            component,
-            design.transform,
-            problem,
-            choice,
-            held_out - fitted.optimism,
+        return Unfinished(located.regression, component, transform, self.bounds, problem)
+
+
+@dataclass(frozen=True, eq=False)
+class PartTuner:
+    """Chooses the settings of parts, on standardised rows and bounds."""
+
+    rows: Rows
+    folds: Folds
+    design: Design
+    bounds: Bounds
+    refine: bool
+    rng: np.random.Generator
+    found: dict[c.Prior, Array] = field(default_factory=dict)
+    """Each prior's inverse bandwidths: those found under the first warp serve the second too."""
+
+    def _inverse_bandwidths(self, located: Located, prior: c.Prior) -> Array | None:
+        """For the parents and the location. The two measures of coverage enter only linearly."""
+        if self.design.width and prior not in self.found:
+            values = located.residuals if prior is c.RESIDUAL else located.sample.y
+            inputs = located.sample.having(located.sample.x[:, :-2])
+            parent = np.r_[self.design.parent, self.design.parents]
+            scales = tune_shape(inputs, rank_waves(values, prior.waves), parent, 1 / located.spread)
+            self.found[prior] = np.r_[scales, 0, 0]
+        return self.found.get(prior)
+
+    def part(
+        self, name: str, location: LocationSettings, prior: c.Prior, tilted: bool = True
+    ) -> Part:
+        located, folds, count = locate(self.rows, location), self.folds, self.rows.count
+        scales = self._inverse_bandwidths(located, prior) if tilted else None
+        # Prior deviations of the linear terms: the parents, the location and its coverage.
+        parents = np.full(self.design.width, 0.5 / np.sqrt(max(self.design.parents, 1)))
+        linear, landmarks = np.r_[parents, 0.7, 3.0, 0.7], prior.landmarks(count)
+        basis, values = build_basis(located.sample.x, scales, linear, landmarks, self.rng)
+        scale = fit_scale(located, basis, values) if prior is c.RESIDUAL else None
+        z, limits = _placed(located, scale, self.bounds)
+        base = scale.settings.base if scale else StudentBase(4.0)
+        tilt = TiltSettings.over(z, base, prior, prior.cells(count) if tilted else 24, self.refine)
+        problem = TiltProblem(tilt, values, z, limits, located.sample.weight)
+        choice = Choice.of_zero((values.shape[1], tilt.shapes.shape[1]), problem, folds)
+        if tilted:
+            problem, choice = problem.choose(choice, folds, prior)
+        jacobian = located.log_slope - (scale.held_out if scale else 0.0)
+        held_out = choice.held_out + jacobian[folds.held] - location.optimism
+        settings = scale.settings if scale else None
+        part = Part(
+            name, location, basis, settings, problem.settings, choice, self.bounds, held_out
         )
-
-    def plain(self, name: str) -> Candidate:
-        """The base alone, with a log-scale that is linear in the inputs."""
-        return self._candidate(name, self._design(RESIDUAL, None), RESIDUAL, tilted=False)
-
-    def residual(self, name: str) -> Candidate:
-        """A KCEF on the residuals, whose shapes move and stretch with the base."""
-        design = self._design(RESIDUAL, self._scales(RESIDUAL, self.fitted.residuals, range(2, 5)))
-        return self._candidate(name, design, RESIDUAL, self.task.uses("tilt"))
-
-    def response(self, name: str) -> Candidate:
-        """A KCEF on the response itself, for clumps that stay put while the parents move."""
-        design = self._design(RESPONSE, self._scales(RESPONSE, self.fitted.response, range(1, 9)))
-        return self._candidate(name, design, RESPONSE, tilted=True)
+        self.rows.memo[part] = part.around(located, scale, problem)
+        return part

@@ -1,7 +1,8 @@
-"""Regressions for the base's location, each with its leave-one-out predictions."""
+"""Regressions for the base's location, each with predictions that leave a group out."""
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.rows import Source, Sums, add
-from kcef_graph._laws.regression import Covariance, KernelSum, Location
+from kcef_graph._fit.marginal import Covariance
+from kcef_graph._fit.rows import Rows, Sample, Sums, add
+from kcef_graph._laws.regression import KernelSum, Location
 from kcef_graph._numerics.landmarks import (
     Landmarks,
     inverse_cholesky,
@@ -18,20 +20,19 @@ from kcef_graph._numerics.landmarks import (
     radial_landmarks,
     times_lower_transposed,
 )
+from kcef_graph._numerics.ridge import Ridge, solve_by_group
 
-_EXACT_ROWS = 1500
 _NOISY = 1e-3
 """Noise of this share of the prior variance dwarfs the error of single precision."""
-_SHORTENING_ERROR = 1e-3
-"""The share of the noise variance that a shorter trend may add; half of it is lost in nats."""
 
 
 class LocationFit(NamedTuple):
     location: Location
     held_out: Array
-    """Each row's prediction from the other rows."""
+    """Each row's prediction from the other groups."""
     leverage: Array
-    centre_rows: Array
+    centres: Array
+    """The rows that are centres."""
 
 
 def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
@@ -59,15 +60,15 @@ def _location(covariance: Covariance, centres: Array, weights: Array) -> Locatio
     return Location(intercept, slope, sums, covariance.noise, c.LEAST_COUNT)
 
 
-def _exact(covariance: Covariance, x: Array, y: Array, dtype: DTypeLike) -> LocationFit:
+def _exact(covariance: Covariance, sample: Sample, dtype: DTypeLike) -> LocationFit:
+    x, y, noise = sample.x, sample.y, covariance.noise / sample.weight
     matrix = covariance(x, x)
-    matrix.flat[:: len(x) + 1] += covariance.noise
+    matrix.flat[:: len(x) + 1] += noise
     root = inverse_cholesky(matrix.astype(dtype, copy=False))
     weights = (root.T @ (root @ y.astype(dtype))).astype(float)
-    precision = np.einsum("ij,ij->j", root, root).astype(float)
-    leverage = 1 - covariance.noise * precision
-    location = _location(covariance, x, weights)
-    return LocationFit(location, y - weights / precision, leverage, np.arange(len(x)))
+    errors = solve_by_group(root.T, 1, np.zeros(len(x)), sample.starts, weights)
+    leverage = 1 - noise * np.vecdot(root.T, root.T)
+    return LocationFit(_location(covariance, x, weights), y - errors, leverage, np.arange(len(x)))
 
 
 def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
@@ -77,28 +78,24 @@ def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
     return (scaled.T @ scaled).astype(float), (response @ scaled).astype(float)
 
 
-@dataclass(frozen=True, eq=False)
-class _RegressionSums:
-    covariance: Covariance
-    centres: Array
-    whitener: Array
-    dtype: DTypeLike
-
-    def __call__(self, rows: Array) -> Sums:
-        x, y = rows[:, :-1], rows[:, -1]
-        kernel = self.covariance(x, self.centres).astype(self.dtype, copy=False)
-        features = times_lower_transposed(kernel, self.whitener.T)
-        unexplained = np.maximum(self.covariance.diagonal(x) - np.vecdot(features, features), 0)
-        return _weighted_sums(features.astype(float), y, self.covariance.noise + unexplained)
+def _sums(
+    covariance: Covariance, centres: Array, whitener: Array, dtype: DTypeLike, sample: Sample
+) -> Sums:
+    kernel = covariance(sample.x, centres).astype(dtype, copy=False)
+    features = times_lower_transposed(kernel, whitener.T)
+    unexplained = np.maximum(covariance.diagonal(sample.x) - np.vecdot(features, features), 0)
+    variance = (covariance.noise + unexplained) / sample.weight
+    return _weighted_sums(features.astype(float), sample.y, variance)
 
 
 def _low_rank(
-    covariance: Covariance, x: Array, y: Array, landmarks: Landmarks, rest: Source | None
+    covariance: Covariance, sample: Sample, landmarks: Landmarks, rest: Rows | None
 ) -> LocationFit:
     """The variance that the landmarks leave unexplained counts as noise in its row."""
-    features, centres, whitener = landmarks.features, x[landmarks.rows], landmarks.whitener()
-    variance = covariance.noise + landmarks.unexplained
-    statistic = _RegressionSums(covariance, centres, whitener, features.dtype)
+    features, whitener, y = landmarks.features, landmarks.whitener(), sample.y
+    centres = sample.x[landmarks.rows]
+    variance = (covariance.noise + landmarks.unexplained) / sample.weight
+    statistic = partial(_sums, covariance, centres, whitener, features.dtype)
     # The last digits depend on the partitions, and the searches that follow would magnify them.
     others = tuple(part.astype(features.dtype) for part in rest.total(statistic)) if rest else ()
     matrix, vector = add([_weighted_sums(features, y, variance), others])
@@ -107,59 +104,57 @@ def _low_rank(
     )
     root = inverse_cholesky(matrix)
     solution, spread = root.T @ (root @ vector), times_lower_transposed(features, root)
-    leverage = np.minimum(np.vecdot(spread, spread) / variance, 1 - 1e-9)
-    held_out = y - (y - features @ solution.astype(features.dtype)) / (1 - leverage)
+    leverage = np.vecdot(spread, spread) / variance
+    # Rounding must not leave a row with all of the say in its own fit.
+    variance = variance * np.maximum(leverage * (1 + 1e-9), 1.0)
+    residuals = y - features @ solution.astype(features.dtype)
+    errors = variance * solve_by_group(spread, -1, variance, sample.starts, residuals)
     location = _location(covariance, centres, whitener @ solution)
-    return LocationFit(location, held_out, leverage, landmarks.rows)
-
-
-def _most_landmarks(count: int) -> int:
-    """As many as the exact solver has at most, and fewer where a pass would take minutes."""
-    return int(np.clip(np.sqrt(1e11 / count), 400, _EXACT_ROWS))
+    return LocationFit(location, y - errors, leverage, landmarks.rows)
 
 
 def gaussian_process(
-    covariance: Covariance, x: Array, y: Array, rest: Source | None, rng: np.random.Generator
+    covariance: Covariance, sample: Sample, rest: Rows | None, rng: np.random.Generator
 ) -> LocationFit:
     """The posterior mean given these rows and the `rest`, on as few centres as it needs."""
-    count = len(x) + (rest.count if rest else 0)
-    small = rest is None and count <= _EXACT_ROWS
-    limit = max(1, count // 5) if small else _most_landmarks(count)
+    if covariance.shared:
+        # Each row counts, but a group's rows tell less than as many independent ones would.
+        size = np.average(sample.group_sums(sample.weight), weights=sample.weight)
+        covariance = replace(covariance, noise=covariance.noise + float(size) * covariance.shared)
+    x, count = sample.x, len(sample) + (rest.count if rest else 0)
+    small = rest is None and count <= c.EXACT_ROWS
+    limit = max(1, count // 5) if small else c.CENTRES(count)
     tolerance = 4e-3 * covariance.noise / np.sqrt(count)
     diagonal = covariance.diagonal(x)
-    dtype = np.float32 if covariance.noise > _NOISY * diagonal.mean() else np.float64
+    noisy = covariance.noise > _NOISY * diagonal.mean() * sample.weight.max()
+    dtype = np.float32 if noisy else np.float64
     diagonal = diagonal if small else diagonal.astype(dtype)
     landmarks = pivot(lambda rows: covariance(x[rows], x), diagonal, limit, tolerance, rng)
     if small and not landmarks.converged:
-        regression = _exact(covariance, x, y, dtype)
+        fit = _exact(covariance, sample, dtype)
     else:
-        regression = _low_rank(covariance, x, y, landmarks, rest)
+        fit = _low_rank(covariance, sample, landmarks, rest)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.
-    trend, local = regression.location.sums
-    trend = _shortened(trend, _SHORTENING_ERROR * covariance.noise, rng)
-    return regression._replace(location=replace(regression.location, sums=(trend, local)))
+    trend, local = fit.location.sums
+    trend = _shortened(trend, c.TREND_ERROR * covariance.noise, rng)
+    return fit._replace(location=replace(fit.location, sums=(trend, local)))
 
 
-def ridge(x: Array, y: Array) -> LocationFit:
+def straight_line(sample: Sample) -> LocationFit:
     """Linear regression with the penalty of least leave-one-out error."""
-    centre, level = x.mean(axis=0), float(y.mean())
-    left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
-    penalties = len(x) * np.logspace(2, -14, 33)
-    if x.shape[1] > len(x) / 2:
+    (size, columns), nowhere = sample.x.shape, np.empty(0, dtype=np.intp)
+    penalties = size * np.logspace(2, -14, 33)
+    if columns > size / 2:
         # Near interpolation, the leave-one-out error is too noisy to justify a small penalty.
-        penalties = penalties[penalties > 1e-3 * x.shape[1]]
-    shrink = sizes**2 / (sizes**2 + penalties[:, None])
-    leverage = np.minimum(shrink @ (left**2).T + 1 / len(x), 1 - 1e-9)
-    projected = left.T @ (y - level)
-    errors = (y - level - (shrink * projected) @ left.T) / (1 - leverage)
-    best = np.argmin(np.vecdot(errors, errors))
-    slope = right.T @ (projected * sizes / (sizes**2 + penalties[best]))
-    location = Location(level - float(centre @ slope), slope, (), 1.0, c.LEAST_COUNT)
-    return LocationFit(location, y - errors[best], leverage[best], np.empty(0, dtype=np.intp))
+        penalties = penalties[penalties > 1e-3 * columns]
+    fit = Ridge(sample.x, penalties, sample.weight).fit(sample.y, sample.starts)
+    location = Location(fit.intercept, fit.slope, (), 1.0, c.LEAST_COUNT)
+    return LocationFit(location, sample.y - fit.residuals, fit.leverage, nowhere)
 
 
-def linear_gaussian_held_out(x: Array, y: Array) -> Array:
-    """Each row's log-density under a linear Gaussian model of the others: the yardstick."""
-    errors = y - ridge(x, y).held_out
-    variance = np.maximum((errors @ errors - errors**2) / (len(y) - 1), 1e-12)
-    return np.asarray(-0.5 * (errors**2 / variance + np.log(2 * np.pi * variance)))
+def linear_gaussian_held_out(sample: Sample) -> Array:
+    """Each row's log-density under a linear Gaussian model of the other groups: the yardstick."""
+    squares, weight = (sample.y - straight_line(sample).held_out) ** 2, sample.weight
+    others = [part.sum() - sample.group_sums(part) for part in (weight * squares, weight)]
+    variance = np.maximum(others[0] / others[1], 1e-12)
+    return np.asarray(-0.5 * (squares / variance + np.log(2 * np.pi * variance)))

@@ -8,9 +8,10 @@ import numpy as np
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._fit.score import Family, ridge_path
+from kcef_graph._fit.score import Family
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._numerics.kernels import squared_distances
+from kcef_graph._numerics.ridge import ridge_path
 
 _ASSUMED_MEMORY = 8 << 30
 
@@ -52,22 +53,27 @@ def _xi(family: Family, x: Array, y: Array) -> Expansion:
     return Expansion(family.x_kernel, family.x_bandwidths, x, None, shapes)
 
 
-def solve_exact(family: Family, x: Array, y: Array, regularizations: Array) -> list[Expansion]:
-    """T = -ξ/λ + Σ β k_X ∂k, where (G + nλI) β = h/λ, for each λ."""
+def solve_exact(
+    family: Family, x: Array, y: Array, regularizations: Array, weight: Array | None = None
+) -> list[Expansion]:
+    """T = -ξ/λ + Σ β k_X ∂k, where (G + nλI) β = h/λ, for each λ. Weights scale each row's k_X."""
     n, d = y.shape
-    template = _xi(family, x, y)
+    mixing = None if weight is None or not np.ptp(weight) else weight / weight.mean()
+    template, roots = replace(_xi(family, x, y), mixing=mixing), np.ones((n, 1))
+    if mixing is not None:
+        roots = np.sqrt(mixing)[:, None]
     xi = template.shapes
     matrix, h = np.empty((n, d, n, d)), np.empty((n, d))
     for block in blocks(n, max(1, 40_000 // (n * d))):
         weights = template.weights(x[block])
-        matrix[block] = _gram(family, weights, y[block], y)
+        matrix[block] = _gram(family, weights * roots[block] / roots.T, y[block], y)
         h[block] = xi.gradient(y[block], weights)
-    path = ridge_path(matrix.reshape(n * d, n * d), h.ravel(), n * regularizations)
+    path = ridge_path(matrix.reshape(n * d, n * d), (roots * h).ravel(), n * regularizations)
     return [
         replace(
             template,
             shapes=replace(
-                xi, slopes=-(xi.slopes + b.reshape(n, d)) / lam, curvature=-1 / (n * lam)
+                xi, slopes=-(xi.slopes + b.reshape(n, d) / roots) / lam, curvature=-1 / (n * lam)
             ),
         )
         for lam, b in zip(regularizations.tolist(), path, strict=True)

@@ -6,11 +6,12 @@ import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._fit.rows import Source, Sums, add
-from kcef_graph._fit.score import Family, ridge_path, score_sums
+from kcef_graph._fit.rows import Rows, Sample, Sums, add
+from kcef_graph._fit.score import Family, score_sums
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.landmarks import radial_landmarks
+from kcef_graph._numerics.ridge import ridge_path
 
 _CANDIDATES = 4000
 _UNKNOWNS = 3000
@@ -25,16 +26,19 @@ class _Basis:
     right: Array
     base: BaseDensity
 
-    def __call__(self, rows: Array) -> Sums:
+    def __call__(self, sample: Sample) -> Sums:
         d = self.expansion.shapes.centres.shape[1]
-        parts = (rows[block] for block in blocks(len(rows), max(1, 1024 // d)))
-        return add(self._sums(part[:, :-d], part[:, -d:]) for part in parts)
+        parts = (sample[block] for block in blocks(len(sample), max(1, 1024 // d)))
+        return add(
+            self._sums(part.values[:, :-d], part.values[:, -d:], part.weight) for part in parts
+        )
 
-    def _sums(self, x: Array, y: Array) -> Sums:
+    def _sums(self, x: Array, y: Array, weight: Array) -> Sums:
         shapes = self.expansion.shapes
         slopes, curvatures = shapes.gradients(y) @ self.right, shapes.laplacian(y) @ self.right
         features = self.expansion.features(x) @ self.left
-        return *score_sums(features, slopes, curvatures, self.base.grad_logpdf(y)), np.array(len(y))
+        sums = score_sums(features, slopes, curvatures, self.base.grad_logpdf(y), weight)
+        return *sums, weight.sum()
 
 
 def _basis(
@@ -59,15 +63,15 @@ def _basis(
 
 def solve_low_rank(
     family: Family,
-    source: Source,
+    rows: Rows,
     regularization: float,
     rank: int | None,
     rng: np.random.Generator,
 ) -> Expansion:
     """The minimiser among functions of at most `rank` landmarks on each side, in one pass."""
-    sample, d = source.split(_CANDIDATES)[0], len(family.y_bandwidths)
+    sample, d = rows.split(_CANDIDATES)[0].values, len(family.y_bandwidths)
     basis = _basis(family, sample[:, :-d], sample[:, -d:], rank, rng)
-    matrix, vector, count = source.total(basis)
+    matrix, vector, count = rows.total(basis)
     (solution,) = ridge_path(matrix, vector, np.array([count * regularization]))
     mixing = basis.left @ solution.reshape(len(basis.left), -1) @ basis.right.T
     return replace(basis.expansion, mixing=mixing)
