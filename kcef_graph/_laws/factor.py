@@ -93,7 +93,9 @@ class Factor:
         return self.response.columns[0]
 
     def batch(self, codes: Array) -> Batch:
-        return self.law.given(design_matrix(self.predictors, codes))
+        """A law reads a design matrix, unless it says that it `takes_codes`."""
+        plain = getattr(self.law, "takes_codes", False)
+        return self.law.given(codes if plain else design_matrix(self.predictors, codes))
 
     def describe(self) -> str:
         kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"
