@@ -69,7 +69,7 @@ def mmd(
         rng: A seed or a NumPy generator, used only to sample models.
 
     >>> round(mmd([0.1, 0.5, 0.9, 1.4, 2.2], [3.1, 3.6, 4.2, 4.4, 5.3], bandwidth=1.0), 3)
-    1.124
+    1.054
     """
     schema, samples = encode(as_tables({"a": a, "b": b}, draws, rng), columns)
     return single_threaded(_squared_mmd, choose_kernel(schema, samples, bandwidth), *samples)

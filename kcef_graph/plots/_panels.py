@@ -99,7 +99,7 @@ def _observed_shares(x: Scale, data: Array, code: float) -> Array:
     values, hits = data[:, 0], data[:, 1] == code
     cuts = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 25, 2, 12)) + 1)[1:-1])
     _, group = np.unique(values if x.coarse else np.searchsorted(cuts, values), return_inverse=True)
-    return (
+    return np.asarray(
         np.array([np.bincount(group, values), np.bincount(group, hits)]).T
         / np.bincount(group)[:, None]
     )
