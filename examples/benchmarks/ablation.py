@@ -6,6 +6,8 @@ Tables use the first split, and laws the first seed.
 """
 
 import warnings
+from contextlib import nullcontext
+from unittest import mock
 
 import common
 import known_laws
@@ -14,36 +16,61 @@ import protocol
 from laws import LAWS
 
 import kcef_graph as kg
+from kcef_graph._fit.constants import RESIDUAL
+from kcef_graph._fit.default.stacking import stack
+from kcef_graph._laws.factor import design_groups
 
 PROBLEMS = ("fork", "islands", "needle", "geyser", "mcycle", "BostonHousing", "energy", "concrete")
-PRIVATE_PARTS = {
-    "location": "the nonlinear location",
-    "scale": "the varying scale",
-    "bandwidths": "a bandwidth per parent",
-    "tilt": "the tilt of the residuals",
-    "response": "the KCEF on the response",
-}
-ESTIMATORS = {
-    "nothing (the default's own figure)": kg.KCEF(),
-    **{text: kg.KCEF(_without=frozenset([part])) for part, text in PRIVATE_PARTS.items()},
-    "warps": kg.KCEF(warp=False),
-    "likelihood refinement": kg.KCEF(objective="score"),
+DEFAULT = "kcef_graph._fit.default"
+
+
+def no_process(sample, design, line, sketch, rng):
+    return line, np.zeros(design.width)
+
+
+def one_bandwidth(parents):
+    parent, indicator = design_groups(parents)
+    return np.zeros_like(parent), indicator
+
+
+def without_response(held_out, folds):
+    """Every third candidate is the KCEF on the response."""
+    hopeless = np.arange(len(held_out))[:, None] % 3 == 2
+    return stack(np.where(hopeless, -1e3, held_out), folds)
+
+
+# What is left out: the estimator's options, and what stands in for a private name meanwhile.
+TRIALS = {
+    "nothing (the default's own figure)": ({}, None),
+    "the nonlinear location": ({}, (f"{DEFAULT}.estimator.tune_process", no_process)),
+    "the varying scale": ({}, ("kcef_graph._fit.constants.SCALE_PENALTIES", (1e5,))),
+    "a bandwidth per parent": ({}, ("kcef_graph._fit.network.design_groups", one_bandwidth)),
+    "the tilt of the residuals": (
+        {},
+        ("kcef_graph._fit.constants.RESIDUAL", RESIDUAL._replace(penalties=())),
+    ),
+    "the KCEF on the response": ({}, (f"{DEFAULT}.estimator.stack", without_response)),
+    "warps": ({"warp": False}, None),
+    "likelihood, for score matching": ({"objective": "score"}, None),
 }
 
 
-def loss(data, problem, estimator):
+def loss(data, problem, trial):
     warnings.simplefilter("ignore", kg.ExtrapolationWarning)
-    if problem in LAWS:
-        node, x, y, truth = known_laws.fit(problem, 0, estimator)
-        return np.mean(truth - node.given(x).logpdf(y))
-    train, test = next(protocol.splits(protocol.find(data, problem), 1))
-    return -common.fit_last(train, estimator).given(test[:, :-1]).logpdf(test[:, -1]).mean()
+    options, swap = TRIALS[trial]
+    with mock.patch(*swap) if swap else nullcontext():
+        if problem in LAWS:
+            node, x, y, truth = known_laws.fit(problem, 0, kg.KCEF(**options))
+            return np.mean(truth - node.given(x).logpdf(y))
+        train, test = next(protocol.splits(protocol.find(data, problem), 1))
+        node = common.fit_last(train, kg.KCEF(**options))
+    return -node.given(test[:, :-1]).logpdf(test[:, -1]).mean()
 
 
 if __name__ == "__main__":
     options = common.parser(__doc__).parse_args()
-    tasks = [(options.data, name, each) for each in ESTIMATORS.values() for name in PROBLEMS]
-    losses = np.reshape(common.run(loss, tasks, options.jobs), (len(ESTIMATORS), -1))
+    tasks = [(options.data, name, each) for each in TRIALS for name in PROBLEMS]
+    losses = np.reshape(common.run(loss, tasks, options.jobs), (len(TRIALS), -1))
     losses[1:] -= losses[0]
-    rows = [[label, *row] for label, row in zip(ESTIMATORS, losses, strict=True)]
+    rows = [[label, *row] for label, row in zip(TRIALS, losses, strict=True)]
     common.print_table(["left out", *PROBLEMS], rows, digits=3)

@@ -120,8 +120,8 @@ AXIS_MARGIN = 0.15
 OUTSIDE_SHARE = 0.01
 """The share of the mass beyond a bound that a fit pays for. Were it free, a pile on the bound could
 leave almost all of the mass beyond, and too little inside to normalise or to propose from."""
-SCORE_PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
-"""Score matching's λ, per row."""
+SCORE_PENALTIES, SCORE_RANKS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5), (40, 24)
+"""Score matching's λ per row, and the features and shapes whose product its system can afford."""
 LEVEL_PENALTIES, TUNING_LEVELS = (30.0, 3.0, 0.5, 0.1, 0.02, 0.004, 0.0008), 12
 """A categorical node's penalties, and how many of its commonest levels choose its bandwidths."""
 PATH_STEPS, PATH_GAIN = 10, 2e-4

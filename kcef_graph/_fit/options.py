@@ -29,8 +29,8 @@ class KCEF:
     of that kind. Categorical nodes and the probabilities of point masses have no choices.
 
     Args:
-        objective: `"score"` is pure score matching. `"auto"` lets the default refine that by
-            penalised likelihood where held-out rows gain by it.
+        objective: How the default fits its tilts: `"auto"` is penalised likelihood, and `"score"`
+            is score matching.
         warp: Whether the default also tries the columns with their skew straightened.
         noise: The deviation of Gaussian noise added to the training response, as a share of the
             response's own. `None` spreads tied values over their rounding step; 0 adds nothing.
@@ -46,6 +46,14 @@ class KCEF:
         tuning: The held-out criterion. `"auto"` is the normalised likelihood for a scalar node and
             the score-matching loss for a vector node.
         standardize: Whether bandwidths, base and noise refer to standardised columns.
+
+    Raises:
+        ValueError: A choice is unknown, or a number is not positive.
+        TypeError: A kernel or base lacks the methods of `kg.Kernel` or `kg.BaseDensity`.
+
+    Examples:
+        >>> kg.KCEF(base=kg.StudentBase(4), solver="low_rank").solver
+        'low_rank'
     """
 
     objective: Literal["auto", "score"] = "auto"
@@ -99,6 +107,20 @@ class KCEF:
 
         It uses the exact solver, the base N(0, 2²) and kernels exp(-|u|² / (2 bandwidth²)). What
         is left `None` is tuned by cross-validated score.
+
+        Args:
+            x_bandwidth: One number, or one for each parent column.
+            y_bandwidth: One number, or one for each response column.
+            regularization: The λ of the penalty λ‖T‖²/2.
+            standardize: Whether the others refer to standardised columns.
+            noise: The deviation of Gaussian noise added to the training response.
+
+        Returns:
+            The choices, to pass as `estimator=`.
+
+        Examples:
+            >>> kg.KCEF.paper(regularization=0.01).base
+            NormalBase(scale=2.0)
         """
         return cls(
             objective="score",

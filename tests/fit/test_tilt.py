@@ -9,7 +9,7 @@ from kcef_graph._numerics.bases import NormalBase
 
 def test_a_wild_score_matching_refit_gives_way_to_the_folds_fits():
     z = np.r_[np.random.default_rng(0).normal(size=200), 6.0]
-    settings = TiltSettings.over(z, NormalBase(1.0), RESIDUAL, 48, refine=False)
+    settings = TiltSettings.over(z, NormalBase(1.0), RESIDUAL, 48)
     ones, limits = np.ones(len(z)), np.array([[-np.inf], [np.inf]])
     problem = TiltProblem(settings, ones[:, None], z, limits, ones)
     rows, penalty, flat = np.arange(len(z)), 1e-5, np.zeros((1, settings.shapes.shape[1]))

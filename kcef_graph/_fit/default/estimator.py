@@ -53,8 +53,8 @@ class DefaultEstimator:
         rows = rows.map(partial(_standardised, units))
         sample, y_units = rows.split()[0], units.columns(-1)
         low, high = (e if np.isinf(e) else float(snap(y_units(np.array(e)))) for e in self.bounds)
-        folds, refine = Folds.of(sample), self.options.objective == "auto"
-        tuner = PartTuner(rows, folds, self.design, (low, high), refine, rng)
+        folds, by_score = Folds.of(sample), self.options.objective == "score"
+        tuner = PartTuner(rows, folds, self.design, (low, high), by_score, rng)
 
         parts, relevance = [], np.zeros(self.design.width)
         for line, sketch in location_choices(sample, self.design, self.options.warp, rng):

@@ -12,7 +12,7 @@ from kcef_graph._fit.default.location import Located, LocationSettings, locate
 from kcef_graph._fit.default.scale import Scale, ScaleSettings, fit_scale
 from kcef_graph._fit.default.tilt import TiltProblem, TiltSettings
 from kcef_graph._fit.features import Basis, build_basis
-from kcef_graph._fit.likelihood import Choice, Problem
+from kcef_graph._fit.likelihood import Choice, Problem, follow_path
 from kcef_graph._fit.protocol import Design
 from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._laws.component import Bounds, Component, within_reach
@@ -126,7 +126,7 @@ class PartTuner:
     folds: Folds
     design: Design
     bounds: Bounds
-    refine: bool
+    by_score: bool
     rng: np.random.Generator
     found: dict[c.Prior, Array] = field(default_factory=dict)
     """Each prior's inverse bandwidths: those found under the first warp serve the second too."""
@@ -153,16 +153,18 @@ class PartTuner:
         scale = fit_scale(located, basis, values) if prior is c.RESIDUAL else None
         z, limits = _placed(located, scale, self.bounds)
         base = scale.settings.base if scale else StudentBase(4.0)
-        tilt = TiltSettings.over(z, base, prior, prior.cells(count) if tilted else 24, self.refine)
+        tilt = TiltSettings.over(z, base, prior, prior.cells(count) if tilted else 24)
         problem = TiltProblem(tilt, values, z, limits, located.sample.weight)
         choice = Choice.of_zero((values.shape[1], tilt.shapes.shape[1]), problem, folds)
         if tilted:
-            problem, choice = problem.choose(choice, folds, prior)
+            choice = (
+                problem.by_score(choice, folds)
+                if self.by_score
+                else follow_path(problem, folds, choice, prior.penalties)
+            )
         jacobian = located.log_slope - (scale.held_out if scale else 0.0)
         held_out = choice.held_out + jacobian[folds.held] - location.optimism
         settings = scale.settings if scale else None
-        part = Part(
-            name, location, basis, settings, problem.settings, choice, self.bounds, held_out
-        )
+        part = Part(name, location, basis, settings, tilt, choice, self.bounds, held_out)
         self.rows.memo[part] = part.around(located, scale, problem)
         return part

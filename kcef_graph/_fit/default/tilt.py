@@ -1,6 +1,6 @@
-"""Fitting one KCEF's tilt to standardised residuals: score matching, then likelihood."""
+"""Fitting one KCEF's tilt to standardised residuals, by likelihood or by score matching."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.likelihood import Choice, Likelihood, follow_path
+from kcef_graph._fit.likelihood import Choice, Likelihood
 from kcef_graph._fit.rows import Folds
 from kcef_graph._fit.scaling import fence
 from kcef_graph._fit.score import score_sums
@@ -18,24 +18,16 @@ from kcef_graph._numerics.ridge import ridge_path
 from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
 
-_SMALL_PENALTY = 0.02
-
 
 class TiltSettings(NamedTuple):
-    """An axis, and a square root of the prior covariance of its B-splines.
-
-    `refine` says whether score matching only starts a path of penalised likelihood.
-    """
+    """An axis, and a square root of the prior covariance of its B-splines."""
 
     axis: Axis
     shapes: Array
     points_per_cell: int
-    refine: bool
 
     @classmethod
-    def over(
-        cls, z: Array, base: BaseDensity, prior: c.Prior, cells: int, refine: bool
-    ) -> "TiltSettings":
+    def over(cls, z: Array, base: BaseDensity, prior: c.Prior, cells: int) -> "TiltSettings":
         stretch = Warp(0.0, prior.stretch, -1e30, 1e30)
         lower, upper = fence(stretch(z), reach=c.AXIS_MARGIN)
         span = float(max(upper - lower, 0.5) * (1 + 2 * c.AXIS_MARGIN))
@@ -46,7 +38,7 @@ class TiltSettings(NamedTuple):
         taper = np.minimum(np.minimum(index + 1, index[::-1] + 1) / 4, 1.0)
         values, vectors = np.linalg.eigh(kernel * np.outer(taper, taper))
         shapes = (vectors * np.sqrt(np.abs(values)))[:, values > 1e-4 * values[-1]][:, ::-1]
-        return cls(axis, shapes, prior.points_per_cell, refine)
+        return cls(axis, shapes, prior.points_per_cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +83,7 @@ class TiltProblem:
     @cached_property
     def likelihood(self) -> Likelihood:
         """The midpoint rule on the cells, with one last point for the base's tails."""
-        axis, shapes, points_per_cell, _ = self.settings
+        axis, shapes, points_per_cell = self.settings
         count = axis.cells * points_per_cell
         edges, step = np.linspace(axis.start, axis.stop, count + 1, retstep=True)
         points = edges[:-1] + step / 2
@@ -106,41 +98,23 @@ class TiltProblem:
         return Likelihood(self.features, observed, basis, offsets, self.weight)
 
     def match_score(self, rows: Array, penalties: Array) -> list[Array]:
-        """Closed-form fits in the leading directions, of which a mere starting point needs few."""
-        axis, shapes, _, refine = self.settings
-        full = np.array([self.features.shape[1], shapes.shape[1]])
-        used, u, weight = (
-            np.minimum((6, 12) if refine else (40, 24), full),
-            self._u[rows],
-            self.weight[rows],
-        )
+        """The closed-form fits within the leading directions of the features and the shapes."""
+        axis, shapes, _ = self.settings
+        full, u = np.array([self.features.shape[1], shapes.shape[1]]), self._u[rows]
+        used, weight = np.minimum(c.SCORE_RANKS, full), self.weight[rows]
         slopes, curvatures = (axis.basis(u, order) @ shapes[:, : used[1]] for order in (1, 2))
         features, base_slopes = self.features[rows, : used[0]], axis.base_slope(u)[:, None]
         sums = score_sums(features, slopes[:, None], curvatures, base_slopes, weight)
         solutions = ridge_path(*sums, weight.sum() * penalties)
         return [np.pad(s.reshape(used), [(0, gap) for gap in full - used]) for s in solutions]
 
-    def choose(self, best: Choice, folds: Folds, prior: c.Prior) -> tuple["TiltProblem", Choice]:
-        """The best on held-out rows of no tilt, score matching and its refinement."""
-        penalties = np.array(c.SCORE_PENALTIES[1:3] if self.settings.refine else c.SCORE_PENALTIES)
+    def by_score(self, start: Choice, folds: Folds) -> Choice:
+        """The best on held-out rows of `start` and score matching at each penalty."""
+        penalties = np.array(c.SCORE_PENALTIES)
         paths = [self.match_score(folds.others(part), penalties) for part in folds.parts]
-        for penalty, fits in zip(penalties, zip(*paths, strict=True), strict=True):
-            choice = Choice.scored("score", penalty, list(fits), self, folds)
-            best = max(best, choice, key=lambda candidate: candidate.value)
-        if self.settings.refine:
-            best = follow_path(self, folds, best, prior.penalties)
-        if prior is c.RESPONSE and best.method == "likelihood":
-            return self._adapt_detail(best, folds)
-        return self, best
-
-    def _adapt_detail(self, choice: Choice, folds: Folds) -> tuple["TiltProblem", Choice]:
-        """Offer more fine detail to rows that asked for a small penalty, and less to others."""
-        sizes = np.linalg.norm(self.settings.shapes, axis=0)
-        scales = (2 * sizes / sizes[0]) ** (-0.25 if choice.penalty < _SMALL_PENALTY else 0.5)
-        other = replace(self, settings=self.settings._replace(shapes=self.settings.shapes * scales))
-        start = choice._replace(coefficients=[fit / scales for fit in choice.coefficients])
-        trial = follow_path(other, folds, start, [choice.penalty])
-        return (self, choice) if trial is start else (other, trial)
+        fits = zip(penalties, zip(*paths, strict=True), strict=True)
+        choices = (Choice.scored("score", penalty, list(fit), self, folds) for penalty, fit in fits)
+        return max([start, *choices], key=lambda choice: choice.value)
 
     def rematched(self, choice: Choice) -> Choice:
         """A choice made by score matching, as fitted to all of these rows."""
