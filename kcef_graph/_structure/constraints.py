@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import networkx as nx
 
-from kcef_graph._common.errors import GraphError
+from kcef_graph._common.errors import GraphError, check_count
 from kcef_graph._data.names import locate, suggest
 
 Edge: TypeAlias = tuple[int, int]
@@ -22,7 +21,7 @@ class Constraints:
     max_parents: int
 
 
-def edge_list(edges: Any, role: str) -> list[tuple[Hashable, Hashable]]:
+def _edge_list(edges: Any, role: str) -> list[tuple[Hashable, Hashable]]:
     """Read a directed graph or an iterable of (parent, child) pairs."""
     if isinstance(edges, nx.DiGraph):
         return list(edges.edges())
@@ -47,11 +46,8 @@ def parse(
     names: Sequence[Hashable], required: Any, forbidden: Any, max_parents: int | None
 ) -> Constraints:
     """Match the constraints to the columns, and refuse any that no DAG can meet."""
-    whole = isinstance(max_parents, Integral) and not isinstance(max_parents, bool)
-    if max_parents is not None and not (whole and max_parents >= 0):
-        raise ValueError(
-            f"max_parents must be None or a whole number of at least 0, not {max_parents!r}."
-        )
+    if max_parents is not None:
+        check_count("max_parents", max_parents, 0)
     constraints = Constraints(
         _positions(required, "required", names),
         _positions(forbidden, "forbidden", names),
@@ -62,7 +58,7 @@ def parse(
 
 
 def _positions(edges: Any, role: str, names: Sequence[Hashable]) -> frozenset[Edge]:
-    pairs = edge_list(edges, role)
+    pairs = _edge_list(edges, role)
     found = locate((name for pair in pairs for name in pair), names)
     for pair in pairs:
         for name in pair:

@@ -1,17 +1,16 @@
 """The cached score of a node given a set of parents."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations, islice
+from itertools import combinations, islice, starmap
 from typing import Any, TypeAlias
 
 import joblib
 import numpy as np
 
-from kcef_graph._common.parallel import parallel_map
+from kcef_graph._common.parallel import blocks, parallel_map
 from kcef_graph._common.types import Array
 from kcef_graph._data.limits import MIN_ROWS
-from kcef_graph._structure.discrete import held_out_labels
-from kcef_graph._structure.numeric import held_out_numeric
+from kcef_graph._structure.regressions import held_out_labels, held_out_numeric
 from kcef_graph._structure.variables import Variable
 
 Family: TypeAlias = tuple[int, frozenset[int]]
@@ -82,23 +81,19 @@ class Scores:
     def __call__(self, families: Sequence[Family]) -> list[float]:
         """The score of each family. The caller limits BLAS to one thread, as the workers do."""
         new = [family for family in dict.fromkeys(families) if family not in self._known]
-        workers = joblib.effective_n_jobs(self._n_jobs) if len(new) > _TASK_FAMILIES else 1
-        if workers == 1:
-            for family in new:
-                self._record(
-                    [family], _score_all(self._needed([family]), [family], len(self._variables))
-                )
-        else:
-            parts = [new[k : k + _TASK_FAMILIES] for k in range(0, len(new), _TASK_FAMILIES)]
+        if new:
+            parts = [new[block] for block in blocks(len(new), _TASK_FAMILIES)]
             tasks = [(self._needed(part), part, len(self._variables)) for part in parts]
-            results = parallel_map(_score_all, tasks, n_jobs=self._n_jobs)
+            # Setting the thread limit again for each task would cost more than a small one does.
+            results = (
+                starmap(_score_all, tasks)
+                if len(tasks) == 1 or joblib.effective_n_jobs(self._n_jobs) == 1
+                else parallel_map(_score_all, tasks, n_jobs=self._n_jobs)
+            )
             for part, scores in zip(parts, results, strict=True):
-                self._record(part, scores)
+                self._known.update(zip(part, scores, strict=True))
+                self._bar.update(len(part))
         return [self._known[family] for family in families]
 
     def _needed(self, families: list[Family]) -> dict[int, Variable]:
         return {k: self._variables[k] for child, parents in families for k in (child, *parents)}
-
-    def _record(self, families: list[Family], scores: list[float]) -> None:
-        self._known.update(zip(families, scores, strict=True))
-        self._bar.update(len(families))

@@ -9,6 +9,7 @@ from scipy import special
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.schema import Column
+from kcef_graph._fit.scaling import standardiser, straighten
 
 _KNOTS = np.linspace(-3.0, 3.0, 25)
 _LENGTHS, _LENGTH_WEIGHTS = np.array([0.4, 1.2]), np.array([0.1, 1.0])
@@ -75,19 +76,12 @@ def _indicators(labels: Array) -> Array:
     return np.eye(labels.max() + 1)[labels]
 
 
-def _standardised(values: Array) -> tuple[Array, float]:
-    """Distances from the median in units that outliers do not move, and that unit."""
-    offsets = values - np.median(values)
-    unit = float(np.quantile(np.abs(offsets[offsets != 0]), 0.68))
-    return offsets / unit, unit
-
-
 def _smooth(values: Array) -> Array:
     """A linear term, and bumps of two widths along the column's normal scores."""
     scores = special.ndtri((scipy.stats.rankdata(values) - 0.5) / len(values))
     gaps = (scores[:, None, None] - _KNOTS[:, None]) / _LENGTHS
     bumps = np.exp(-(gaps**2)) * np.sqrt(_LENGTH_WEIGHTS * 0.2 / _LENGTHS)
-    linear = np.clip(_standardised(values)[0], -_FAR, _FAR)
+    linear = np.clip(standardiser(values)(values), -_FAR, _FAR)
     return np.column_stack([linear / linear.std(), bumps.reshape(len(values), -1)])
 
 
@@ -98,20 +92,17 @@ def _principal(features: Array, most: int) -> Array:
 
 
 def _scales(codes: Array, rng: np.random.Generator) -> tuple[tuple[Array, Array], ...]:
-    """The values as they are and, if they are skewed, on a roughly logarithmic scale too."""
+    """The values as they are and, if they are skewed, straightened too."""
     rows = ~np.isnan(codes)
     distinct = np.unique(codes[rows])
     if len(distinct) < 2:
         return ()
     # Spread over their rounding step, tied values cannot earn an unbounded density.
     step = np.median(np.diff(distinct))
-    values = _standardised(codes[rows] + step * rng.uniform(-0.5, 0.5, rows.sum()))[0]
+    values = codes[rows] + step * rng.uniform(-0.5, 0.5, rows.sum())
+    values = standardiser(values)(values)
     scales = [(values, np.zeros(len(values)))]
-    skewness = scipy.stats.skew(values)
-    if abs(skewness) > _SKEWED:
-        origin = np.quantile(values, 0.01 if skewness > 0 else 0.99)
-        width = abs(origin) / 4 + 1e-3
-        ratio = (values - origin) / width
-        warped, unit = _standardised(np.arcsinh(ratio))
-        scales.append((warped, -np.log(np.hypot(1, ratio) * width * unit)))
+    if abs(scipy.stats.skew(values)) > _SKEWED and (warp := straighten(values)):
+        warped, slopes = warp.with_slope(values)
+        scales.append((warped, np.log(slopes)))
     return tuple((_spread(v, rows, np.nan), _spread(slope, rows, 0.0)) for v, slope in scales)

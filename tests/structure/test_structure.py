@@ -10,8 +10,7 @@ import kcef_graph as kg
 from kcef_graph._structure import search
 from kcef_graph._structure.climbing import Climber
 from kcef_graph._structure.constraints import Constraints
-from kcef_graph._structure.discrete import held_out_labels
-from kcef_graph._structure.numeric import held_out_numeric
+from kcef_graph._structure.regressions import held_out_labels, held_out_numeric
 
 DIAMOND = {("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")}
 
