@@ -31,5 +31,5 @@ plugins:
             heading_level: 3
             members_order: source
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false

@@ -22,7 +22,7 @@ from kcef_graph._queries.evidence import Between
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF
-from kcef_graph._structure.api import learn_graph
+from kcef_graph._structure.search import learn_graph
 
 __all__ = [
     "HMC",

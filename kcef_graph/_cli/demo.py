@@ -6,8 +6,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from kcef_graph import plots
+from kcef_graph._common import drawing as style
 from kcef_graph._model.model import Model
-from kcef_graph.plots import _style as style
 
 EDGES = (("drive", "state"), ("state", "signal"))
 

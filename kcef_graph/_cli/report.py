@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from kcef_graph import __version__, plots
 from kcef_graph._cli import html
+from kcef_graph._common.drawing import DEFAULT_COLUMNS, MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import (
     DataError,
     DataWarning,
@@ -24,8 +25,6 @@ from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.diagnose import diagnose
-from kcef_graph.plots._graph import MOST_EDGES, MOST_NODES
-from kcef_graph.plots._pairs import DEFAULT_COLUMNS
 
 _MOST_ROWS, _MOST_PANELS, _DRAWS, _LEVEL = 5000, 24, 250, 0.01
 

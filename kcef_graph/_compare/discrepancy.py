@@ -1,8 +1,6 @@
 """The maximum mean discrepancy, and the test of which of two samples has less."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,7 +9,8 @@ from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._compare.kernel import RowKernel, choose_kernel
 from kcef_graph._compare.samples import as_tables, encode
-from kcef_graph._data.kinds import Kind
+from kcef_graph._data.types import Kinds, Table
+from kcef_graph._model.model import Model
 
 _ROUNDING = 1e-12
 
@@ -46,11 +45,11 @@ def _relative_test(kernel: RowKernel, data: Array, a: Array, b: Array) -> Simila
 
 
 def mmd(
-    a: Any,
-    b: Any,
+    a: Table | Model,
+    b: Table | Model,
     *,
     bandwidth: float | None = None,
-    columns: Mapping[Any, Kind] | None = None,
+    columns: Kinds = None,
     draws: int | None = None,
     rng: Seed = 0,
 ) -> float:
@@ -76,12 +75,12 @@ def mmd(
 
 
 def relative_similarity(
-    data: Any,
-    a: Any,
-    b: Any,
+    data: Table,
+    a: Table | Model,
+    b: Table | Model,
     *,
     bandwidth: float | None = None,
-    columns: Mapping[Any, Kind] | None = None,
+    columns: Kinds = None,
     draws: int | None = None,
     rng: Seed = 0,
 ) -> SimilarityResult:

@@ -11,6 +11,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import name_index
+from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model, network_of
 
 
@@ -51,7 +52,7 @@ def _mean_and_error(values: Array) -> tuple[Array, Array]:
 
 def compare(
     models: Mapping[Any, Model],
-    data: Any,
+    data: Table,
     *,
     n_jobs: int | None = None,
     progress: bool | None = None,

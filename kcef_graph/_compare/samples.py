@@ -11,10 +11,10 @@ from kcef_graph._common.parallel import streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.kinds import Kind
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Kinds
 from kcef_graph._model.model import Model
 
 _LEAST_DRAWS = 1000
@@ -32,9 +32,7 @@ def as_tables(inputs: Mapping[str, Any], draws: int | None, rng: Seed) -> dict[s
     }
 
 
-def encode(
-    tables: Mapping[str, pd.DataFrame], declared: Mapping[Any, Kind] | None
-) -> tuple[Schema, list[Array]]:
+def encode(tables: Mapping[str, pd.DataFrame], declared: Kinds) -> tuple[Schema, list[Array]]:
     """The complete rows of each table, in the columns of the narrowest."""
     for role, table in tables.items():
         _check_rows(role, len(table), "rows")

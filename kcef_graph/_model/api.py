@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -14,9 +13,9 @@ from kcef_graph._common.types import Seed
 from kcef_graph._data.dag import build_dag, graph_columns
 from kcef_graph._data.frames import aligned, as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.kinds import Kind
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Graph, Kinds, Table
 from kcef_graph._fit.network import Estimators, NodeTask, fit_network, with_vector_nodes
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.partitions import survey
@@ -27,9 +26,9 @@ from kcef_graph._structure.search import learn
 
 
 def _training_rows(
-    data: Any,
+    data: Table,
     names: Sequence[Hashable] | None,
-    columns: Mapping[Any, Kind] | None,
+    columns: Kinds,
     rng: np.random.Generator,
 ) -> tuple[Schema, Rows]:
     if is_partitioned(data):
@@ -40,10 +39,10 @@ def _training_rows(
 
 
 def fit(
-    data: Any,
-    graph: Any = "full",
+    data: Table,
+    graph: Graph = "full",
     *,
-    columns: Mapping[Any, Kind] | None = None,
+    columns: Kinds = None,
     estimator: Estimators = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -79,10 +78,10 @@ def fit(
 
 
 def fit_conditional(
-    X: Any,
-    y: Any,
+    X: Table | None,
+    y: Table,
     *,
-    columns: Mapping[Any, Kind] | None = None,
+    columns: Kinds = None,
     estimator: KCEF | None = None,
     rng: Seed = 0,
 ) -> Node:

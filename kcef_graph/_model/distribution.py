@@ -1,24 +1,27 @@
 """A node's distributions at given parent rows, as users see them."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from numbers import Real
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import blocks, single_threaded
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import aligned
 from kcef_graph._data.kinds import Categorical, Integer
-from kcef_graph._data.schema import Schema
+from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.protocol import Batch, ScalarBatch
 from kcef_graph._laws.regions import highest_density_region
 from kcef_graph._sampling.checks import WATCHED_ROWS, draw_faults, warn_of
 from kcef_graph._sampling.samplers import NodeSampler, draw, node_sampler
 
 _BLOCK_ROWS, _KEPT_BLOCKS, _BLOCK_VALUES = 2048, 8, 8192
+
+Values: TypeAlias = ArrayLike | Hashable | pd.DataFrame
 
 
 class Distribution:
@@ -30,17 +33,9 @@ class Distribution:
     with its columns on the last axis.
     """
 
-    def __init__(
-        self,
-        name: Hashable,
-        columns: Schema,
-        batch_at: Callable[[Array], Batch],
-        parents: Array,
-        index: pd.Index | None = None,
-    ) -> None:
-        self._index = index
-        self._name, self._columns, self._batch_at, self._parents = name, columns, batch_at, parents
-        self._column, self._width = columns.columns[0], len(columns.columns)
+    def __init__(self, factor: Factor, parents: Array, index: pd.Index | None = None) -> None:
+        self._factor, self._parents, self._index = factor, parents, index
+        self._name, self._column, self._width = factor.name, factor.column, len(factor.columns)
         self._kept: dict[int, Batch] = {}
 
     def __len__(self) -> int:
@@ -52,7 +47,7 @@ class Distribution:
     def _batches(self) -> Iterator[tuple[slice, Batch]]:
         """Only the first blocks are kept between calls, which bounds the memory."""
         for block in blocks(len(self), _BLOCK_ROWS):
-            batch = self._kept.get(block.start) or self._batch_at(self._parents[block])
+            batch = self._kept.get(block.start) or self._factor.batch(self._parents[block])
             if len(self._kept) < _KEPT_BLOCKS:
                 self._kept[block.start] = batch
             yield block, batch
@@ -70,7 +65,7 @@ class Distribution:
     def _codes(self, y: Any) -> Array:
         y = self._aligned(y)
         if isinstance(y, pd.DataFrame):
-            codes = self._columns.encode(y)
+            codes = self._factor.response.encode(y)
             return codes if self._width > 1 else codes[:, 0]
         if self._width == 1 and isinstance(self._column.kind, Categorical):
             is_level = isinstance(y, tuple) and y in self._column.levels
@@ -113,27 +108,27 @@ class Distribution:
             return codes
         return np.asarray(self._column.decode(codes.ravel())).reshape(codes.shape)
 
-    def logpdf(self, y: Any) -> Array:
+    def logpdf(self, y: Values) -> Array:
         """The normalised log-density, or the log-probability of a discrete value."""
         return self._apply("logpdf", self._codes(y))
 
-    def pdf(self, y: Any) -> Array:
+    def pdf(self, y: Values) -> Array:
         """The density, or the probability of a discrete value."""
         return np.exp(self.logpdf(y))
 
-    def grad_logpdf(self, y: Any) -> Array:
+    def grad_logpdf(self, y: Values) -> Array:
         """The derivative of `logpdf` in y; 0 at a discrete value."""
         return self._apply("grad_logpdf", self._codes(y))
 
-    def cdf(self, y: Any) -> Array:
+    def cdf(self, y: Values) -> Array:
         """P(Y ≤ y)."""
         return self._apply("cdf", self._codes(y))
 
-    def sf(self, y: Any) -> Array:
+    def sf(self, y: Values) -> Array:
         """P(Y > y), accurate in the upper tail."""
         return self._apply("sf", self._codes(y))
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: ArrayLike) -> Array:
         """The least y at which the cdf reaches q."""
         return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
 
@@ -141,7 +136,7 @@ class Distribution:
         """`ppf(0.5)`."""
         return self.ppf(0.5)
 
-    def interval(self, confidence: Any) -> tuple[Array, Array]:
+    def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
         """The ends of the central interval that holds this probability."""
         half = _probability("confidence", self._aligned(confidence)) / 2
         return self.ppf(0.5 - half), self.ppf(0.5 + half)
@@ -214,7 +209,7 @@ class Distribution:
     def _draw(self, rows: Array, sampler: NodeSampler, rng: np.random.Generator) -> Array:
         codes, watched = np.empty((len(rows), self._width)), []
         for block in blocks(len(rows), _BLOCK_VALUES):
-            draws = draw(self._batch_at(self._parents[rows[block]]), sampler, rng)
+            draws = draw(self._factor.batch(self._parents[rows[block]]), sampler, rng)
             codes[block] = draws.values
             watched += [draws] * (block.start < WATCHED_ROWS)
         records, ranks = (np.concatenate([draws[k] for draws in watched]) for k in (1, 2))

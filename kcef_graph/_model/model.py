@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import networkx as nx
 import numpy as np
@@ -15,6 +15,7 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import generate, is_partitioned, map_rows
+from kcef_graph._data.types import Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model.node import Node
 from kcef_graph._queries import residuals, tables
@@ -26,6 +27,10 @@ from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.export import inference_data
 from kcef_graph._sampling.query import Query
 from kcef_graph._sampling.samplers import Sampler
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    from arviz import InferenceData
 
 
 class Model:
@@ -83,7 +88,7 @@ class Model:
     @overload
     def logpdf(
         self,
-        data: Any,
+        data: Table,
         *,
         by_node: Literal[False] = ...,
         n_jobs: int | None = ...,
@@ -93,7 +98,7 @@ class Model:
     @overload
     def logpdf(
         self,
-        data: Any,
+        data: Table,
         *,
         by_node: Literal[True],
         n_jobs: int | None = ...,
@@ -102,12 +107,12 @@ class Model:
 
     def logpdf(
         self,
-        data: Any,
+        data: Table,
         *,
         by_node: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> Any:
+    ) -> Array | pd.DataFrame:
         """Each row's normalised log-density in the data's own units; probabilities if discrete.
 
         Missing cells are integrated out. With `by_node`, the result is a table of each node's
@@ -159,7 +164,7 @@ class Model:
         given: Given = None,
         sampler: Sampler | None = None,
         rng: Seed = None,
-    ) -> Any:
+    ) -> "dd.DataFrame":
         """`sample` as a lazy Dask frame, for more rows than fit in memory."""
         check_count("n", n, 0)
         check_count("partition_rows", partition_rows, 1)
@@ -177,7 +182,7 @@ class Model:
         rng: Seed = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> Any:
+    ) -> "InferenceData":
         """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them."""
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
@@ -191,7 +196,7 @@ class Model:
         """The model under an intervention. One made with a function can only be sampled."""
         return Model(intervene(self._network, do))
 
-    def counterfactual(self, data: Any, do: Do, *, rng: Seed = None) -> pd.DataFrame:
+    def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
         """What each row would have been under `do`, had every node kept its conditional rank.
 
         A value in `do` may also be one per row. Discrete values and missing cells make the
@@ -200,12 +205,14 @@ class Model:
         arguments = (self._network, as_frame(data), do, np.random.default_rng(rng))
         return single_threaded(tables.counterfactual, *arguments)
 
-    def impute(self, data: Any, *, rng: Seed = None, progress: bool | None = None) -> pd.DataFrame:
+    def impute(
+        self, data: Table, *, rng: Seed = None, progress: bool | None = None
+    ) -> pd.DataFrame:
         """A copy of `data` in which each missing cell is drawn given the rest of its row."""
         arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress)
         return single_threaded(tables.impute, *arguments)
 
-    def explain(self, data: Any) -> pd.DataFrame:
+    def explain(self, data: Table) -> pd.DataFrame:
         """Which node makes each row unusual, in a table indexed by (row, node).
 
         Returns:
@@ -217,7 +224,7 @@ class Model:
         frame = as_frame(data)
         return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
 
-    def check(self, data: Any, *, rng: Seed = 0) -> pd.DataFrame:
+    def check(self, data: Table, *, rng: Seed = 0) -> pd.DataFrame:
         """Each node's calibration on held-out rows.
 
         Returns:

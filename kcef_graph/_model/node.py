@@ -10,6 +10,8 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import listing, locate
+from kcef_graph._data.schema import Column
+from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
 from kcef_graph._model.distribution import Distribution
 
@@ -43,52 +45,20 @@ class Node:
         """The parent columns, in the order in which `given` reads an array."""
         return self._factor.predictors.names
 
-    def given(self, parents: Any = None) -> Distribution:
+    def given(self, parents: Table | None = None) -> Distribution:
         """The node's distribution at each row of `parents`.
 
         Args:
             parents: A table with the parent columns, in which scalars broadcast, or an array of
                 them in the order of `self.parents`. A root needs nothing.
         """
-        codes = self._encode_parents(parents)
+        codes = _encode_parents(self._factor, parents)
         for column, values in zip(self._factor.predictors.columns, codes.T, strict=True):
-            if np.isnan(values).any():
-                raise DataError(
-                    f"Parent {column.name!r} is missing in row {np.argmax(np.isnan(values))}. "
-                    "Fill it, for example with model.impute, or drop the row."
-                )
+            require_present(column, values)
         warn_outside(self._factor.predictors, self._factor.ranges, codes)
         parts = parents.values() if isinstance(parents, Mapping) else [parents]
         indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
-        return Distribution(
-            self.name, self._factor.response, self._factor.batch, codes, next(indexes, None)
-        )
-
-    def _encode_parents(self, parents: Any) -> Array:
-        count = len(self.parents)
-        if parents is None or (isinstance(parents, Mapping) and not parents):
-            if count:
-                raise DataError(f"Node {self.name!r} needs its parents: {listing(self.parents)}.")
-            return np.empty((1, 0))
-        if isinstance(parents, pd.Series) and len(locate(self.parents, parents.index)) == count:
-            parents = parents.to_dict() if parents.name not in self.parents else parents
-        if not (np.isscalar(parents) or isinstance(parents, np.ndarray | list | tuple)):
-            return self._factor.predictors.encode(parents)
-        if getattr(getattr(parents, "dtype", None), "names", None):
-            return self._factor.predictors.encode(parents)
-        array = np.asarray(parents, dtype=None if isinstance(parents, np.ndarray) else object)
-        array = array.reshape(-1, 1) if array.ndim < 2 and count == 1 else np.atleast_2d(array)
-        if array.ndim == 2 and array.shape[1] == count:
-            codes = [
-                c.encode(v) for c, v in zip(self._factor.predictors.columns, array.T, strict=True)
-            ]
-            return np.array(codes).reshape(count, len(array)).T
-        if array.ndim == 2 and all(isinstance(name, int) for name in self.parents):
-            return self._factor.predictors.encode(as_frame(array))
-        raise DataError(
-            f"Node {self.name!r} has {count} parents ({listing(self.parents)}), but the array has "
-            f"shape {array.shape}. Pass one column per parent, or a table with their names."
-        )
+        return Distribution(self._factor, codes, next(indexes, None))
 
     def __repr__(self) -> str:
         return f"<Node {self._factor.describe()}>"
@@ -97,3 +67,36 @@ class Node:
 def factor_of(node: Node) -> Factor:
     """What a node holds, for the rest of the package."""
     return node._factor
+
+
+def _encode_parents(factor: Factor, parents: Any) -> Array:
+    count = len(factor.parents)
+    if parents is None or (isinstance(parents, Mapping) and not parents):
+        if count:
+            raise DataError(f"Node {factor.name!r} needs its parents: {listing(factor.parents)}.")
+        return np.empty((1, 0))
+    if isinstance(parents, pd.Series) and len(locate(factor.parents, parents.index)) == count:
+        parents = parents.to_dict() if parents.name not in factor.parents else parents
+    if not (np.isscalar(parents) or isinstance(parents, np.ndarray | list | tuple)):
+        return factor.predictors.encode(parents)
+    if getattr(getattr(parents, "dtype", None), "names", None):
+        return factor.predictors.encode(parents)
+    array = np.asarray(parents, dtype=None if isinstance(parents, np.ndarray) else object)
+    array = array.reshape(-1, 1) if array.ndim < 2 and count == 1 else np.atleast_2d(array)
+    if array.ndim == 2 and array.shape[1] == count:
+        codes = [c.encode(v) for c, v in zip(factor.predictors.columns, array.T, strict=True)]
+        return np.array(codes).reshape(count, len(array)).T
+    if array.ndim == 2 and all(isinstance(name, int) for name in factor.parents):
+        return factor.predictors.encode(as_frame(array))
+    raise DataError(
+        f"Node {factor.name!r} has {count} parents ({listing(factor.parents)}), but the array has "
+        f"shape {array.shape}. Pass one column per parent, or a table with their names."
+    )
+
+
+def require_present(parent: Column, codes: Array) -> None:
+    if np.isnan(codes).any():
+        raise DataError(
+            f"Parent {parent.name!r} is missing in row {np.argmax(np.isnan(codes))}. "
+            "Fill it, for example with model.impute, or drop the row."
+        )

@@ -1,4 +1,4 @@
-"""From an encoded table to a graph."""
+"""From a table to a graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,11 @@ import numpy as np
 
 from kcef_graph._common.parallel import progress_bar, single_threaded
 from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Edges, Kinds, Table
 from kcef_graph._structure.climbing import Climber, Parents
 from kcef_graph._structure.constraints import Constraints, parse
 from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
@@ -19,20 +22,56 @@ _MOST_ROWS, _ENOUGH_COMPLETE = 2000, 300
 _MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4
 
 
+def learn_graph(
+    data: Table,
+    *,
+    required: Edges | None = (),
+    forbidden: Edges | None = (),
+    max_parents: int | None = None,
+    columns: Kinds = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> nx.DiGraph:
+    """Search for the DAG with the best held-out likelihood, on at most 2,000 random rows.
+
+    Each node is scored by a quick nonlinear, heteroscedastic regression, and each edge must earn
+    log(rows × columns) nats. A direction is evidence of cause only under strong assumptions, and
+    arbitrary where both fit equally well, as for linear Gaussian or categorical pairs.
+
+    Args:
+        data: A table in any form that `kg.fit` takes. Cells may be missing.
+        required: (parent, child) edges that the graph must have, as a list or a DiGraph.
+        forbidden: Edges that it must not have. Their reverses stay allowed.
+        max_parents: The most parents that any node may have.
+        columns: Column types by name, as in `kg.fit`.
+        rng: A seed or a NumPy generator.
+        n_jobs: How many processes score parent sets, as in joblib. It never changes the result.
+        progress: Whether to show a counter; `None` shows one on a terminal or in a notebook.
+
+    Returns:
+        A new graph with one node per usable column, ready for `kg.fit`.
+
+    Raises:
+        GraphError: The constraints name an unknown column, or no DAG can meet them.
+    """
+    frame = as_frame(data)
+    schema = infer_schema(frame, None, columns)
+    constraints = parse(schema.names, required, forbidden, max_parents)
+    return learn(schema, schema.encode(frame), rng, n_jobs, progress, constraints)
+
+
 def learn(
     schema: Schema,
     matrix: Array,
-    *,
     rng: Seed,
     n_jobs: int | None,
     progress: bool | None,
-    required: Any = (),
-    forbidden: Any = (),
-    max_parents: int | None = None,
+    constraints: Constraints | None = None,
 ) -> nx.DiGraph:
     """The best DAG found over the schema's columns, given `matrix = schema.encode(frame)`."""
     names = schema.names
-    constraints = parse(names, required, forbidden, max_parents)
+    constraints = constraints or parse(names, (), (), None)
     rng = np.random.default_rng(rng)
     rows = _sample(matrix, rng)
     with progress_bar("Scoring parent sets", None, progress) as bar:

@@ -14,10 +14,11 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import listing
-from kcef_graph._model.node import Node, factor_of
+from kcef_graph._laws.factor import Factor
+from kcef_graph._model.node import Node
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import draw
-from kcef_graph.bridges._rows import quantiles
+from kcef_graph.bridges._hosts import quantiles
 from kcef_graph.bridges._slopes import logpdf_and_slopes, valid_parents
 
 
@@ -26,7 +27,7 @@ class LogDensity(Op):  # type: ignore[misc]
 
     __props__ = ("fitted", "moving")
 
-    def __init__(self, fitted: Node, moving: tuple[int, ...]) -> None:
+    def __init__(self, fitted: Factor, moving: tuple[int, ...]) -> None:
         self.fitted, self.moving = fitted, moving
 
     def __str__(self) -> str:
@@ -36,7 +37,7 @@ class LogDensity(Op):  # type: ignore[misc]
         return Apply(self, [points], [pt.dvector(), pt.dmatrix()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = logpdf_and_slopes(self.fitted, inputs[0], self.moving)
+        outputs[0][0], outputs[1][0] = logpdf_and_slopes(Node(self.fitted), inputs[0], self.moving)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
@@ -52,7 +53,7 @@ def _for_numba(op: LogDensity, **_: Any) -> Any:
     """PyTensor's own fallback does the same, but warns for each node at every compilation."""
 
     def evaluate(points: Array) -> tuple[Array, Array]:
-        return logpdf_and_slopes(op.fitted, points, op.moving)
+        return logpdf_and_slopes(Node(op.fitted), points, op.moving)
 
     def compiled(points: Array) -> tuple[Array, Array]:
         with numba.objmode(logs="float64[:]", slopes="float64[:, :]"):
@@ -67,7 +68,7 @@ class Start(Op):  # type: ignore[misc]
 
     __props__ = ("fitted",)
 
-    def __init__(self, fitted: Node) -> None:
+    def __init__(self, fitted: Factor) -> None:
         self.fitted = fitted
 
     def __str__(self) -> str:
@@ -81,24 +82,19 @@ class Start(Op):  # type: ignore[misc]
         outputs[0][0] = _draw(self.fitted, inputs[0], ranks, np.random.default_rng(0))
 
 
-def _require_valid(node: Node, parents: Array) -> None:
-    for column, valid in zip(
-        factor_of(node).predictors.columns, valid_parents(node, parents).T, strict=True
-    ):
+def _draw(factor: Factor, parents: Array, ranks: Array, rng: np.random.Generator) -> Array:
+    """(n, d) codes: a scalar node's quantiles at `ranks`, or a vector node's draws by HMC."""
+    validity = valid_parents(Node(factor), parents).T
+    for column, valid in zip(factor.predictors.columns, validity, strict=True):
         if not valid.all():
             levels = f"one of {listing(column.levels)} (for text, its position from 0)"
             raise DataError(
-                f"Parent {column.name!r} of {node.name!r} took a value that is not "
+                f"Parent {column.name!r} of {factor.name!r} took a value that is not "
                 f"{levels if column.levels else 'finite'}. Change the variable that you gave it."
             )
-
-
-def _draw(node: Node, parents: Array, ranks: Array, rng: np.random.Generator) -> Array:
-    """(n, d) codes: a scalar node's quantiles at `ranks`, or a vector node's draws by HMC."""
-    _require_valid(node, parents)
-    if len(node.columns) == 1:
-        return quantiles(node, parents, ranks)[:, None]
-    return draw(factor_of(node).batch(parents), HMC(), rng).values
+    if len(factor.columns) == 1:
+        return quantiles(factor, parents, ranks)[:, None]
+    return draw(factor.batch(parents), HMC(), rng).values
 
 
 def _moves(variable: Any) -> bool:
@@ -118,11 +114,11 @@ def _matrix(columns: list[Any], shape: Any) -> Any:
 class Callbacks:
     """Parameters are the parents. A vector node has one more, whose length tells PyMC its own."""
 
-    node: Node
+    factor: Factor
 
     @property
     def _event(self) -> tuple[int, ...]:
-        return (len(self.node.columns),) if len(self.node.columns) > 1 else ()
+        return (len(self.factor.columns),) if len(self.factor.columns) > 1 else ()
 
     def parameters(self, parents: list[Any]) -> list[Any]:
         return [*parents, *map(np.zeros, self._event)]
@@ -130,30 +126,32 @@ class Callbacks:
     @property
     def signature(self) -> str:
         own = "(d)" if self._event else "()"
-        return f"{','.join(['()'] * len(self.node.parents) + [own] * len(self._event))}->{own}"
+        return f"{','.join(['()'] * len(self.factor.parents) + [own] * len(self._event))}->{own}"
 
     def logp(self, value: Any, *parameters: Any) -> Any:
         own = [value[..., k] for k in range(*self._event)] if self._event else [value]
-        inputs = [*own, *parameters[: len(self.node.parents)]]
-        columns = (*factor_of(self.node).response.columns, *factor_of(self.node).predictors.columns)
+        inputs = [*own, *parameters[: len(self.factor.parents)]]
+        columns = (*self.factor.response.columns, *self.factor.predictors.columns)
         moving = tuple(
             k
             for k, (column, variable) in enumerate(zip(columns, inputs, strict=True))
             if _moves(variable) and not isinstance(column.kind, Categorical)
         )
         like = pt.broadcast_arrays(*inputs)[0]
-        logs = LogDensity(self.node, moving)(_matrix(inputs, like.shape))[0]
+        logs = LogDensity(self.factor, moving)(_matrix(inputs, like.shape))[0]
         return pt.specify_shape(logs.reshape(like.shape, ndim=like.ndim), like.type.shape)
 
     def support_point(self, rv: Any, size: Any, *parameters: Any) -> Any:
         shape = tuple(rv.shape)[: rv.ndim - len(self._event)]
-        parents = _matrix(list(parameters[: len(self.node.parents)]), shape)
-        return Start(self.node)(parents).reshape(rv.shape, ndim=rv.ndim).astype(rv.dtype)
+        parents = _matrix(list(parameters[: len(self.factor.parents)]), shape)
+        return Start(self.factor)(parents).reshape(rv.shape, ndim=rv.ndim).astype(rv.dtype)
 
     def random(self, *parameters: Any, rng: np.random.Generator, size: Any) -> Array:
-        given = parameters[: len(self.node.parents)]
+        given = parameters[: len(self.factor.parents)]
         shape = np.broadcast_shapes(*map(np.shape, given)) if size is None else tuple(size)
         parents = np.empty((int(np.prod(shape)), len(given)))
         for k, parent in enumerate(given):
             parents[:, k] = np.broadcast_to(parent, shape).ravel()
-        return _draw(self.node, parents, rng.random(len(parents)), rng).reshape(shape + self._event)
+        return _draw(self.factor, parents, rng.random(len(parents)), rng).reshape(
+            shape + self._event
+        )

@@ -16,13 +16,12 @@ from kcef_graph._data.kinds import Categorical, Continuous, Kind
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Column
 from kcef_graph._fit.options import KCEF
-from kcef_graph._laws.factor import outside, warn_outside
+from kcef_graph._laws.factor import Factor, outside, warn_outside
 from kcef_graph._laws.protocol import random_rank
 from kcef_graph._model.api import fit_conditional
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
-from kcef_graph.bridges._guards import importing
-from kcef_graph.bridges._rows import at_rows, encode_parent, quantiles
+from kcef_graph.bridges._hosts import at_rows, encode_parent, importing, quantiles
 
 with importing("dowhy"):
     from dowhy.gcm import InvertibleStructuralCausalModel
@@ -69,7 +68,7 @@ class _Mechanism:
         self, estimator: KCEF | None = None, *, kind: Kind | None = None, rng: Seed = 0
     ) -> None:
         self._estimator, self._kind, self._rng = estimator, kind, rng
-        self._node: Node | None = None
+        self._factor: Factor | None = None
         self._target: Column | None = None
         self._inputs: tuple[Column, ...] = ()
         """The parents in DoWhy's order, which need not be the node's."""
@@ -77,22 +76,26 @@ class _Mechanism:
     @property
     def node(self) -> Node:
         """The fitted `kg.Node`."""
-        if self._node is None:
+        return Node(self._fitted)
+
+    @property
+    def _fitted(self) -> Factor:
+        if self._factor is None:
             raise RuntimeError(f"{self} is not fitted. Call gcm.fit(causal_model, data) first.")
-        return self._node
+        return self._factor
 
     def clone(self) -> Self:
         """An unfitted mechanism with the same choices."""
         twin = copy(self)
-        twin._node = None
+        twin._factor = None
         return twin
 
     def __repr__(self) -> str:
         return type(self).__name__ + (f" of {self._target.name!r}" if self._target else "")
 
-    def _adopt(self, node: Node, order: list[Hashable]) -> None:
-        self._node, self._target = node, factor_of(node).column
-        self._inputs = tuple(factor_of(node).predictors[name] for name in order)
+    def _adopt(self, node: Factor, order: list[Hashable]) -> None:
+        self._factor, self._target = node, node.column
+        self._inputs = tuple(node.predictors[name] for name in order)
 
     def _fit(self, X: Array, Y: Array) -> None:
         name = self._target.name if self._target else "target"
@@ -109,10 +112,10 @@ class _Mechanism:
             estimator=self._estimator,
             rng=self._rng,
         )
-        self._adopt(node, names)
+        self._adopt(factor_of(node), names)
 
     def _codes(self, parent_samples: Any) -> Array:
-        node, samples = self.node, _matrix(parent_samples)
+        node, samples = self._fitted, _matrix(parent_samples)
         if samples.shape[1] != len(self._inputs):
             raise DataError(
                 f"Node {node.name!r} takes {listing(c.name for c in self._inputs)}, but the array "
@@ -122,13 +125,13 @@ class _Mechanism:
         for column, values in zip(self._inputs, samples.T, strict=True):
             codes[:, node.parents.index(column.name)] = encode_parent(column, values)
         # A few far rows are the tails of DoWhy's own draws; most of them are an intervention.
-        if 2 * outside(factor_of(node).ranges, codes).any(axis=1).sum() > len(codes):
-            warn_outside(factor_of(node).predictors, factor_of(node).ranges, codes)
+        if 2 * outside(node.ranges, codes).any(axis=1).sum() > len(codes):
+            warn_outside(node.predictors, node.ranges, codes)
         return codes
 
     def _values(self, parents: Array, ranks: Array) -> Array:
-        codes = quantiles(self.node, parents, ranks)
-        return np.array(factor_of(self.node).column.decode(codes))[:, None]
+        codes = quantiles(self._fitted, parents, ranks)
+        return np.array(self._fitted.column.decode(codes))[:, None]
 
 
 class KCEFRootMechanism(_Mechanism, StochasticModel):  # type: ignore[misc]
@@ -174,13 +177,15 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
     def estimate_noise(self, target_samples: Array, parent_samples: Array) -> Array:
         """The cdf at each value, of shape (n, 1). At a point mass it is drawn within the step."""
         parents = self._codes(parent_samples)
-        values = factor_of(self.node).column.encode(np.ravel(target_samples), strict=True)
+        values = self._fitted.column.encode(np.ravel(target_samples), strict=True)
         if len(values) != len(parents) or np.isnan(values).any():
             raise DataError(
                 f"Node {self.node.name!r} needs a value in every row. Fill the missing ones, for "
                 "example with model.impute, or drop their rows."
             )
-        return at_rows(self.node, parents, values, partial(random_rank, rng=_generator()))[:, None]
+        return at_rows(self._fitted, parents, values, partial(random_rank, rng=_generator()))[
+            :, None
+        ]
 
 
 class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ignore[misc]
@@ -192,22 +197,17 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
     def estimate_probabilities(self, parent_samples: Array) -> Array:
         """Each level's probability, of shape (n, levels)."""
         parents = self._codes(parent_samples)
-        levels = np.arange(len(factor_of(self.node).column.levels), dtype=float)
-        values = np.tile(levels, len(parents))
-        logs = at_rows(
-            self.node,
-            np.repeat(parents, len(levels), axis=0),
-            values,
-            lambda batch, some, rows: batch.logpdf(some, rows),
-        )
+        levels = np.arange(len(self._fitted.column.levels), dtype=float)
+        pairs = np.repeat(parents, len(levels), axis=0), np.tile(levels, len(parents))
+        logs = at_rows(self._fitted, *pairs, lambda batch, some, rows: batch.logpdf(some, rows))
         return np.exp(logs).reshape(len(parents), len(levels))
 
-    def get_class_names(self, class_indices: Array) -> list[Any]:
+    def get_class_names(self, class_indices: Array) -> list[Hashable]:
         """The levels at these columns of `estimate_probabilities`."""
-        return [factor_of(self.node).column.levels[index] for index in class_indices]
+        return [self._fitted.column.levels[index] for index in class_indices]
 
 
-def _sorted_parents(node: Node) -> list[Hashable]:
+def _sorted_parents(node: Factor) -> list[Hashable]:
     try:
         return sorted(node.parents)  # type: ignore[type-var]
     except TypeError:
@@ -217,8 +217,8 @@ def _sorted_parents(node: Node) -> list[Hashable]:
         ) from None
 
 
-def _mechanism(node: Node, estimator: KCEF | None) -> _Mechanism:
-    column = factor_of(node).column
+def _mechanism(node: Factor, estimator: KCEF | None) -> _Mechanism:
+    column = node.column
     if not node.parents:
         return KCEFRootMechanism(estimator, kind=column.kind)
     if any(isinstance(level, str | bool) for level in column.levels):
@@ -226,7 +226,7 @@ def _mechanism(node: Node, estimator: KCEF | None) -> _Mechanism:
     return KCEFMechanism(estimator, kind=column.kind)
 
 
-def to_scm(model: Model, *, estimator: KCEF | None = None) -> Any:
+def to_scm(model: Model, *, estimator: KCEF | None = None) -> InvertibleStructuralCausalModel:
     """The model as a fitted `gcm.InvertibleStructuralCausalModel` with a graph of its own.
 
     Args:
@@ -237,7 +237,7 @@ def to_scm(model: Model, *, estimator: KCEF | None = None) -> Any:
     network = network_of(model)
     network.require_density("causal mechanism there")
     scm = InvertibleStructuralCausalModel(nx.DiGraph())
-    for node in map(Node, network.nodes):
+    for node in network.nodes:
         if node.columns != (node.name,):
             raise GraphError(
                 f"Node {node.name!r} stands for {listing(node.columns)}, but a DoWhy node is one "

@@ -1,8 +1,8 @@
 """Fitted nodes as PyMC distributions, and a fitted model as a prior."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,13 @@ from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import listing, locate
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph._laws.factor import warn_outside
+from kcef_graph._data.types import Table
+from kcef_graph._laws.factor import Factor, warn_outside
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._sampling.export import labels
-from kcef_graph.bridges._guards import importing
-from kcef_graph.bridges._rows import encode_parent
+from kcef_graph.bridges._hosts import encode_parent, importing
 
 with importing("pymc"):
     import pymc as pm
@@ -30,8 +30,10 @@ with importing("pymc"):
 
 __all__ = ["node", "prior"]
 
+Parents: TypeAlias = Table | Variable | Sequence[object] | None
 
-def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> Any:
+
+def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object) -> Variable:
     """Add a variable that follows a fitted node to the enclosing `pm.Model`, and return it.
 
     Its log-density is normalised and has gradients in the value and the parents. Integer and
@@ -54,12 +56,16 @@ def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> An
             f"fitted_node must be a kg.Node, as from model[name], not a "
             f"{type(fitted_node).__name__}. For a whole model, use prior(model)."
         )
-    inputs = [_parent(fitted_node, k, v) for k, v in enumerate(_ordered(fitted_node, parents))]
+    return _variable(name, factor_of(fitted_node), parents, **kwargs)
+
+
+def _variable(name: str, fitted: Factor, parents: Parents, **kwargs: Any) -> Variable:
+    inputs = [_parent(fitted, k, v) for k, v in enumerate(_ordered(fitted, parents))]
     if kwargs.get("observed") is None:
-        _require_movable(fitted_node)
+        _require_movable(fitted)
     else:
-        kwargs["observed"] = _observed(fitted_node, kwargs["observed"])
-    callbacks, column = Callbacks(fitted_node), factor_of(fitted_node).column
+        kwargs["observed"] = _observed(fitted, kwargs["observed"])
+    callbacks, column = Callbacks(fitted), fitted.column
     codes = pm.CustomDist(
         f"{name}_level" if _is_recoded(column) else name,
         *callbacks.parameters(inputs),
@@ -74,7 +80,7 @@ def node(name: str, fitted_node: Node, parents: Any = None, **kwargs: Any) -> An
     return pm.Deterministic(name, _numbers(column, codes), dims=kwargs.get("dims"))
 
 
-def prior(model: Model) -> dict[Hashable, Any]:
+def prior(model: Model) -> dict[Hashable, Variable]:
     """Add one variable per node to the enclosing `pm.Model`, and return them by node name.
 
     Names that ArviZ does not accept are changed as `model.sample_chains` changes them. A node
@@ -88,14 +94,12 @@ def prior(model: Model) -> dict[Hashable, Any]:
     variables: dict[Hashable, Any] = {}
     columns: dict[Hashable, Any] = {}
     for label, fitted, own in zip(
-        labels(model), map(Node, network.nodes), network.own, strict=True
+        labels(network.dag.nodes), network.nodes, network.own, strict=True
     ):
         if np.isnan(network.fixed[own]).all():
-            variable = node(label, fitted, columns)
+            variable = _variable(label, fitted, columns)
         else:
-            variable = pm.Deterministic(
-                label, _setting(factor_of(fitted).column, network.fixed[own])
-            )
+            variable = pm.Deterministic(label, _setting(fitted.column, network.fixed[own]))
         variables[fitted.name] = variable
         for k, column in enumerate(fitted.columns):
             columns[column] = variable[k] if variable.ndim else variable
@@ -129,7 +133,7 @@ def _setting(column: Column, codes: Array) -> Any:
     return _numbers(column, value) if _is_recoded(column) else value
 
 
-def _by_name(fitted: Node, value: Any) -> Mapping[Any, Any] | None:
+def _by_name(fitted: Factor, value: Any) -> Mapping[Any, Any] | None:
     """The columns of a mapping, a frame or one row of a frame. Anything else has no names."""
     if isinstance(value, Mapping):
         return value
@@ -139,7 +143,7 @@ def _by_name(fitted: Node, value: Any) -> Mapping[Any, Any] | None:
     return dict(as_frame(value).items()) if hasattr(type(value), "columns") else None
 
 
-def _ordered(fitted: Node, parents: Any) -> list[Any]:
+def _ordered(fitted: Factor, parents: Any) -> list[Any]:
     names = fitted.parents
     if (table := _by_name(fitted, parents)) is not None:
         keys = list(table)
@@ -156,32 +160,32 @@ def _ordered(fitted: Node, parents: Any) -> list[Any]:
     return list(given)
 
 
-def _parent(fitted: Node, position: int, value: Any) -> Any:
-    column = factor_of(fitted).predictors.columns[position]
+def _parent(fitted: Factor, position: int, value: Any) -> Any:
+    column = fitted.predictors.columns[position]
     if isinstance(value, Variable):
         return _codes(column, value)
     cells = np.asarray(value, dtype=object)
     codes = encode_parent(column, cells.ravel())
-    warn_outside(Schema((column,)), factor_of(fitted).ranges[:, [position]], codes[:, None])
+    warn_outside(Schema((column,)), fitted.ranges[:, [position]], codes[:, None])
     return codes.reshape(cells.shape)
 
 
-def _observed(fitted: Node, value: Any) -> Any:
+def _observed(fitted: Factor, value: Any) -> Any:
     """Codes, in which a missing cell stays NaN for PyMC to impute."""
     if isinstance(value, Variable):
-        return _codes(factor_of(fitted).column, value)
+        return _codes(fitted.column, value)
     if len(fitted.columns) > 1:
         return _observed_vectors(fitted, value)
     cells = np.ma.filled(np.asanyarray(value, dtype=object), np.nan)
-    codes = factor_of(fitted).column.encode(cells.ravel(), strict=True).reshape(cells.shape)
+    codes = fitted.column.encode(cells.ravel(), strict=True).reshape(cells.shape)
     if np.isnan(codes).any():
         _require_movable(fitted)
     return codes
 
 
-def _observed_vectors(fitted: Node, value: Any) -> Array:
+def _observed_vectors(fitted: Factor, value: Any) -> Array:
     is_table = isinstance(value, Mapping) or hasattr(type(value), "columns")
-    codes = factor_of(fitted).response.encode(value) if is_table else np.asarray(value, dtype=float)
+    codes = fitted.response.encode(value) if is_table else np.asarray(value, dtype=float)
     if codes.shape[-1:] != (len(fitted.columns),) or np.isnan(codes).any():
         raise DataError(
             f"Node {fitted.name!r} is observed as a whole. Give a table, or an array whose last "
@@ -190,9 +194,9 @@ def _observed_vectors(fitted: Node, value: Any) -> Array:
     return codes
 
 
-def _require_movable(fitted: Node) -> None:
-    kind = factor_of(fitted).column.kind
-    if isinstance(factor_of(fitted).law, PointMass):
+def _require_movable(fitted: Factor) -> None:
+    kind = fitted.column.kind
+    if isinstance(fitted.law, PointMass):
         raise DataError(f"An intervention has set {fitted.name!r}. Use its value as a constant.")
     if isinstance(kind, Continuous) and kind.atoms:
         raise DataError(

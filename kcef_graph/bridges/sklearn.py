@@ -1,20 +1,22 @@
 """A regressor and a density estimator for scikit-learn."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.kinds import Continuous, Integer, Kind
+from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.types import Graph, Kinds, Table
 from kcef_graph._fit.network import Estimators
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model.api import fit, fit_conditional
 from kcef_graph._model.distribution import Distribution
-from kcef_graph.bridges._guards import importing
+from kcef_graph.bridges._hosts import importing
 
 with importing("sklearn"):
     from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
@@ -23,8 +25,10 @@ with importing("sklearn"):
 
 __all__ = ["KCEFDensity", "KCEFRegressor"]
 
+RandomState: TypeAlias = Seed | np.random.RandomState
 
-def _seed(random_state: Any) -> Seed:
+
+def _seed(random_state: RandomState) -> Seed:
     """`None` means NumPy's global state to scikit-learn, and fresh entropy to us."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return int(check_random_state(random_state).randint(2**31 - 1))
@@ -75,13 +79,13 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         estimator: KCEF | None = None,
         *,
         target: Continuous | Integer | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.estimator = estimator
         self.target = target
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Table, y: ArrayLike) -> Self:
         """Fit p(y | X) to at least five rows."""
         if not isinstance(self.target, Continuous | Integer | None):
             raise DataError(
@@ -89,39 +93,39 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         if isinstance(y, pd.Series):
             _require_numbers(y.to_frame(y.name or "y"))
-        X, y = _validated(self, X, y, reset=True, y_numeric=True)
-        features, name = _table(self, X), "y"
+        rows, values = _validated(self, X, y, reset=True, y_numeric=True)
+        features, name = _table(self, rows), "y"
         while name in features.columns:
             name += "_"
         self.node_ = fit_conditional(
             features,
-            pd.Series(y, name=name, dtype=np.float64),
+            pd.Series(values, name=name, dtype=np.float64),
             columns={**dict.fromkeys(features, Continuous()), name: self.target or Continuous()},
             estimator=self.estimator,
             rng=_seed(self.random_state),
         )
         return self
 
-    def predict_distribution(self, X: Any) -> Distribution:
+    def predict_distribution(self, X: Table) -> Distribution:
         """One distribution per row, with `pdf`, `cdf`, `ppf`, `hdr`, `sample` and the rest."""
-        X = _validated(self, X)
-        return self.node_.given(X)
+        rows = _validated(self, X)
+        return self.node_.given(rows)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
         """Each row's mean; with `return_std`, the means and the standard deviations."""
         distribution = self.predict_distribution(X)
         return (distribution.mean(), distribution.std()) if return_std else distribution.mean()
 
-    def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> Array:
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Array:
         """Quantiles of shape (n, len(quantiles)), or (n,) for a single number. They never cross."""
         levels = np.asarray(quantiles, dtype=float)
         return np.moveaxis(self.predict_distribution(X).ppf(levels[..., None]), -1, 0)
 
-    def predict_interval(self, X: Any, confidence: float = 0.9) -> Array:
+    def predict_interval(self, X: Table, confidence: float = 0.9) -> Array:
         """The ends of each row's central interval of this probability, of shape (n, 2)."""
         return np.column_stack(self.predict_distribution(X).interval(confidence))
 
-    def logpdf(self, X: Any, y: Any) -> Array:
+    def logpdf(self, X: Table, y: ArrayLike) -> Array:
         """Each row's normalised log p(y | X)."""
         check_consistent_length(X, y)
         return self.predict_distribution(X).logpdf(column_or_1d(y))
@@ -144,11 +148,11 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        graph: Any = "full",
+        graph: Graph = "full",
         *,
-        columns: Mapping[Hashable, Kind] | None = None,
+        columns: Kinds = None,
         estimator: Estimators = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.graph = graph
@@ -157,7 +161,7 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None) -> Self:
         """Fit the density to at least five rows. `y` is ignored."""
         if not isinstance(self.columns, Mapping | None):
             raise DataError("columns must map features to kinds, as in {'age': kg.Integer()}.")
@@ -173,16 +177,16 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         )
         return self
 
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Table) -> Array:
         """Each row's normalised log-density."""
         table = _table(self, _validated(self, X))
         return self.model_.logpdf(table, progress=False)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Table, y: object = None) -> float:
         """The mean log-density per row. `y` is ignored."""
         return float(self.score_samples(X).mean())
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Array:
         """Draws of the graph's features, in their order in X."""
         check_is_fitted(self)
         draws = self.model_.sample(n_samples, rng=_seed(random_state), progress=False)

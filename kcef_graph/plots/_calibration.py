@@ -1,7 +1,6 @@
 """How far each node's cdf values on held-out rows are from uniform."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -9,19 +8,21 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import kstwo
 
+from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
+from kcef_graph._data.types import Table
+from kcef_graph._laws.network import Network
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.checks import distance_from_uniform
 from kcef_graph._sampling.ranks import ranks_and_logpdfs
-from kcef_graph.plots import _style as style
 
 
 def calibration(
     model: Model,
-    data: Any,
+    data: Table,
     *,
     nodes: Iterable[Hashable] | None = None,
     ax: Axes | None = None,
@@ -42,7 +43,7 @@ def calibration(
     Raises:
         DataError: No chosen node has a cdf and a complete row.
     """
-    ranks = _ranks(model, data, nodes, np.random.default_rng(rng))
+    ranks = _ranks(network_of(model), data, nodes, np.random.default_rng(rng))
     worst = sorted(ranks, key=lambda name: -distance_from_uniform(ranks[name]))
     named = [name for name in ranks if name in worst[: len(style.PALETTE)]]
     colours, ax = dict(zip(named, style.PALETTE, strict=False)), style.prepared(ax)
@@ -68,10 +69,9 @@ def calibration(
 
 
 def _ranks(
-    model: Model, data: Any, nodes: Iterable[Hashable] | None, rng: np.random.Generator
+    network: Network, data: Table, nodes: Iterable[Hashable] | None, rng: np.random.Generator
 ) -> dict[Hashable, Array]:
-    network = network_of(model)
-    chosen = [network.index(name) for name in (model if nodes is None else nodes)]
+    chosen = [network.index(name) for name in (network.dag.nodes if nodes is None else nodes)]
     ranks, _ = ranks_and_logpdfs(network, tables.encode(network, as_frame(data)), rng)
     known = ~np.isnan(ranks)
     found = {network.dag.nodes[k]: ranks[known[:, k], k] for k in chosen if known[:, k].any()}

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.names import listing, locate, suggest
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._data.types import Table
+from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots import _panels as panels
-from kcef_graph.plots import _style as style
 from kcef_graph.plots._profile import Profile, most_informative, neighbour_weights
 from kcef_graph.plots._scale import Scale, codes, thinned
 
@@ -25,9 +27,9 @@ _AVERAGED_ROWS = 1000
 def conditional(
     node: Node,
     parent: Hashable = None,
-    data: Any = None,
+    data: Table | None = None,
     *,
-    at: Mapping[Any, Any] | None = None,
+    at: Mapping[Any, object] | None = None,
     column: Hashable = None,
     ax: Axes | None = None,
     rng: Seed = 0,
@@ -53,23 +55,22 @@ def conditional(
     """
     if not isinstance(node, Node):
         raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")
-    rng, held = np.random.default_rng(rng), _held(node, at)
-    own = 0 if column is None else _position(node, column, node.columns, "column")
-    response = _response(node, own)
-    rows = _complete_rows(node, response, held, data)
-    if node.parents:
-        along = _choose_parent(node, parent, held, rows)
-        x = Scale.of(
-            factor_of(node).predictors.columns[along],
-            np.r_[factor_of(node).ranges[:, along], rows[:, along]],
-        )
-        profile = Profile.of(node, own, *_design(node, x, along, held, rows[:, :-1], rng), rng)
+    factor, rng = factor_of(node), np.random.default_rng(rng)
+    held = _held(factor, at)
+    own = 0 if column is None else _position(factor, column, factor.columns, "column")
+    response = _response(factor, own)
+    rows = _complete_rows(factor, response, held, data)
+    if factor.parents:
+        along = _choose_parent(factor, parent, held, rows)
+        values = np.r_[factor.ranges[:, along], rows[:, along]]
+        x = Scale.of(factor.predictors.columns[along], values)
+        profile = Profile.of(factor, own, *_design(factor, x, along, held, rows[:, :-1], rng), rng)
     elif parent is None:
-        profile = Profile.of(node, own, np.empty((1, 0)), np.ones((1, 1)), rng)
+        profile = Profile.of(factor, own, np.empty((1, 0)), np.ones((1, 1)), rng)
     else:
-        raise DataError(f"Node {node.name!r} has no parents. Leave out {parent!r}.")
+        raise DataError(f"Node {factor.name!r} has no parents. Leave out {parent!r}.")
     y, ax = _response_scale(response, rows[:, -1], profile), style.prepared(ax)
-    if not node.parents:
+    if not factor.parents:
         entries = panels.marginal(ax, profile, y, rows[:, -1])
     elif y.levels:
         entries = panels.shares(ax, profile, x, y, rows[:, [along, -1]])
@@ -79,41 +80,39 @@ def conditional(
     return ax
 
 
-def _position(node: Node, name: Hashable, names: tuple[Hashable, ...], noun: str) -> int:
+def _position(factor: Factor, name: Hashable, names: tuple[Hashable, ...], noun: str) -> int:
     found = locate([name], names).get(name)
     if found is None:
         hint = suggest(name, names, f"{noun}s") if names else "It is a root."
-        raise DataError(f"Node {node.name!r} has no {noun} {name!r}. {hint}")
+        raise DataError(f"Node {factor.name!r} has no {noun} {name!r}. {hint}")
     return found
 
 
-def _response(node: Node, own: int) -> Column:
+def _response(factor: Factor, own: int) -> Column:
     """The column to show. A number that an intervention has set is an atom."""
-    column = factor_of(node).response.columns[own]
-    if isinstance(law := factor_of(node).law, PointMass) and not (
-        column.levels or node.columns[1:]
-    ):
-        return replace(column, kind=Continuous(atoms=(law.value[0],)))
+    column = factor.response.columns[own]
+    if isinstance(factor.law, PointMass) and not (column.levels or factor.columns[1:]):
+        return replace(column, kind=Continuous(atoms=(factor.law.value[0],)))
     return column
 
 
-def _held(node: Node, at: Mapping[Any, Any] | None) -> Array:
+def _held(factor: Factor, at: Mapping[Any, object] | None) -> Array:
     """The code at which each parent is held, or NaN."""
-    held = np.full(len(node.parents), np.nan)
+    held = np.full(len(factor.parents), np.nan)
     for name, value in (at or {}).items():
-        position = _position(node, name, node.parents, "parent")
-        found = factor_of(node).predictors.columns[position].encode(value, strict=True)
+        position = _position(factor, name, factor.parents, "parent")
+        found = factor.predictors.columns[position].encode(value, strict=True)
         if len(found) != 1 or np.isnan(found[0]):
             raise DataError(f"at= needs one value for {name!r}, not {value!r}.")
         held[position] = found[0]
     return held
 
 
-def _complete_rows(node: Node, response: Column, held: Array, data: Any) -> Array:
+def _complete_rows(factor: Factor, response: Column, held: Array, data: Table | None) -> Array:
     """The codes of the parents and, last, the response."""
     if data is None:
         return np.empty((0, len(held) + 1))
-    columns, free = (*factor_of(node).predictors.columns, response), np.r_[np.isnan(held), True]
+    columns, free = (*factor.predictors.columns, response), np.r_[np.isnan(held), True]
     found = codes(Schema(tuple(columns[k] for k in np.flatnonzero(free))), data)
     found = found[~np.isnan(found).any(axis=1)]
     if not len(found):
@@ -126,28 +125,28 @@ def _complete_rows(node: Node, response: Column, held: Array, data: Any) -> Arra
     return rows
 
 
-def _choose_parent(node: Node, parent: Hashable, held: Array, rows: Array) -> int:
+def _choose_parent(factor: Factor, parent: Hashable, held: Array, rows: Array) -> int:
     free = np.flatnonzero(np.isnan(held))
     if parent is not None:
-        along = _position(node, parent, node.parents, "parent")
+        along = _position(factor, parent, factor.parents, "parent")
     elif len(free):
         along = int(free[most_informative(rows[:, free], rows[:, -1]) if len(rows) else 0])
     else:
         along = 0
     if along not in free:
-        raise DataError(f"Parent {node.parents[along]!r} is on the axis. Remove it from at=.")
+        raise DataError(f"Parent {factor.parents[along]!r} is on the axis. Remove it from at=.")
     return along
 
 
 def _design(
-    node: Node, x: Scale, along: int, held: Array, rows: Array, rng: np.random.Generator
+    factor: Factor, x: Scale, along: int, held: Array, rows: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The parent rows at which to evaluate the node, and their weights at each grid value."""
+    """The parent rows at which to evaluate the factor, and their weights at each grid value."""
     grid = x.grid(panels.GRID)
-    others = [name for k, name in enumerate(node.parents) if k != along and np.isnan(held[k])]
+    others = [name for k, name in enumerate(factor.parents) if k != along and np.isnan(held[k])]
     if others and not len(rows):
         raise DataError(
-            f"Node {node.name!r} also depends on {listing(others)}. "
+            f"Node {factor.name!r} also depends on {listing(others)}. "
             "Give values for those in at=, or a table to average over in data=."
         )
     if others:
@@ -156,7 +155,7 @@ def _design(
     rows = np.tile(held, (len(grid), 1))
     rows[:, along] = grid
     # A vector-valued node is drawn from samples, too few at any one grid value.
-    return rows, neighbour_weights(x, grid, grid) if node.columns[1:] else np.eye(len(grid))
+    return rows, neighbour_weights(x, grid, grid) if factor.columns[1:] else np.eye(len(grid))
 
 
 def _response_scale(response: Column, values: Array, profile: Profile) -> Scale:

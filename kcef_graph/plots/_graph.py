@@ -1,20 +1,18 @@
 """A picture of a DAG."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
+from kcef_graph._common import drawing as style
+from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import GraphError
 from kcef_graph._common.types import Array
-from kcef_graph._model.model import Model
-from kcef_graph._model.node import factor_of
-from kcef_graph.plots import _style as style
+from kcef_graph._model.model import Model, network_of
 
-MOST_NODES, MOST_EDGES = 100, 1000
 _MOST_LAYERS, _WIDEST_LAYER = 5, 8
 _TYPES = ("continuous", "categorical", "integer", "vector", "constant")
 
@@ -38,7 +36,8 @@ def graph(model: Model | nx.DiGraph, *, ax: Axes | None = None) -> Axes:
     for edge in dag.edges:
         bend = 0.0 if ring else _bend(places, *edge)
         ax.add_patch(_arrow(places[edge[0]], places[edge[1]], bend, radius, len(dag.edges)))
-    types = _types(model)
+    factors = network_of(model).nodes if isinstance(model, Model) else ()
+    types = {f.name: "vector" if f.columns[1:] else f.column.describe() for f in factors}
     for name, place in places.items():
         colour = style.PALETTE[_TYPES.index(types.get(name, _TYPES[0]))]
         ax.plot(*place, "o", markersize=2 * radius, color=colour, markeredgecolor="white")
@@ -51,7 +50,7 @@ def graph(model: Model | nx.DiGraph, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _checked(dag: Any) -> nx.DiGraph:
+def _checked(dag: object) -> nx.DiGraph:
     if not isinstance(dag, nx.DiGraph) or not len(dag) or not nx.is_directed_acyclic_graph(dag):
         raise GraphError("Give a model, or a networkx.DiGraph that has nodes and no cycle.")
     if len(dag) > MOST_NODES or len(dag.edges) > MOST_EDGES:
@@ -60,15 +59,6 @@ def _checked(dag: Any) -> nx.DiGraph:
             f"{MOST_NODES} and {MOST_EDGES:,}. Draw a part, as in model.graph.subgraph(nodes)."
         )
     return nx.DiGraph(dag)
-
-
-def _types(model: Model | nx.DiGraph) -> dict[Hashable, str]:
-    if not isinstance(model, Model):
-        return {}
-    return {
-        n: "vector" if model[n].columns[1:] else factor_of(model[n]).column.describe()
-        for n in model
-    }
 
 
 def _ring(layers: list[list[Hashable]]) -> Positions:

@@ -1,29 +1,29 @@
 """Data against a model's draws, for each pair of columns."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model, network_of
-from kcef_graph.plots import _style as style
 from kcef_graph.plots._scale import Scale, codes, thinned
 
-DEFAULT_COLUMNS = 6
 _POINTS, _DRAWS, _TAIL = 600, 2000, 0.005
 
 
 def pairs(
     model: Model,
-    data: Any,
+    data: Table,
     *,
     columns: Iterable[Hashable] | None = None,
-    draws: Any = None,
-    axes: Any = None,
+    draws: Table | None = None,
+    axes: Array | Sequence[Sequence[Axes]] | None = None,
     rng: Seed = 0,
 ) -> Array:
     """Draw the data and the model's draws together: histograms, and a scatter for each pair.
@@ -39,13 +39,11 @@ def pairs(
     Returns:
         The k × k array of axes.
     """
-    names = model.columns[:DEFAULT_COLUMNS] if columns is None else list(columns)
+    known = network_of(model).schema
+    names = known.names[: style.DEFAULT_COLUMNS] if columns is None else list(columns)
     if not names:
         raise DataError("columns= is empty. Name at least one column.")
-    schema, rng = (
-        Schema(tuple(network_of(model).schema[n] for n in names)),
-        np.random.default_rng(rng),
-    )
+    schema, rng = Schema(tuple(known[name] for name in names)), np.random.default_rng(rng)
     real = codes(schema, data)
     drawn = codes(schema, model.sample(_DRAWS, rng=rng) if draws is None else draws)
     scales = list(map(_scale, schema.columns, real.T, drawn.T))
@@ -59,8 +57,11 @@ def pairs(
             for colour, cloud in clouds.items():
                 place = x.jittered(cloud[:, column], rng), y.jittered(cloud[:, row], rng)
                 style.points(ax, *place, colour, size=6)
-            _frame_y(ax, y, outer=column == 0)
-        _frame_x(ax, x, outer=row == len(names) - 1)
+            y.frame(ax.yaxis, room=18)
+            ax.set_ylabel("" if column else ax.get_ylabel())
+        x.frame(ax.xaxis, room=18)
+        ax.set_xlabel(ax.get_xlabel() if row == len(names) - 1 else "")
+        ax.tick_params(labelleft=column == 0, labelbottom=row == len(names) - 1)
     grid[0, 0].figure.align_labels(list(grid.flat))
     entries = [(style.dot(style.DATA), "data"), (style.dot(style.MODEL), "draws")]
     style.legend(
@@ -93,19 +94,3 @@ def _histograms(ax: Axes, scale: Scale, real: Array, drawn: Array) -> None:
     ax.stairs(made, edges, color=style.MODEL, linewidth=1.4)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
-
-
-def _frame_x(ax: Axes, scale: Scale, outer: bool) -> None:
-    ax.set_xlim(scale.limits())
-    scale.mark(ax.xaxis, room=18)
-    if not outer:
-        ax.set_xlabel("")
-        ax.tick_params(labelbottom=False)
-
-
-def _frame_y(ax: Axes, scale: Scale, outer: bool) -> None:
-    ax.set_ylim(scale.limits())
-    scale.mark(ax.yaxis, room=18)
-    if not outer:
-        ax.set_ylabel("")
-        ax.tick_params(labelleft=False)

@@ -7,8 +7,8 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from kcef_graph._common import drawing as style
 from kcef_graph._common.types import Array
-from kcef_graph.plots import _style as style
 from kcef_graph.plots._profile import Profile
 from kcef_graph.plots._scale import Scale, thinned
 
@@ -20,13 +20,9 @@ _ATOM = "#7a5195"
 Entries = list[tuple[Artist, str]]
 
 
-def _atoms(y: Scale) -> tuple[float, ...]:
-    return getattr(y.column.kind, "atoms", ())
-
-
 def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
     """A root's density or probabilities, over a histogram of its values."""
-    edges, atoms = y.edges(_CELLS), _atoms(y)
+    edges, atoms = y.edges(_CELLS), y.atoms
     masses = profile.probabilities(y.levels) if y.labelled else profile.masses(edges, atoms)
     heights, centres = masses[:, 0] / np.diff(edges), (edges[1:] + edges[:-1]) / 2
     [line] = ax.plot(centres, heights, "o" if y.coarse else "-", color=style.MODEL, linewidth=2)
@@ -41,8 +37,8 @@ def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
     for atom, mass in zip(atoms, profile.probabilities(atoms)[:, 0], strict=True):
         seen = f" (data {np.mean(values == atom):.0%})" if len(values) else ""
         entries.append((ax.axvline(atom, color=_ATOM), f"{mass:.0%} at {atom:.4g}{seen}"))
-    ax.set(xlim=y.limits(), ylim=(0, None), ylabel="probability" if y.discrete else "density")
-    y.mark(ax.xaxis)
+    ax.set(ylim=(0, None), ylabel="probability" if y.discrete else "density")
+    y.frame(ax.xaxis)
     return entries
 
 
@@ -75,7 +71,7 @@ def regions(
     ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array, rng: np.random.Generator
 ) -> Entries:
     """A numeric node's highest-density regions, and ribbons as thick as its atoms are likely."""
-    atoms = _atoms(y)
+    atoms = y.atoms
     _shade(ax, x, y, profile.region_levels(y.edges(_CELLS), atoms))
     entries: Entries = [
         (Patch(color=c), f"{r:.0%}") for c, r in zip(_SHADES, _REGIONS, strict=True)
@@ -88,21 +84,17 @@ def regions(
         data = thinned(data, rng)
         style.points(ax, x.jittered(data[:, 0], rng), y.jittered(data[:, 1], rng), style.DATA)
         entries.append((style.dot(style.DATA), "data"))
-    ax.set(xlim=x.limits(0.01), ylim=y.limits(0.05 if atoms else 0.01))
-    x.mark(ax.xaxis)
-    y.mark(ax.yaxis)
+    x.frame(ax.xaxis, 0.01)
+    y.frame(ax.yaxis, 0.05 if atoms else 0.01)
     return entries
 
 
 def _observed_shares(x: Scale, data: Array, code: float) -> Array:
-    """Rows of (position, share of the level), for groups of rows with similar parent values."""
+    """The position and the level's share, in each group of rows with similar parent values."""
     values, hits = data[:, 0], data[:, 1] == code
     cuts = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 25, 2, 12)) + 1)[1:-1])
     _, group = np.unique(values if x.coarse else np.searchsorted(cuts, values), return_inverse=True)
-    return np.asarray(
-        np.array([np.bincount(group, values), np.bincount(group, hits)]).T
-        / np.bincount(group)[:, None]
-    )
+    return np.array([np.bincount(group, v) / np.bincount(group) for v in (values, hits)])
 
 
 def shares(ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array) -> Entries:
@@ -118,15 +110,11 @@ def shares(ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array) -> Entri
         else:
             ax.plot(grid, table[level], color=colour, linewidth=2)
         if len(data):
-            where, share = _observed_shares(x, data, y.low + level).T
-            ax.scatter(
-                where + shift, share, 24, colour, edgecolors="white", linewidths=0.6, zorder=3
-            )
+            where, share = _observed_shares(x, data, y.low + level)
+            ax.scatter(where + shift, share, 24, colour, edgecolors="w", linewidths=0.6, zorder=3)
         entries.append((Line2D([], [], color=colour, lw=3), style.label(y.levels[level], 18)))
     entries += [(style.dot(style.GREY), "data")] * bool(len(data))
     top = 1.03 if len(chosen) == len(table) else None
-    ax.set(
-        xlim=x.limits(), ylim=(-0.03 * bool(top), top), ylabel=f"P({style.label(y.column.name)})"
-    )
-    x.mark(ax.xaxis)
+    ax.set(ylim=(-0.03 * bool(top), top), ylabel=f"P({style.label(y.column.name)})")
+    x.frame(ax.xaxis)
     return entries

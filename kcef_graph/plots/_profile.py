@@ -6,8 +6,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from kcef_graph._common.types import Array
+from kcef_graph._laws.factor import Factor
 from kcef_graph._model.distribution import Distribution
-from kcef_graph._model.node import Node, factor_of
+from kcef_graph._model.node import Node
 from kcef_graph.plots._scale import Scale
 
 _NEIGHBOURS, _VECTOR_DRAWS, _TAIL = 12, 2400, 0.002
@@ -54,10 +55,10 @@ class Profile:
 
     @classmethod
     def of(
-        cls, node: Node, column: int, rows: Array, weights: Array, rng: np.random.Generator
+        cls, factor: Factor, column: int, rows: Array, weights: Array, rng: np.random.Generator
     ) -> "Profile":
-        distribution = node.given(factor_of(node).predictors.decode(rows) if node.parents else None)
-        if len(node.columns) == 1:
+        distribution = Node(factor).given(factor.predictors.decode(rows) if rows.size else None)
+        if len(factor.columns) == 1:
             return cls(distribution, weights, None)
         draws = distribution.sample(-(-_VECTOR_DRAWS // len(rows)), rng=rng)
         return cls(distribution, weights, draws[..., column])

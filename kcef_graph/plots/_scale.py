@@ -7,15 +7,16 @@ import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
+from kcef_graph._common.drawing import label
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph.plots._style import label
+from kcef_graph._data.types import Table
 
 _MOST_TICKS, _MOST_POINTS, _FEW_INTEGERS = 12, 2000, 5
 
 
-def codes(schema: Schema, table: Any) -> Array:
+def codes(schema: Schema, table: Table) -> Array:
     """The table as numbers, with NaN for missing cells and for levels that the model lacks."""
     matrix = schema.encode(table)
     labelled = np.array([isinstance(column.kind, Categorical) for column in schema.columns])
@@ -69,6 +70,10 @@ class Scale:
             return tuple(range(int(self.low), int(self.high) + 1))
         return self.column.levels
 
+    @property
+    def atoms(self) -> tuple[float, ...]:
+        return getattr(self.column.kind, "atoms", ())
+
     def edges(self, cells: int) -> Array:
         """The ends of at most this many equal cells, or of one cell per level."""
         if not self.discrete:
@@ -88,12 +93,11 @@ class Scale:
         """Positions at which equal discrete values do not hide each other."""
         return values + rng.uniform(-0.28, 0.28, len(values)) if self.coarse else values
 
-    def limits(self, margin: float = 0.02) -> tuple[float, float]:
+    def frame(self, axis: Axis, margin: float = 0.02, room: int = 48) -> None:
+        """Set the axis's limits, name and ticks. `room` is how many characters fit side by side."""
+        across = axis is axis.axes.xaxis
         slack = 0.5 if self.coarse else margin * (self.high - self.low)
-        return self.low - slack, self.high + slack
-
-    def mark(self, axis: Axis, room: int = 48) -> None:
-        """Set the axis's name and ticks. `room` is how many characters fit side by side."""
+        axis.axes.set(**{"xlim" if across else "ylim": (self.low - slack, self.high + slack)})
         axis.set_label_text(label(self.column.name, max(room, 20)))
         if not self.labelled:
             ticks = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=self.discrete, min_n_ticks=2)
@@ -102,6 +106,6 @@ class Scale:
         levels = self.column.levels
         shown = range(0, len(levels), -(-len(levels) // min(_MOST_TICKS, room // 3)))
         texts = [label(levels[k], 16) for k in shown]
-        crowded = axis is axis.axes.xaxis and len(texts) * (max(map(len, texts)) + 1) > room
+        crowded = across and len(texts) * (max(map(len, texts)) + 1) > room
         slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         axis.set_ticks(list(shown), texts, **(slant if crowded else {}))

@@ -13,6 +13,7 @@ from kcef_graph._common.text import visible
 INK, GREY, MODEL, DATA = "#22303c", "#9aa5b1", "#2b7bba", "#d95f0e"
 # After Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7a5195", "#22303c")
+MOST_NODES, MOST_EDGES, DEFAULT_COLUMNS = 100, 1000, 6
 _KEY_WIDTH = 64
 """How many characters of a legend fit above a small plot."""
 

@@ -1,18 +1,19 @@
-"""A node at parent rows that a host supplies, which are often many and repeated."""
+"""What bridges share: finding the host, and a node at its many, often repeated, parent rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.schema import Column
+from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS
-from kcef_graph._model.node import Node, factor_of
+from kcef_graph._model.node import require_present
 from kcef_graph._sampling.samplers import EDGE
 
 
@@ -20,16 +21,12 @@ def encode_parent(column: Column, values: Any) -> Array:
     """Codes for one parent. As in an intervention, a number need not be one that it could take."""
     free = column if isinstance(column.kind, Categorical) else replace(column, kind=Continuous())
     codes = free.encode(values, strict=True)
-    if np.isnan(codes).any():
-        raise DataError(
-            f"Parent {column.name!r} is missing in row {np.argmax(np.isnan(codes))}. "
-            "Fill it, for example with model.impute, or drop the row."
-        )
+    require_present(column, codes)
     return codes
 
 
 def at_rows(
-    node: Node, parents: Array, values: Array, method: Callable[[Any, Array, Array], Array]
+    factor: Factor, parents: Array, values: Array, method: Callable[[Any, Array, Array], Array]
 ) -> Array:
     """`method(batch, values, rows)` for each row, normalising each distinct parent row once."""
     order = np.lexsort(parents.T) if parents.shape[1] else np.arange(len(parents))
@@ -39,13 +36,26 @@ def at_rows(
         rows = parents[chosen]
         first = np.ones(len(rows), dtype=bool)
         first[1:] = (rows[1:] != rows[:-1]).any(axis=1)
-        parts.append(
-            method(factor_of(node).batch(rows[first]), values[chosen], np.cumsum(first) - 1)
-        )
+        parts.append(method(factor.batch(rows[first]), values[chosen], np.cumsum(first) - 1))
     return np.concatenate(parts)[np.argsort(order)]
 
 
-def quantiles(node: Node, parents: Array, q: Array) -> Array:
+def quantiles(factor: Factor, parents: Array, q: Array) -> Array:
     """A scalar node's codes at these ranks."""
     inner = np.clip(q, EDGE, 1 - EDGE)
-    return at_rows(node, parents, inner, lambda batch, some, rows: batch.ppf(some, rows))
+    return at_rows(factor, parents, inner, lambda batch, some, rows: batch.ppf(some, rows))
+
+
+@contextmanager
+def importing(host: str) -> Iterator[None]:
+    """Name the extra, which is called as the host is, when the host itself is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != host:
+            raise
+        raise ModuleNotFoundError(
+            f"kcef_graph.bridges.{host} needs {host}. Install the extra kcef-graph[{host}]: "
+            f'in a clone of the project, run pip install ".[{host}]"',
+            name=host,
+        ) from error

@@ -1,0 +1,25 @@
+"""The forms in which users may give tables, graphs and column kinds."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import networkx as nx
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kcef_graph._data.kinds import Kind
+
+
+class ForeignFrame(Protocol):
+    """A Polars, Arrow or Dask frame."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+# A mapping's key type is invariant, so `Hashable` in place of `Any` would refuse a dict of strings.
+Table: TypeAlias = pd.DataFrame | ForeignFrame | Mapping[Any, object] | ArrayLike | os.PathLike[str]
+Kinds: TypeAlias = Mapping[Any, Kind] | None
+Edges: TypeAlias = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
+Graph: TypeAlias = Edges | str
