@@ -101,6 +101,9 @@ def relative_similarity(
     Returns:
         `statistic`, `standard_error` and `pvalue`. A small p says that `b` is closer, and a p near
         1 that `a` is.
+
+    >>> kg.relative_similarity(table[:100], table[100:200] + 2, table[200:]).pvalue < 0.01
+    True
     """
     schema, samples = encode(as_tables({"data": data, "a": a, "b": b}, draws, rng), columns)
     return single_threaded(_relative_test, choose_kernel(schema, samples, bandwidth), *samples)

@@ -70,6 +70,9 @@ def compare(
         and the `difference` from the best with its `difference_error`. That error is paired by
         row, and is the one to judge a difference by. A model that gives any row probability zero
         has -inf, and no errors.
+
+    >>> kg.compare({"none": kg.fit(table, "independent"), "edge": model}, table).index[0]
+    'edge'
     """
     _check_comparable(models)
     frame = as_frame(data)

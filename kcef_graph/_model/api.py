@@ -67,6 +67,9 @@ def fit(
     Raises:
         DataError: A column cannot be used, or has too few rows.
         GraphError: The graph has a cycle, or a node without a column.
+
+    >>> list(kg.fit(table, [("y", "x")]))
+    ['y', 'x']
     """
     order, search, stream = streams(rng, 3)
     schema, source = _training_rows(data, graph_columns(graph), columns, order)
@@ -87,6 +90,8 @@ def fit_conditional(
 ) -> Node:
     """Fit one node, p(y | X). Rows are paired by index if both have one, else by position.
 
+    Returns a `kg.Node`, and raises `DataError` as `kg.fit` does.
+
     Args:
         X: The parents, as an array or a table, or `None` for none. An array's columns are
             named 0, 1, ...
@@ -95,6 +100,9 @@ def fit_conditional(
         columns: Column types by name, as in `kg.fit`.
         estimator: The choices for the fit; the tuned default if not given.
         rng: A seed or a NumPy generator.
+
+    >>> kg.fit_conditional(table[["x"]], table["y"]).parents
+    ('x',)
     """
     response = as_frame(y)
     names = list(response.columns)
@@ -126,8 +134,13 @@ def fit_conditional(
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a file that `Model.save` wrote, in this release or an earlier one. No code is run.
 
+    Reads the file at `path`, and returns a `kg.Model`.
+
     Raises:
         ModelFileError: The file is damaged, altered, too large, or from a newer release.
+
+    >>> model.save("model.kcef"); kg.load("model.kcef").columns
+    ('x', 'y')
     """
     from kcef_graph._storage import archive
 

@@ -109,7 +109,11 @@ class Distribution:
         return np.asarray(self._column.decode(codes.ravel())).reshape(codes.shape)
 
     def logpdf(self, y: Values) -> Array:
-        """The normalised log-density, or the log-probability of a discrete value."""
+        """The normalised log-density, or the log-probability of a discrete value.
+
+        >>> law.logpdf([-2, 2]).round()
+        array([-1., -1.])
+        """
         return self._apply("logpdf", self._codes(y))
 
     def pdf(self, y: Values) -> Array:
@@ -121,7 +125,11 @@ class Distribution:
         return self._apply("grad_logpdf", self._codes(y))
 
     def cdf(self, y: Values) -> Array:
-        """P(Y ≤ y)."""
+        """P(Y ≤ y).
+
+        >>> law.cdf(0).round()
+        array([1., 0.])
+        """
         return self._apply("cdf", self._codes(y))
 
     def sf(self, y: Values) -> Array:
@@ -129,7 +137,13 @@ class Distribution:
         return self._apply("sf", self._codes(y))
 
     def ppf(self, q: ArrayLike) -> Array:
-        """The least y at which the cdf reaches q."""
+        """The least y at which the cdf reaches q.
+
+        Raises `ValueError` unless `q` lies between 0 and 1.
+
+        >>> law.ppf(0.16).round()
+        array([-3.,  1.])
+        """
         return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
 
     def median(self) -> Array:
@@ -155,7 +169,11 @@ class Distribution:
         return np.array([mean, ((values[:, None] - mean) ** 2 * weights).sum(axis=0)])
 
     def mean(self) -> Array:
-        """The mean of each distribution."""
+        """The mean of each distribution.
+
+        >>> law.mean().round()
+        array([-2.,  2.])
+        """
         return np.asarray(self._moments()[0])
 
     def var(self) -> Array:
@@ -172,6 +190,9 @@ class Distribution:
         Returns:
             For each row, an array of shape (k, 2) with the ends of k intervals; for a categorical
             node, an array of levels, the likeliest first.
+
+        >>> law.hdr(0.68)[1].round()
+        array([[1., 3.]])
         """
         if not 0 < level < 1:
             raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}.")
@@ -196,7 +217,13 @@ class Distribution:
         sampler: NodeSampler | None = None,
         rng: Seed = None,
     ) -> Array:
-        """Draws of shape (*size, n), with a last axis of columns for a vector-valued node."""
+        """Draws of shape (*size, n), with a last axis of columns for a vector-valued node.
+
+        `sampler` is `kg.HMC()`, the default, or `kg.InverseCDF()`; `rng` is a seed or a generator.
+
+        >>> law.sample(5, rng=0).shape
+        (5, 2)
+        """
         shape = (*np.atleast_1d(size).tolist(), len(self)) if size is not None else (len(self),)
         rows = np.broadcast_to(np.arange(len(self)), shape).ravel()
         codes = single_threaded(self._draw, rows, node_sampler(sampler), np.random.default_rng(rng))

@@ -82,6 +82,9 @@ class Model:
         `gain` is the held-out log-likelihood per row above a linear Gaussian model, or above the
         levels' frequencies for a categorical node. `bandwidths` are in standard deviations of
         each parent; a large one means that the parent matters little, or only linearly.
+
+        >>> list(model.summary().index)
+        ['x', 'y']
         """
         return summarise(self._network)
 
@@ -117,6 +120,9 @@ class Model:
 
         Missing cells are integrated out. With `by_node`, the result is a table of each node's
         term, which sum to the row's value. A Dask frame gives a lazy Dask series or frame.
+
+        >>> model.logpdf(table, by_node=True).shape
+        (300, 2)
         """
         if is_partitioned(data):
             return map_rows(partial(self._scores, by_node, None, False), data)
@@ -150,6 +156,9 @@ class Model:
 
         The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
         fail.
+
+        >>> round(model.sample(200, do={"x": 1}, rng=0)["y"].mean())
+        2
         """
         check_count("n", n, 0)
         query = self._query(do, given, sampler, n_jobs, progress)
@@ -183,7 +192,13 @@ class Model:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "InferenceData":
-        """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them."""
+        """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them.
+
+        Each of the `chains` has `draws` draws. The rest is as in `sample`.
+
+        >>> model.sample_chains(200, rng=0)["posterior"]["y"].shape
+        (4, 200)
+        """
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
         query, rng = self._query(do, given, sampler, n_jobs, progress), np.random.default_rng(rng)
@@ -193,7 +208,11 @@ class Model:
         return idata
 
     def intervene(self, do: Do) -> "Model":
-        """The model under an intervention. One made with a function can only be sampled."""
+        """The model under an intervention. One made with a function can only be sampled.
+
+        >>> model.intervene({"x": 1}).sample(2, rng=0)["x"].tolist()
+        [1.0, 1.0]
+        """
         return Model(intervene(self._network, do))
 
     def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
@@ -201,6 +220,9 @@ class Model:
 
         A value in `do` may also be one per row. Discrete values and missing cells make the
         result random.
+
+        >>> round(model.counterfactual({"x": 0, "y": 0}, {"x": 1})["y"][0])
+        2
         """
         arguments = (self._network, as_frame(data), do, np.random.default_rng(rng))
         return single_threaded(tables.counterfactual, *arguments)
@@ -208,7 +230,11 @@ class Model:
     def impute(
         self, data: Table, *, rng: Seed = None, progress: bool | None = None
     ) -> pd.DataFrame:
-        """A copy of `data` in which each missing cell is drawn given the rest of its row."""
+        """A copy of `data` in which each missing cell is drawn given the rest of its row.
+
+        >>> model.impute({"x": [1.0], "y": [np.nan]}, rng=0)["y"].hasnans
+        False
+        """
         arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress)
         return single_threaded(tables.impute, *arguments)
 
@@ -220,6 +246,9 @@ class Model:
             nats by which `logpdf` is below its typical value, which also finds values between
             modes; and `extrapolating`, whether a parent lies outside the training range. Figures
             are NaN where the node or a parent is missing.
+
+        >>> model.explain({"x": 0, "y": 9})["surprise"].idxmax()[1]
+        'y'
         """
         frame = as_frame(data)
         return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
@@ -230,12 +259,20 @@ class Model:
         Returns:
             The mean `log_likelihood`, the distance of the cdf values (PIT) from uniform with its
             p-value, and the coverage of central 50% and 90% intervals.
+
+        >>> list(model.check(table).index)
+        ['x', 'y']
         """
         matrix = tables.encode(self._network, as_frame(data))
         return residuals.check(self._network, matrix, np.random.default_rng(rng))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one pickle-free file that `kg.load` opens. It contains training rows."""
+        """Write one pickle-free file that `kg.load` opens. It contains training rows.
+
+        Raises `ModelFileError` if `path` cannot be written.
+
+        >>> model.save("model.kcef")
+        """
         from kcef_graph._storage.archive import save
 
         save(self._network, path)

@@ -48,9 +48,14 @@ class Node:
     def given(self, parents: Table | None = None) -> Distribution:
         """The node's distribution at each row of `parents`.
 
+        Returns a `kg.Distribution`. Raises `DataError` if a parent is absent or missing.
+
         Args:
             parents: A table with the parent columns, in which scalars broadcast, or an array of
                 them in the order of `self.parents`. A root needs nothing.
+
+        >>> model["y"].given({"x": [-1, 1]})
+        <Distribution of y at 2 parent rows>
         """
         codes = _encode_parents(self._factor, parents)
         for column, values in zip(self._factor.predictors.columns, codes.T, strict=True):

@@ -54,6 +54,9 @@ def learn_graph(
 
     Raises:
         GraphError: The constraints name an unknown column, or no DAG can meet them.
+
+    >>> list(kg.learn_graph(table, forbidden=[("y", "x")]).edges)
+    [('x', 'y')]
     """
     frame = as_frame(data)
     schema = infer_schema(frame, None, columns)

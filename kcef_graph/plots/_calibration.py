@@ -42,6 +42,9 @@ def calibration(
 
     Raises:
         DataError: No chosen node has a cdf and a complete row.
+
+    >>> kg.plots.calibration(model, table).get_xlabel()
+    'predicted quantile'
     """
     ranks = _ranks(network_of(model), data, nodes, np.random.default_rng(rng))
     worst = sorted(ranks, key=lambda name: -distance_from_uniform(ranks[name]))

@@ -52,6 +52,9 @@ def conditional(
 
     Raises:
         DataError: A name is unknown, or a parent has neither a value in `at` nor `data`.
+
+    >>> kg.plots.conditional(model["y"], "x", table).get_xlabel()
+    'x'
     """
     if not isinstance(node, Node):
         raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")

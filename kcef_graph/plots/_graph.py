@@ -22,11 +22,15 @@ Positions = dict[Hashable, Array]
 def graph(model: Model | nx.DiGraph, *, ax: Axes | None = None) -> Axes:
     """Draw a model's graph, with nodes coloured by type, or any directed acyclic graph.
 
+    Draws `model` on `ax`, or on new axes, and returns them.
+
     Parents are to the left of their children. A deep or wide graph is drawn on a ring instead,
     clockwise from the top.
 
     Raises:
         GraphError: The graph is not a DAG, or has over 100 nodes or 1,000 edges.
+
+    >>> ax = kg.plots.graph(model)
     """
     dag = _checked(model.graph if isinstance(model, Model) else model)
     layers = list(nx.topological_generations(dag))

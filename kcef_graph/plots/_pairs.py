@@ -38,6 +38,9 @@ def pairs(
 
     Returns:
         The k × k array of axes.
+
+    >>> kg.plots.pairs(model, table).shape
+    (2, 2)
     """
     known = network_of(model).schema
     names = known.names[: style.DEFAULT_COLUMNS] if columns is None else list(columns)
