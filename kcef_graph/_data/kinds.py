@@ -67,7 +67,11 @@ class Integer:
 
 @dataclass(frozen=True)
 class Categorical:
-    """A column of labels. Its levels are the distinct values in the training table."""
+    """A column of labels. Its levels are the distinct values in the training table.
+
+    >>> kg.fit({"k": [1, 2] * 9}, columns={"k": kg.Categorical()})["k"].given().pdf(1).round(1)
+    array([0.5])
+    """
 
 
 Kind: TypeAlias = Continuous | Integer | Categorical

@@ -117,11 +117,19 @@ class Distribution:
         return self._apply("logpdf", self._codes(y))
 
     def pdf(self, y: Values) -> Array:
-        """The density, or the probability of a discrete value."""
+        """The density, or the probability of a discrete value.
+
+        >>> law.pdf(np.linspace(-5, 5, 50)[:, None]).shape
+        (50, 2)
+        """
         return np.exp(self.logpdf(y))
 
     def grad_logpdf(self, y: Values) -> Array:
-        """The derivative of `logpdf` in y; 0 at a discrete value."""
+        """The derivative of `logpdf` in y; 0 at a discrete value.
+
+        >>> np.sign(law.grad_logpdf(0))
+        array([-1.,  1.])
+        """
         return self._apply("grad_logpdf", self._codes(y))
 
     def cdf(self, y: Values) -> Array:
@@ -133,7 +141,11 @@ class Distribution:
         return self._apply("cdf", self._codes(y))
 
     def sf(self, y: Values) -> Array:
-        """P(Y > y), accurate in the upper tail."""
+        """P(Y > y), accurate in the upper tail.
+
+        >>> law.sf(0).round()
+        array([0., 1.])
+        """
         return self._apply("sf", self._codes(y))
 
     def ppf(self, q: ArrayLike) -> Array:
@@ -147,11 +159,19 @@ class Distribution:
         return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
 
     def median(self) -> Array:
-        """`ppf(0.5)`."""
+        """`ppf(0.5)`.
+
+        >>> law.median().round()
+        array([-2.,  2.])
+        """
         return self.ppf(0.5)
 
     def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
-        """The ends of the central interval that holds this probability."""
+        """The ends of the central interval that holds this probability.
+
+        >>> np.round(law.interval(0.68)).tolist()
+        [[-3.0, 1.0], [-1.0, 3.0]]
+        """
         half = _probability("confidence", self._aligned(confidence)) / 2
         return self.ppf(0.5 - half), self.ppf(0.5 + half)
 
@@ -177,11 +197,19 @@ class Distribution:
         return np.asarray(self._moments()[0])
 
     def var(self) -> Array:
-        """The variance of each distribution."""
+        """The variance of each distribution.
+
+        >>> law.var().round()
+        array([1., 1.])
+        """
         return np.asarray(np.maximum(self._moments()[1], 0.0))
 
     def std(self) -> Array:
-        """The standard deviation of each distribution."""
+        """The standard deviation of each distribution.
+
+        >>> law.std().round()
+        array([1., 1.])
+        """
         return np.sqrt(self.var())
 
     def hdr(self, level: float) -> list[Array]:

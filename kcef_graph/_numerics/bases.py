@@ -40,7 +40,13 @@ class BaseDensity(Protocol):
 
 @dataclass(frozen=True)
 class NormalBase:
-    """N(0, scale²). The paper's base has scale 2."""
+    """N(0, scale²). The paper's base has scale 2.
+
+    Raises `ValueError` unless `scale` is positive.
+
+    >>> kg.NormalBase(scale=1).ppf(np.array([0.975])).round(2)
+    array([1.96])
+    """
 
     scale: float = 2.0
 
@@ -71,7 +77,11 @@ class NormalBase:
 
 @dataclass(frozen=True)
 class StudentBase:
-    """Student's t with `df` degrees of freedom; `df` exceeds 2, so that the variance exists."""
+    """Student's t with `df` degrees of freedom; `df` exceeds 2, so that the variance exists.
+
+    >>> kg.StudentBase(df=4).ppf(np.array([0.975])).round(2)
+    array([2.78])
+    """
 
     df: float = 4.0
 

@@ -29,7 +29,11 @@ class Kernel(Protocol):
 
 @dataclass(frozen=True)
 class GaussianKernel:
-    """f(s) = exp(-s / 2)."""
+    """f(s) = exp(-s / 2).
+
+    >>> kg.GaussianKernel().profile(np.array([0.0, 2.0])).round(2)
+    array([1.  , 0.37])
+    """
 
     def profile(self, s: Array, order: int = 0) -> Array:
         """The derivative of f of the given order, at each s."""
@@ -40,7 +44,11 @@ class GaussianKernel:
 
 @dataclass(frozen=True)
 class CauchyKernel:
-    """f(s) = 1 / (1 + s): a mixture of Gaussian kernels of every bandwidth."""
+    """f(s) = 1 / (1 + s): a mixture of Gaussian kernels of every bandwidth.
+
+    >>> kg.CauchyKernel().profile(np.array([0.0, 1.0]))
+    array([1. , 0.5])
+    """
 
     def profile(self, s: Array, order: int = 0) -> Array:
         """The derivative of f of the given order, at each s."""

@@ -23,6 +23,9 @@ class Between:
     """Evidence that a value lies in a closed range. `None` leaves that end open.
 
     The ends may be levels of an ordered categorical column.
+
+    >>> bool(model.sample(5, given={"x": kg.Between(0, 1)}, rng=0)["x"].between(0, 1).all())
+    True
     """
 
     lower: Any = None

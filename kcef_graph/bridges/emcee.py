@@ -19,6 +19,9 @@ def log_prob_fn(model: Model, given: Given = None) -> LogProb:
         model: A fitted model whose free columns are continuous, without atoms.
         given: A value or a `kg.Between` for any node. The result is then the log-posterior, up
             to a constant.
+
+    >>> log_prob_fn(model, given={"y": 1.0}).ndim
+    1
     """
     network = network_of(model)
     function = LogProb(network, parse_evidence(network, given))
