@@ -11,7 +11,7 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._fit.rows import Sample, Sums, add
 from kcef_graph._laws.regression import Term
-from kcef_graph._numerics.kernels import CACHE_ENTRIES, RationalKernel, against, lifted
+from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, RationalKernel, lifted
 from kcef_graph._numerics.landmarks import cholesky
 
 _SINGLE_NOISE = 1e-4
@@ -36,7 +36,7 @@ class Covariance:
         matrix: Array = (a * (self.linear / a.shape[1])) @ b.T
         matrix += self.linear
         for term in self.terms:
-            left, kernel = lifted(a @ term.metric), against(term.kernel, b @ term.metric)
+            left, kernel = lifted(a @ term.metric), Bumps(term.kernel, b @ term.metric)
             for block in blocks(len(a), max(1, CACHE_ENTRIES // len(b))):
                 matrix[block] += term.amplitude * kernel(left[block])
         return matrix

@@ -1,7 +1,9 @@
 """One scalar KCEF: a warped, shifted, scaled and bounded spline density."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,56 @@ _TAIL_EDGES = np.r_[0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4.5, 6, 8, 12, 16, 24, 32, 48,
 _MASS_TOLERANCE = 1e-5
 _MAX_SPLITS = 256
 _COARSE_ERROR = 0.02
+
+
+def _at(values: Array, rows: Array | None) -> Array:
+    return values if rows is None else values.take(rows, axis=-1)
+
+
+class Placement(NamedTuple):
+    """How a prediction sets a base's location and scale: numbers, or columns of them for a stack.
+
+    `lower` and `upper` are the bounds after the response's warp; see `Component` for the rest.
+    """
+
+    centred: Any
+    widening: Any
+    least: Any
+    most: Any
+    reach: Any
+    lower: Any
+    upper: Any
+
+    def __call__(self, centre: Array, excess: Array, log_scale: Array) -> tuple[Array, Array]:
+        variance = np.exp(2 * log_scale.clip(self.least, self.most))
+        scale = np.sqrt(variance + np.square(self.widening * excess))
+        reach = self.reach * scale
+        return (centre * self.centred).clip(self.lower - reach, self.upper + reach), scale
+
+    def pullback(
+        self, centre: Array, excess: Array, log_scale: Array, d_location: Array, d_scale: Array
+    ) -> tuple[Array, Array, Array]:
+        """Gradients in the first three arguments, from those in the location and the scale."""
+        location, scale = self(centre, excess, log_scale)
+        held = np.sign(centre * self.centred - location)
+        d_square = (d_scale + d_location * held * self.reach) / scale
+        inner = log_scale.clip(self.least, self.most)
+        return (
+            d_location * (held == 0) * self.centred,
+            d_square * self.widening**2 * excess,
+            d_square * np.exp(2 * inner) * (inner == log_scale),
+        )
+
+
+class Sensitivity(NamedTuple):
+    """A gradient in what the parents set: a batch's locations, scales and spline coefficients."""
+
+    location: Array
+    scale: Array
+    coefficients: Any
+
+    def plus(self, other: "Sensitivity") -> "Sensitivity":
+        return Sensitivity(*(a + b for a, b in zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,49 +99,60 @@ class Component:
     log_scale_range: tuple[float, float]
     reach: float
 
+    def placement(self, warp: Warp, bounds: Bounds) -> Placement:
+        ends = _warped(bounds, warp)
+        return Placement(self.centred, self.widening, *self.log_scale_range, self.reach, *ends)
+
     def place(
         self, prediction: Prediction, log_scale: Array, warp: Warp, bounds: Bounds
     ) -> tuple[Array, Array]:
         """The base's location and scale, given the features times `self.log_scale`."""
-        variance = np.exp(2 * np.clip(log_scale, *self.log_scale_range))
-        scale = np.sqrt(variance + np.square(self.widening * prediction.excess))
-        location = prediction.location * self.centred
-        return within_reach(location, self.reach * scale, warp, bounds), scale
+        return self.placement(warp, bounds)(prediction.location, prediction.excess, log_scale)
 
     @cached_property
-    def _coefficients(self) -> Array:
+    def coefficients(self) -> Array:
         """Of the features, for the log-scale and then for each B-spline of the log-density."""
         constant = np.arange(len(self.tilt)) == len(self.features.centres)
         return np.vstack([self.log_scale, self.axis.coefficients(self.tilt, constant)])
 
     @cached_property
+    def is_rigid(self) -> bool:
+        """Whether only the constant feature has a tilt, so that all rows have one shape."""
+        return not np.delete(self.tilt, len(self.features.centres), axis=0).any()
+
+    @cached_property
     def _shared(self) -> SplineDensity | None:
-        """The one density of all rows, if only the constant feature has a tilt."""
-        constant = len(self.features.centres)
-        varies = np.delete(self.tilt, constant, axis=0).any()
-        return None if varies else SplineDensity(self.axis, self._coefficients[1:, [constant]])
+        constant = self.coefficients[1:, [len(self.features.centres)]]
+        return SplineDensity(self.axis, constant) if self.is_rigid else None
 
     def given(self, prediction: Prediction, warp: Warp, bounds: Bounds) -> "ComponentBatch":
-        needed = self.log_scale[None] if self._shared else self._coefficients
+        needed = self.log_scale[None] if self._shared else self.coefficients
         values = self.features.times(needed, prediction.inputs)
         location, scale = self.place(prediction, values[0], warp, bounds)
         density = self._shared or SplineDensity(self.axis, values[1:])
         source = np.zeros(len(scale), dtype=np.intp) if self._shared else np.arange(len(scale))
-        return ComponentBatch(density, source, warp, location, scale, bounds)
+        ends = _warped(bounds, warp)
+        return ComponentBatch(density, source, warp, location, scale, bounds, ends)
+
+
+def _warped(bounds: Bounds, warp: Warp) -> Bounds:
+    lower, upper = (end if math.isinf(end) else float(warp(np.array(end))) for end in bounds)
+    return lower, upper
 
 
 def within_reach(location: Array, reach: Array, warp: Warp, bounds: Bounds) -> Array:
     """Keep a location within reach of the bounds, so that some mass is always inside."""
-    lower, upper = (end if np.isinf(end) else warp(np.array(end)) for end in bounds)
+    lower, upper = _warped(bounds, warp)
     return np.asarray(np.clip(location, lower - reach, upper + reach))
 
 
 @dataclass(frozen=True, eq=False)
 class ComponentBatch:
     """The law of y when u = stretch((warp(y) - location) / scale) follows `density`, cut at
-    `bounds`. Row i uses the density's row `source[i]`.
+    `bounds`, which the warp takes to `ends`. Row i uses the density's row `source[i]`.
 
-    It is also the sampler's target, in the coordinate u, where no tail is heavier than exponential.
+    A stack of components has a leading axis on each array, and on each result. A single one is
+    also the sampler's target, in the coordinate u, where no tail is heavier than exponential.
     """
 
     density: SplineDensity
@@ -97,73 +160,123 @@ class ComponentBatch:
     warp: Warp
     location: Array
     scale: Array
-    bounds: tuple[float, float]
+    bounds: tuple[Any, Any]
+    ends: tuple[Any, Any]
 
-    def _coordinate(self, y: Array, rows: Array) -> tuple[Array, Array]:
+    def _standardised(self, v: Array, rows: Array | None = None) -> Array:
+        location, scale = _at(self.location, rows), _at(self.scale, rows)
+        return np.asarray(((v - location) / scale).clip(-1e150, 1e150))
+
+    def _coordinate(self, y: Array, rows: Array | None) -> tuple[Array, Array]:
         """u and du/dy."""
         v, outer = self.warp.with_slope(y)
-        scale = self.scale[rows]
-        z = np.clip((v - self.location[rows]) / scale, -1e150, 1e150)
-        u, inner = self.density.axis.stretch.with_slope(z)
-        return u, inner * outer / scale
+        u, inner = self.density.axis.stretch.with_slope(self._standardised(v, rows))
+        return u, inner * outer / _at(self.scale, rows)
 
     def value(self, u: Array, rows: Array) -> Array:
         z = self.density.axis.stretch.inverse(u)
-        return np.clip(self.warp.inverse(self.location[rows] + self.scale[rows] * z), *self.bounds)
+        v = _at(self.location, rows) + _at(self.scale, rows) * z
+        return self.warp.inverse(v).clip(*self.bounds)
+
+    @cached_property
+    def _cuts(self) -> list[bool]:
+        """Whether there is a lower bound, and whether an upper one."""
+        return [bool(np.isfinite(end).any()) for end in self.ends]
 
     @cached_property
     def _limits(self) -> list[Array]:
-        rows = np.arange(len(self.source))
-        ends = (np.full(len(rows), end) for end in self.bounds)
-        return [y if np.isinf(y).all() else self._coordinate(y, rows)[0] for y in ends]
+        stretch = self.density.axis.stretch
+        return [
+            stretch(self._standardised(end)) if cuts else np.full(self.scale.shape, end)
+            for end, cuts in zip(self.ends, self._cuts, strict=True)
+        ]
 
     @cached_property
     def _lost(self) -> list[Array]:
         """The mass that each bound cuts off."""
         return [
             self.density.tail(self._limits[upper], self.source, upper)
-            if np.isfinite(end)
-            else np.zeros(len(self.source))
-            for end, upper in zip(self.bounds, (False, True), strict=True)
+            if self._cuts[upper]
+            else np.zeros(self.scale.shape)
+            for upper in (False, True)
         ]
 
     @cached_property
     def _kept(self) -> Array:
         return np.asarray(np.maximum(1 - self._lost[0] - self._lost[1], 1e-15))
 
-    def logpdf(self, y: Array, rows: Array) -> Array:
-        """The log-density at values within the bounds."""
+    def logpdf(self, y: Array, rows: Array | None = None) -> Array:
+        """The log-density at values within the bounds; without `rows`, one for each row."""
         u, slope = self._coordinate(y, rows)
-        return self._logpdf(u, slope, rows)
+        jacobian = np.log(np.maximum(slope / _at(self._kept, rows), 1e-300))
+        return np.asarray(self.density.logpdf(u, _at(self.source, rows)) + jacobian)
 
-    def _logpdf(self, u: Array, slope: Array, rows: Array) -> Array:
-        jacobian = np.log(np.maximum(slope / self._kept[rows], 1e-300))
-        return np.asarray(self.density.logpdf(u, self.source[rows]) + jacobian)
+    def _scores(self, y: Array, rows: Array | None) -> tuple[Array, Array, Array, Array]:
+        """z, u, and the derivatives of the log-density in z and in y."""
+        stretch, (v, outer) = self.density.axis.stretch, self.warp.with_slope(y)
+        z = self._standardised(v, rows)
+        u, inner = stretch.with_slope(z)
+        d_z = self.density.slope(u, _at(self.source, rows)) * inner + stretch.log_slope_gradient(z)
+        return z, u, d_z, d_z * outer / _at(self.scale, rows) + self.warp.log_slope_gradient(y)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
-        u, slope = self._coordinate(y, rows)
-        stretch = self.density.axis.stretch
-        dz = self.warp.with_slope(y)[1] / self.scale[rows]
-        bend = stretch.log_slope_gradient(stretch.inverse(u)) * dz + self.warp.log_slope_gradient(y)
-        return np.asarray(self.density.slope(u, self.source[rows]) * slope + bend)
+        return self._scores(y, rows)[3]
 
-    def _tail(self, u: Array, rows: Array, upper: bool) -> Array:
-        mass = self.density.tail(u, self.source[rows], upper) - self._lost[upper][rows]
-        return np.asarray(np.clip(mass / self._kept[rows], 0.0, 1.0))
+    def _renormalised(self, mass: Array, rows: Array | None, upper: bool) -> Array:
+        mass = (mass - _at(self._lost[upper], rows)) / _at(self._kept, rows)
+        return np.asarray(mass.clip(0.0, 1.0))
 
-    def tail(self, y: Array, rows: Array, upper: bool) -> Array:
+    def _tail(self, u: Array, rows: Array | None, upper: bool) -> Array:
+        return self._renormalised(self.density.tail(u, _at(self.source, rows), upper), rows, upper)
+
+    def tail(self, y: Array, rows: Array | None, upper: bool) -> Array:
         """The mass below y, or above it."""
         return self._tail(self._coordinate(y, rows)[0], rows, upper)
 
     def cdf_and_pdf(self, y: Array, rows: Array) -> tuple[Array, Array]:
         u, slope = self._coordinate(y, rows)
-        return self._tail(u, rows, False), np.exp(self._logpdf(u, slope, rows))
+        mass, logs = self.density.cdf_and_logpdf(u, _at(self.source, rows))
+        return self._renormalised(mass, rows, False), np.exp(logs) * slope / _at(self._kept, rows)
 
     def bracket(self, q: Array, rows: Array) -> Array:
         """A value below each quantile, a guess at it, and a value above it."""
-        target = self._lost[0][rows] + q * self._kept[rows]
-        u = self.density.coarse_quantile(target, self.source[rows])
-        return self.value(u + self.density.axis.width * np.array([[-1.0], [0.0], [1.0]]), rows)
+        target = _at(self._lost[0], rows) + q * _at(self._kept, rows)
+        u = self.density.coarse_quantile(target, _at(self.source, rows))
+        width = self.density.axis.width
+        return self.value(np.array([u - width, u, u + width]), rows)
+
+    # Gradients, at one value for each row. The law is a ratio of two unnormalised quantities, so
+    # each pullback is of a numerator, and `normaliser_pullback` is of the denominator.
+
+    def density_pullback(self, y: Array, weights: Array) -> tuple[Array, Sensitivity]:
+        """Of `weights * logpdf(y)`: the gradient in y, and the numerator's in the rest."""
+        z, u, d_z, d_y = self._scores(y, None)
+        rate = -weights / self.scale
+        splines = self.density.pullback_at(u, self.source, weights)
+        return weights * d_y, Sensitivity(rate * d_z, rate * (d_z * z + 1), splines)
+
+    def mass_pullback(self, lower: Array, upper: Array, weights: Array) -> Sensitivity:
+        """Of `weights` times the mass between two values within the bounds."""
+        return self._between((self.warp(lower), self.warp(upper)), [True, True], weights)
+
+    def normaliser_pullback(self, weights: Array) -> Sensitivity:
+        """Of `-weights * log Z`, where Z is the unnormalised mass within the bounds."""
+        return self._between(self.ends, self._cuts, -weights)
+
+    def _between(self, ends: tuple[Any, Any], cuts: list[bool], weights: Array) -> Sensitivity:
+        weights, limits = weights / self._kept, []
+        d_location, d_scale = np.zeros((2, *weights.shape))
+        for end, is_cut, sign in zip(ends, cuts, (1.0, -1.0), strict=True):
+            u = np.full(weights.shape, -sign * np.inf)
+            if is_cut:
+                z = self._standardised(end)
+                u, slope = self.density.axis.stretch.with_slope(z)
+                height = np.exp(self.density.logpdf(u, self.source)) * slope
+                flow = sign * weights * height / self.scale
+                d_location, d_scale = d_location + flow, d_scale + flow * z
+            limits.append(u)
+        splines = self.density.pullback_between(limits[0], limits[1], self.source, weights)
+        return Sensitivity(d_location, d_scale, splines)
 
     def partial_moments(self, lower: Array, upper: Array, origin: Array) -> Array:
         """∫ (y - origin)^k p(y) dy from lower to upper, for k = 0, 1, 2; of shape (3, rows).
@@ -243,4 +356,4 @@ class ComponentBatch:
         return np.clip(u, *self._limits)[:, None]
 
     def rank(self, position: Array) -> Array:
-        return self._tail(position[:, 0], np.arange(len(position)), False)
+        return self._tail(position[:, 0], None, False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import Kernel, gram, squared_distances
+from kcef_graph._numerics.kernels import Bumps, Kernel, gram, lifted, squared_distances
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,11 @@ class Expansion:
 
     def features(self, x: Array) -> Array:
         return gram(self.kernel, x / self.bandwidths, self.centres / self.bandwidths)
+
+    def pullback(self, x: Array, d_features: Array) -> Array:
+        """The gradient in x of a function whose gradient in `features(x)` is given."""
+        bumps = Bumps(self.kernel, self.centres / self.bandwidths)
+        return np.asarray(bumps.pullback(lifted(x / self.bandwidths), d_features) / self.bandwidths)
 
     def weights(self, x: Array) -> Array:
         """The weight of each shape at each row of parents."""

@@ -2,17 +2,21 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from kcef_graph._common.errors import ExtrapolationWarning, warn
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph._laws.protocol import Batch, ConditionalLaw
+from kcef_graph._laws.protocol import Batch, ConditionalLaw, Gradient
+from kcef_graph._numerics.differences import central_difference, steps_at
 
 _RANGE_MARGIN = 0.25
 _NAMED = 5
+_GRADIENT_ROWS = 1000
 
 
 def design_groups(parents: Schema) -> tuple[Array, Array]:
@@ -92,10 +96,62 @@ class Factor:
         """The response of a scalar node."""
         return self.response.columns[0]
 
-    def batch(self, codes: Array) -> Batch:
+    @cached_property
+    def _numeric(self) -> Array:
+        """Whether each parent is a number."""
+        return np.array(
+            [not isinstance(c.kind, Categorical) for c in self.predictors.columns], bool
+        )
+
+    def inputs(self, codes: Array) -> Array:
         """A law reads a design matrix, unless it says that it `takes_codes`."""
-        plain = getattr(self.law, "takes_codes", False)
-        return self.law.given(codes if plain else design_matrix(self.predictors, codes))
+        plain = getattr(self.law, "takes_codes", False) or self._numeric.all()
+        return codes if plain else design_matrix(self.predictors, codes)
+
+    def batch(self, codes: Array) -> Batch:
+        return self.law.given(self.inputs(codes))
+
+    def logpdf_and_gradient(self, parents: Array, y: Array) -> Gradient:
+        """The normalised log-density of each row, with its derivatives in y and in the parents.
+
+        `parents` holds codes, of shape (n, p), and `y` is (n,) or (n, d). A derivative is 0 for a
+        categorical parent, for a discrete y, and wherever the density is 0.
+        """
+        result = Gradient(np.empty(len(y)), np.empty(y.shape), np.zeros(parents.shape))
+        for block in blocks(len(y), _GRADIENT_ROWS) if len(y) else ():
+            logs, d_y, d_numbers = self._gradient(parents[block], y[block])
+            result.logs[block], result.d_y[block], result.d_x[block, self._numeric] = (
+                logs,
+                d_y,
+                d_numbers,
+            )
+        impossible = result.logs == -np.inf
+        result.d_y[impossible], result.d_x[impossible] = 0.0, 0.0
+        return result
+
+    def _gradient(self, parents: Array, y: Array) -> Gradient:
+        """With one column of `d_x` for each numeric parent."""
+        batch, rows = self.batch(parents), np.arange(len(y))
+        if hasattr(batch, "logpdf_and_gradient"):
+            logs, d_y, d_x = batch.logpdf_and_gradient(y)
+            if not self._numeric.all():
+                plain = d_x.shape == parents.shape
+                d_x = d_x[:, self._numeric if plain else ~design_groups(self.predictors)[1]]
+            return Gradient(logs, d_y, d_x)
+
+        def moved(k: int, values: Array) -> Array:
+            codes = parents.copy()
+            codes[:, k] = values
+            return self.batch(codes).logpdf(y, rows)
+
+        spans = self.ranges[1] - self.ranges[0]
+        steps = steps_at(parents, np.where(np.isfinite(spans) & (spans > 0), spans, 1.0))
+        slopes = [
+            central_difference(partial(moved, k), parents[:, k], steps[:, k])
+            for k in np.flatnonzero(self._numeric).tolist()
+        ]
+        d_x = np.reshape(slopes, (-1, len(y))).T
+        return Gradient(batch.logpdf(y, rows), batch.grad_logpdf(y, rows), d_x)
 
     def describe(self) -> str:
         kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"

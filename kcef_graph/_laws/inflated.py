@@ -7,7 +7,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.multinomial import Multinomial
-from kcef_graph._laws.protocol import Stratum, choose
+from kcef_graph._laws.protocol import Gradient, Stratum, choose
 from kcef_graph._laws.rounded import Rounded
 
 
@@ -30,11 +30,22 @@ class InflatedBatch:
         self._atoms, self._gate, self._body = law.atoms, law.gate.given(x), law.body.given(x)
         self._masses, self._rest = self._gate.probabilities[:, :-1], self._gate.probabilities[:, -1]
 
+    def _level(self, y: Array) -> tuple[Array, Array]:
+        """The gate's level for each value, and whether that is the body's."""
+        level = self._atoms.searchsorted(y)
+        in_body = self._atoms.take(level, mode="clip") != y
+        return np.where(in_body, len(self._atoms), level), in_body
+
     def logpdf(self, y: Array, rows: Array) -> Array:
-        atoms = np.isin(y, self._atoms)
-        level = np.where(atoms, np.searchsorted(self._atoms, y), len(self._atoms))
-        body = np.where(atoms, 0.0, self._body.logpdf(y, rows))
+        level, in_body = self._level(y)
+        body = np.where(in_body, self._body.logpdf(y, rows), 0.0)
         return np.asarray(self._gate.log_probabilities[rows, level] + body)
+
+    def logpdf_and_gradient(self, y: Array) -> Gradient:
+        level, in_body = self._level(y)
+        gate, body = self._gate.logpdf_and_gradient(level), self._body.logpdf_and_gradient(y)
+        logs, d_y, d_x = (np.where(in_body, part.T, 0.0).T for part in body)
+        return Gradient(gate.logs + logs, d_y, gate.d_x + d_x)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return np.where(self.is_atom(y), 0.0, self._body.grad_logpdf(y, rows))

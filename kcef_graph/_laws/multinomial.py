@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._laws.features import Features
-from kcef_graph._laws.protocol import Stratum, choose
+from kcef_graph._laws.protocol import Gradient, Stratum, choose
 from kcef_graph._numerics.warps import Warp
 
 
@@ -21,23 +20,30 @@ class Multinomial:
     farthest: float
 
     def given(self, x: Array) -> "MultinomialBatch":
-        inputs = np.clip(self.x_warp(x), -self.farthest, self.farthest)
-        return MultinomialBatch(
-            special.log_softmax(self.features.times(self.logits.T, inputs).T, axis=1)
-        )
+        return MultinomialBatch(self, x)
 
 
 class MultinomialBatch:
     """Values are level codes 0, 1, ..."""
 
-    def __init__(self, log_probabilities: Array) -> None:
-        self.log_probabilities = log_probabilities
-        self.probabilities = np.exp(log_probabilities)
-        self.size, self._codes = len(log_probabilities), np.arange(log_probabilities.shape[1])
+    def __init__(self, law: Multinomial, x: Array) -> None:
+        warped, self._slopes = law.x_warp.with_slope(x)
+        self._law, self._inputs = law, warped.clip(-law.farthest, law.farthest)
+        logits = law.features.times(law.logits.T, self._inputs)
+        logits -= logits.max(axis=0)
+        self.log_probabilities = (logits - np.log(np.exp(logits).sum(axis=0))).T
+        self.probabilities = np.exp(self.log_probabilities)
+        self.size, self._codes = len(x), np.arange(len(logits))
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         code = np.clip(y, 0, self._codes[-1]).astype(np.intp)
         return np.where(code == y, self.log_probabilities[rows, code], -np.inf)
+
+    def logpdf_and_gradient(self, y: Array) -> Gradient:
+        law, d_logits = self._law, (self._codes[:, None] == y) - self.probabilities.T
+        d_inputs = law.features.pullback(law.logits.T, self._inputs, d_logits)
+        d_x = d_inputs * self._slopes * (np.abs(self._inputs) < law.farthest)
+        return Gradient(self.logpdf(y, np.arange(self.size)), np.zeros(self.size), d_x)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return np.zeros(len(y))

@@ -58,8 +58,20 @@ class Stratum(NamedTuple):
     """How far `target.rank` may be from uniform even for exact draws."""
 
 
+class Gradient(NamedTuple):
+    """Log-densities, with their derivatives in the values and in the parents."""
+
+    logs: Array
+    d_y: Array
+    d_x: Array
+
+
 class Batch(Protocol):
-    """One distribution per parent row. Value i of an argument belongs to row `rows[i]`."""
+    """One distribution per parent row. Value i of an argument belongs to row `rows[i]`.
+
+    A batch that knows its derivatives in the parents also has `logpdf_and_gradient(y)`, which
+    takes one value for each row and gives a `Gradient`.
+    """
 
     @property
     def size(self) -> int: ...

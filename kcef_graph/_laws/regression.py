@@ -1,6 +1,6 @@
 """The regression of a warped response on warped parents: a line plus a Gaussian-process mean."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import CACHE_ENTRIES, Kernel, against, lifted, side_by_side
+from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, Kernel, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 
 
@@ -31,8 +31,8 @@ class KernelSum:
     weights: Array
 
     @cached_property
-    def _kernel(self) -> Callable[[Array], Array]:
-        return against(self.term.kernel, self.centres @ self.term.metric)
+    def _kernel(self) -> Bumps:
+        return Bumps(self.term.kernel, self.centres @ self.term.metric)
 
     def add_to(self, total: Array, x: Array) -> Iterator[tuple[slice, Array]]:
         """Add the sum to `total` a block of rows at a time, and yield each block's kernel."""
@@ -41,6 +41,26 @@ class KernelSum:
             kernel = self._kernel(points[block])
             total[block] += kernel @ weights
             yield block, kernel
+
+    @cached_property
+    def _levers(self) -> Array:
+        return np.asarray(self.term.amplitude * self.weights[:, None] * self._kernel.levers)
+
+    def pullback(self, x: Array, d_sum: Array, d_coverage: Array | None = None) -> Array:
+        """The gradient in x of a function with these gradients in the sum and, in two columns, in
+        the square of the highest kernel value and in the sum of all the squares."""
+        bumps, points = self._kernel, lifted(x @ self.term.metric)
+        moments = np.empty((len(x), bumps.levers.shape[1]))
+        for block in blocks(len(x), max(1, CACHE_ENTRIES // len(self.weights))):
+            kernel, slopes = bumps.with_slopes(points[block])
+            moments[block] = d_sum[block, None] * (slopes @ self._levers)
+            if d_coverage is not None:
+                slopes *= kernel
+                nearest = kernel.argmax(axis=1)
+                highest = slopes[np.arange(len(slopes)), nearest] * d_coverage[block, 0]
+                moments[block] += 2 * highest[:, None] * bumps.levers[nearest]
+                moments[block] += 2 * d_coverage[block, 1:] * (slopes @ bumps.levers)
+        return np.asarray(bumps.pull(points, moments) @ self.term.metric.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +92,17 @@ class Location:
             nearest, near = 0.5 * np.log(self.noise + unexplained), np.log(near + self.least_count)
         return side_by_side(location, nearest, near)
 
+    def pullback(self, x: Array, located: Array, d_located: Array) -> Array:
+        """The gradient in x of a function whose gradient in `located = self(x)` is given."""
+        d_location = d_located[:, 0]
+        result: Array = d_location[:, None] * self.slope
+        for part in self.sums[:-1]:
+            result += part.pullback(x, d_location)
+        for part in self.sums[-1:]:
+            rates = np.exp(located[:, 1:] * (-2, -1)) * (-0.5 * part.term.amplitude, 1)
+            result += part.pullback(x, d_location, d_located[:, 1:] * rates)
+        return result
+
 
 class Prediction(NamedTuple):
     """What a regression says of parent rows."""
@@ -100,9 +131,11 @@ class Regression:
 
     def warped(self, x: Array) -> tuple[Array, Array]:
         """The warped parents, and their distance from the box."""
-        warped = np.clip(self.x_warp(np.asfortranarray(x)), -self.farthest, self.farthest)
-        beyond = warped - np.clip(warped, *self.box)
-        return warped, np.sqrt(np.einsum("ij,ij->i", beyond, beyond))
+        warped = self.x_warp(np.asfortranarray(x)).clip(-self.farthest, self.farthest)
+        return warped, np.sqrt(np.add.reduce(np.square(self._beyond(warped)), axis=1))
+
+    def _beyond(self, warped: Array) -> Array:
+        return np.asarray(warped - warped.clip(self.box[0], self.box[1]))
 
     def predict(
         self, warped: Array, excess: Array, groups: tuple[Array, Array] | None = None
@@ -112,3 +145,15 @@ class Regression:
 
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Prediction:
         return self.predict(*self.warped(x), groups)
+
+    def pullback(self, x: Array, prediction: Prediction, gradient: Prediction) -> Array:
+        """The gradient in x of a function with this `gradient` in `prediction = self(x)`."""
+        warped, located = prediction.inputs[:, :-3], prediction.inputs[:, -3:]
+        d_located = gradient.inputs[:, -3:].copy()
+        d_located[:, 0] += gradient.location
+        d_warped = gradient.inputs[:, :-3] + self.location.pullback(warped, located, d_located)
+        if prediction.excess.any():
+            outward = gradient.excess / np.maximum(prediction.excess, 1e-150)
+            d_warped += outward[:, None] * self._beyond(warped)
+        is_free = np.abs(warped) < self.farthest
+        return np.asarray(d_warped * self.x_warp.with_slope(x)[1] * is_free)

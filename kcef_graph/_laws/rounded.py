@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._laws.component import Bounds
-from kcef_graph._laws.mixture import Mixture, MixtureBatch
-from kcef_graph._laws.protocol import Stratum
+from kcef_graph._laws.mixture import Mixture
+from kcef_graph._laws.protocol import Gradient, Stratum
 
 _WINDOW = 48
 
@@ -21,29 +20,43 @@ class Rounded:
     latent: Mixture
 
     def given(self, x: Array) -> "RoundedBatch":
-        return RoundedBatch(self.latent.given(x), self.latent.bounds)
+        return RoundedBatch(self.latent, x)
 
 
 class RoundedBatch:
-    def __init__(self, latent: MixtureBatch, bounds: Bounds) -> None:
-        self._latent, self.size = latent, latent.size
-        self._lowest, self._highest = bounds[0] + 0.5, bounds[1] - 0.5
+    def __init__(self, law: Mixture, x: Array) -> None:
+        self._law, self._x, self._latent, self.size = law, x, law.given(x), len(x)
+        self._lowest, self._highest = law.bounds[0] + 0.5, law.bounds[1] - 0.5
 
     def _round(self, y: Array) -> Array:
         return np.asarray(np.clip(np.ceil(y - 0.5), self._lowest, self._highest) + 0.0)
 
-    def logpdf(self, y: Array, rows: Array) -> Array:
-        latent = self._latent
-        upper = latent.cdf(y + 0.5, rows)
-        mass = upper - latent.cdf(y - 0.5, rows)
-        far = np.flatnonzero(upper > 0.999)
-        mass[far] = latent.sf(y[far] - 0.5, rows[far]) - latent.sf(y[far] + 0.5, rows[far])
-        # Where a step is too small for a difference of cdfs, the density is as good as flat on it.
-        flat = np.flatnonzero(mass < 1e-6 * np.minimum(upper, 1 - upper) + 1e-14)
+    def _logpdf(self, y: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """Log-probabilities, the indices of those in the upper tail, and of those on tiny steps."""
+        latent, edges, both = self._latent, np.array([y - 0.5, y + 0.5]), np.array([rows, rows])
+        lower, upper = latent.cdf(edges.ravel(), both.ravel()).reshape(2, -1)
+        mass = upper - lower
+        if (far := np.flatnonzero(upper > 0.999)).size:
+            above = latent.sf(edges[:, far].ravel(), both[:, far].ravel()).reshape(2, -1)
+            mass[far] = above[0] - above[1]
         logs = np.log(np.maximum(mass, 1e-300))
-        logs[flat] = latent.logpdf(y[flat], rows[flat])
+        # Where a step is too small for a difference of cdfs, the density is as good as flat on it.
+        if (flat := np.flatnonzero(mass < 1e-6 * np.minimum(upper, 1 - upper) + 1e-14)).size:
+            logs[flat] = latent.logpdf(y[flat], rows[flat])
         possible = (y == np.floor(y)) & (y >= self._lowest) & (y <= self._highest)
-        return np.where(possible, logs, -np.inf)
+        return np.where(possible, logs, -np.inf), far, flat
+
+    def logpdf(self, y: Array, rows: Array) -> Array:
+        return self._logpdf(y, rows)[0]
+
+    def logpdf_and_gradient(self, y: Array) -> Gradient:
+        logs, far, flat = self._logpdf(y, np.arange(self.size))
+        mass = np.where(logs > -np.inf, np.exp(logs), np.inf)
+        mass[flat] = np.inf
+        d_x = self._latent.log_mass_gradient(y - 0.5, y + 0.5, mass, far)
+        if flat.size:
+            d_x[flat] = self._law.given(self._x[flat]).logpdf_and_gradient(y[flat]).d_x
+        return Gradient(logs, np.zeros(self.size), d_x)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return np.zeros(len(y))

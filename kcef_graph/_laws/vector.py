@@ -11,7 +11,7 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion
-from kcef_graph._laws.protocol import Stratum, choose
+from kcef_graph._laws.protocol import Gradient, Stratum, choose
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.warps import Warp
 
@@ -62,6 +62,10 @@ class Vector:
             values = self.expansion.features(x[block]) @ self._table + base
             yield np.arange(len(x))[block], self.cubature.integrate(values)
 
+    def pullback(self, x: Array, z: Array, shares: Array) -> Array:
+        """The gradient in x of T(x, z) - log Z(x), given the cubature's shares of Z."""
+        return self.expansion.pullback(x, self.expansion.table(z).T - shares @ self._table.T)
+
 
 @dataclass(frozen=True, eq=False)
 class VectorBatch:
@@ -98,12 +102,25 @@ class VectorBatch:
             slope[block] += self.law.expansion.shapes.gradient(z[block], weights[block])
         return slope
 
-    def logpdf(self, y: Array, rows: Array) -> Array:
-        log_total, error, _ = self._normaliser[:, rows]
+    def _logpdf(self, y: Array, weights: Array, log_total: Array, error: Array) -> Array:
         _warn_if_uncertain(float(error.max(initial=0.0)), y.shape[1])
         z, slope = self.law.y_warp.with_slope(y)
-        logs = self._unnormalised(z, self._weights[rows]) - log_total
-        return np.asarray(logs + np.log(slope).sum(axis=1))
+        return np.asarray(self._unnormalised(z, weights) - log_total + np.log(slope).sum(axis=1))
+
+    def logpdf(self, y: Array, rows: Array) -> Array:
+        log_total, error, _ = self._normaliser[:, rows]
+        return self._logpdf(y, self._weights[rows], log_total, error)
+
+    def logpdf_and_gradient(self, y: Array) -> Gradient:
+        law, z = self.law, self.law.y_warp(y)
+        (log_total, error), d_x = np.empty((2, self.size)), np.zeros(self.x.shape)
+        for rows, (total, doubt, shares) in law.integrals(self.x):
+            log_total[rows], error[rows] = total, doubt
+            if d_x.size:
+                d_x[rows] = law.pullback(self.x[rows], z[rows], shares)
+        logs = self._logpdf(y, self._weights, log_total, error)
+        d_y = self.grad_logpdf(y, np.arange(self.size))
+        return Gradient(logs, d_y, d_x * law.x_warp.with_slope(self.x)[1])
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         z, slope = self.law.y_warp.with_slope(y)

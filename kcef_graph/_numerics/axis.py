@@ -1,13 +1,15 @@
 """The line on which a scalar KCEF lives: a base density and equal cells for a cubic spline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.bases import BaseDensity
+from kcef_graph._numerics.bases import BaseDensity, BaseStack
 from kcef_graph._numerics.quadrature import POWER_FORM
 from kcef_graph._numerics.warps import Warp
 
@@ -26,6 +28,14 @@ class Axis:
     start: float
     width: float
     cells: int
+
+    @classmethod
+    def stack(cls, axes: "Sequence[Axis]") -> "Axis":
+        """One axis for each row of a matrix. Its numbers are columns, and it has no one spline."""
+        names = ("start", "width", "cells")
+        numbers: list[Any] = [np.array([[getattr(axis, name)] for axis in axes]) for name in names]
+        base = BaseStack([axis.base for axis in axes])
+        return cls(base, Warp.by_row([axis.stretch for axis in axes]), *numbers)
 
     @property
     def stop(self) -> float:
@@ -49,14 +59,14 @@ class Axis:
         return (self.base.sf if upper else self.base.cdf)(self.stretch.inverse(u))
 
     def base_quantile(self, q: Array) -> Array:
-        return self.stretch(self.base.ppf(np.clip(q, 1e-200, 1 - 2e-16)))
+        return self.stretch(self.base.ppf(q.clip(1e-200, 1 - 2e-16)))
 
     @cached_property
     def tails(self) -> Array:
         """The base's mass before and after the cells."""
-        ends = self.knots[[0, -1]]
-        masses = self.base_tail(ends, upper=False)[0], self.base_tail(ends, upper=True)[1]
-        return np.maximum(masses, 1e-300)
+        ends = np.hstack([self.start, self.stop])
+        masses = self.base_tail(ends, upper=False).T[0], self.base_tail(ends, upper=True).T[1]
+        return np.maximum(masses, 1e-300).reshape(2, *np.shape(self.start))
 
     @cached_property
     def base_coefficients(self) -> Array:

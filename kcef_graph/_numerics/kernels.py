@@ -1,14 +1,14 @@
 """Radial kernels."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._numerics.differences import central_difference
 
 CACHE_ENTRIES = 48_000
 """Kernel matrices are built in pieces of this size, which stay in the processor's cache."""
@@ -79,23 +79,25 @@ class RationalKernel:
         factor = math.prod(range(self.power, self.power + order)) / (-self.width) ** order
         return np.asarray(factor * (1 + s / self.width) ** -float(self.power + order))
 
-    def raised(self, values: Array) -> Array:
-        """The values to the kernel's power, in place."""
-        for _ in range(self.squarings):
+    def raised(self, values: Array, done: int = 0) -> Array:
+        """The values, already squared `done` times, to the kernel's power, in place."""
+        for _ in range(self.squarings - done):
             np.square(values, out=values)
         return values
 
 
 def side_by_side(*parts: Array) -> Array:
     """`np.column_stack`, stored by column: arithmetic along rows of a few numbers is slow."""
-    size = len(parts[0])
-    result = np.empty((sum(part.shape[1] if part.ndim > 1 else 1 for part in parts), size))
-    return np.concatenate([np.atleast_2d(part.T) for part in parts], out=result).T
+    rows = [part.T if part.ndim > 1 else part[None] for part in parts]
+    return np.concatenate(rows, out=np.empty((sum(map(len, rows)), len(parts[0])))).T
 
 
 def lifted(points: Array) -> Array:
     """Points in the form whose product with `lifted_centres` is the squared distance."""
-    return side_by_side(points, np.einsum("ij,ij->i", points, points), np.ones(len(points)))
+    result = np.empty((points.shape[1] + 2, len(points)))
+    result[:-2], result[-1] = points.T, 1.0
+    np.add.reduce(np.square(result[:-2]), out=result[-2])
+    return result.T
 
 
 def lifted_centres(centres: Array) -> Array:
@@ -104,30 +106,59 @@ def lifted_centres(centres: Array) -> Array:
     return np.vstack([-2.0 * centres.T, np.ones(len(centres)), norms])
 
 
-def against(kernel: Kernel, centres: Array) -> Callable[..., Array]:
-    """The kernel between `lifted` points and these centres, as a function of the points and,
-    optionally, of an array to hold it.
+@dataclass(frozen=True, eq=False)
+class Bumps:
+    """The kernel between `lifted` points and fixed centres.
 
     This is the hot loop of scoring and sampling, so a rational kernel's arithmetic is folded into
     the matrix product.
     """
-    right = lifted_centres(centres)
-    if isinstance(kernel, RationalKernel):
-        right /= kernel.width
-        right[-1] += 1.0
-        return partial(_rational, kernel, right)
-    return partial(_by_profile, kernel, right)
 
+    kernel: Kernel
+    centres: Array
 
-def _rational(
-    kernel: RationalKernel, right: Array, points: Array, out: Array | None = None
-) -> Array:
-    divisors = np.matmul(points, right, out=out)
-    return kernel.raised(np.divide(1.0, divisors, out=divisors))
+    @cached_property
+    def _right(self) -> Array:
+        right = lifted_centres(self.centres)
+        if isinstance(self.kernel, RationalKernel):
+            right /= self.kernel.width
+            right[-1] += 1.0
+        return right
 
+    def __call__(self, points: Array, out: Array | None = None) -> Array:
+        if isinstance(self.kernel, RationalKernel):
+            divisors = np.matmul(points, self._right, out=out)
+            return self.kernel.raised(np.divide(1.0, divisors, out=divisors))
+        return np.asarray(np.positive(self.kernel.profile(np.abs(points @ self._right)), out=out))
 
-def _by_profile(kernel: Kernel, right: Array, points: Array, out: Array | None = None) -> Array:
-    return np.asarray(np.positive(kernel.profile(np.abs(points @ right)), out=out))
+    def with_slopes(self, points: Array) -> tuple[Array, Array]:
+        """The kernel, and a multiple of its derivative in the squared distance, for `pull`."""
+        kernel, product = self.kernel, points @ self._right
+        if isinstance(kernel, RationalKernel):
+            inverse = np.divide(1.0, product, out=product)
+            values = kernel.raised(np.square(inverse), 1) if kernel.squarings else inverse
+            return values, values * inverse
+        s = np.abs(product)
+        if isinstance(kernel, GaussianKernel | CauchyKernel):
+            return kernel.profile(s), kernel.profile(s, 1)
+        # A user's kernel for the parents need not know its derivatives.
+        return kernel.profile(s), central_difference(kernel.profile, s + 1e-12, 1e-5 * s + 1e-12)
+
+    @cached_property
+    def levers(self) -> Array:
+        """Each centre and then a 1, times the constant that `with_slopes` leaves out."""
+        kernel = self.kernel
+        factor = -kernel.power / kernel.width if isinstance(kernel, RationalKernel) else 1.0
+        return 2 * factor * side_by_side(self.centres, np.ones(len(self.centres)))
+
+    @staticmethod
+    def pull(points: Array, moments: Array) -> Array:
+        """∇ Σ_j w_j kernel(point, centre_j), from the moments `(w * slopes) @ levers`."""
+        return np.asarray(points[:, :-2] * moments[:, -1:] - moments[:, :-1])
+
+    def pullback(self, points: Array, weights: Array) -> Array:
+        """∇ Σ_j weights_ij kernel(point_i, centre_j) at each point."""
+        return self.pull(points, (weights * self.with_slopes(points)[1]) @ self.levers)
 
 
 def squared_distances(a: Array, b: Array) -> Array:
@@ -138,4 +169,4 @@ def squared_distances(a: Array, b: Array) -> Array:
 
 def gram(kernel: Kernel, a: Array, b: Array) -> Array:
     """The kernel between rows that are already divided by their bandwidths."""
-    return against(kernel, b)(lifted(a))
+    return Bumps(kernel, b)(lifted(a))

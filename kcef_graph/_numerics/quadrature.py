@@ -1,5 +1,6 @@
 """Integrals of exp(cubic) over many panels at once, refined until two rules agree."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,11 @@ _NEGLIGIBLE = 14.0
 _FAINT_AGREEMENT = 4e-4
 """The error goes as gap² / mass, so a gap of this times √mass leaves 1e-8 of the highest cell."""
 _PANELS_IN_CACHE = 26_000
+
+_GENTLE_SLOPE = 2.0
+"""Up to this many nats across a panel, four Gauss nodes give its expectations to about 1e-5."""
+_SPLITS = np.array([1, 8, 64, 512])
+_STEEPEST = np.arange(4.0)
 
 
 def log_integrals(cubics: Array, floor: Array | None = None, _depth: int = 0) -> Array:
@@ -129,17 +135,24 @@ def _first_pass(coefficients: Array, highest: Array) -> tuple[Array, Array, Arra
     return mass, doubtful, top
 
 
-def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
+def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[Array, Array]:
     """∫ exp(spline - top) over each unit cell, and top, for columns of B-spline coefficients.
+
+    A column with fewer `cells` than the others repeats its last coefficient, and has no mass there.
 
     This is the hot loop of every normaliser. Its first pass is in single precision, which is good
     to 1e-6 where the mass is; doubtful cells go on to the long rule of `log_integrals`.
     """
     width, size = coefficients.shape
-    masses, top = np.empty((width - 3, size), np.float32), coefficients.max(axis=0)
-    doubtful = np.empty(masses.shape, bool)
+    masses, top = np.zeros((width - 3, size), np.float32), coefficients.max(axis=0)
+    doubtful = np.zeros(masses.shape, bool)
     for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
-        masses[:, block], doubtful[:, block], knot = _first_pass(coefficients[:, block], top[block])
+        most = width - 3 if cells is None else cells[block].max()
+        mass, doubt, knot = _first_pass(coefficients[: most + 3, block], top[block])
+        if cells is not None and cells[block].min() < most:
+            real = np.arange(most)[:, None] < cells[block]
+            mass, doubt = mass * real, doubt & real
+        masses[:most, block], doubtful[:most, block] = mass, doubt
         top[block] += knot
     if (found := np.flatnonzero(doubtful)).size:
         owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
@@ -153,6 +166,49 @@ def spline_integrals(coefficients: Array) -> tuple[Array, Array]:
     return masses, top
 
 
+def panel_expectations(cubics: Array, start: Array, stop: Array) -> Array:
+    """∫ B(t) exp(cubic(t)) dt from start to stop, for each of a cell's four B-splines B."""
+    length = stop - start
+    steepest = _STEEPEST @ np.abs(cubics) * length
+    levels = np.searchsorted(_SPLITS[:-1] * _GENTLE_SLOPE, steepest)
+    result = np.empty(cubics.shape)
+    for level in set(levels.tolist()):
+        nodes, weights = _gauss_rule(int(_SPLITS[level]))
+        some = np.flatnonzero(levels == level)
+        c0, c1, c2, c3 = cubics[:, some]
+        t = start[some] + nodes[:, None] * length[some]
+        values = np.exp(c0 + t * (c1 + t * (c2 + t * c3)))
+        for power in range(4):
+            result[power, some] = weights @ values
+            values *= t
+    return np.asarray(POWER_FORM.T @ (result * length))
+
+
+def cell_expectations(coefficients: Array, shift: Array, matters: Array) -> Array:
+    """∫ B(t) exp(spline(t) - shift) dt for the four B-splines B of each cell that `matters`.
+
+    The result has the shape (4, cells, columns), and is 0 for the other cells.
+    """
+    cells, size = matters.shape
+    nodes, weights = _gauss_rule(1)
+    at_nodes = (nodes[:, None] ** np.arange(4) @ POWER_FORM).astype(np.float32)
+    shifted = np.empty(coefficients.shape, np.float32)
+    np.subtract(coefficients, shift, out=shifted, casting="same_kind")
+    # A cell's slope is an average of the three steps between its coefficients.
+    steps = np.abs(shifted[1:] - shifted[:-1]) > _GENTLE_SLOPE
+    steep = (steps[:-2] | steps[1:-1] | steps[2:]) & matters
+    values = at_nodes @ _windows(shifted, cells, 4, 1)
+    np.exp(values.clip(*_SINGLE_RANGE, out=values), out=values)
+    result = _products(at_nodes.T * weights.astype(np.float32), values)
+    result *= matters
+    if (found := np.flatnonzero(steep)).size:
+        cubics = POWER_FORM @ coefficients.take(found + size * np.arange(4)[:, None])
+        cubics[0] -= shift[found % size]
+        whole = np.zeros(len(found)), np.ones(len(found))
+        result.reshape(4, -1)[:, found] = panel_expectations(cubics, *whole)
+    return result
+
+
 def restrict(cubics: Array, end: Array, from_right: bool) -> Array:
     """Rescale to [0, 1] the part of each panel left of `end`, or the part right of it."""
     c0, c1, c2, c3 = cubics
@@ -163,11 +219,17 @@ def restrict(cubics: Array, end: Array, from_right: bool) -> Array:
     return np.array([c0, c1 * end, c2 * square, c3 * (square * end)])
 
 
-def gauss_panels(edges: Array, splits: int) -> tuple[Array, Array]:
-    """Gauss-Legendre nodes and weights between each row's `edges`, each panel cut in `splits`."""
+@cache
+def _gauss_rule(splits: int) -> tuple[Array, Array]:
+    """Four Gauss-Legendre nodes in each of `splits` equal parts of [0, 1], and their weights."""
     nodes, weights = np.polynomial.legendre.leggauss(4)
     nodes = ((np.arange(splits)[:, None] + (nodes + 1) / 2) / splits).ravel()
-    weights = np.tile(weights / (2 * splits), splits)
+    return nodes, np.tile(weights / (2 * splits), splits)
+
+
+def gauss_panels(edges: Array, splits: int) -> tuple[Array, Array]:
+    """Gauss-Legendre nodes and weights between each row's `edges`, each panel cut in `splits`."""
+    nodes, weights = _gauss_rule(splits)
     widths = np.diff(edges, axis=1)[:, :, None]
     points = edges[:, :-1, None] + widths * nodes
     return points.reshape(len(edges), -1), (widths * weights).reshape(len(edges), -1)

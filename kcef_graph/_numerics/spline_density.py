@@ -1,38 +1,65 @@
-"""A batch of densities on one axis, each with its own tilt."""
+"""A batch of densities on an axis or a stack of axes, each with its own tilt."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.axis import Axis
-from kcef_graph._numerics.quadrature import POWER_FORM, log_integrals, restrict, spline_integrals
+from kcef_graph._numerics.quadrature import (
+    POWER_FORM,
+    cell_expectations,
+    log_integrals,
+    panel_expectations,
+    restrict,
+    spline_integrals,
+)
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
+_NO_MASS = 1e-20
+
+
+class _Place(NamedTuple):
+    """The nearest cell to each value, the nearest place in it, and whether the value is beyond."""
+
+    cell: Array
+    t: Array
+    outside: Array
 
 
 class SplineDensity:
     """Densities q0(u) exp(tilt(u)) / Z. Each method takes values and the row of each value.
 
     A row's mass is kept in `cells + 2` slots: the lower tail, the cells and the upper tail.
+    On a stack of axes, values and rows are matrices, whose first index is that of the axis.
     """
 
-    def __init__(self, axis: Axis, coefficients: Array) -> None:
-        """Each row's log-density is a column of `coefficients`, as from `Axis.coefficients`."""
+    def __init__(self, axis: Axis, coefficients: Array, owners: Array | None = None) -> None:
+        """Each row's log-density is a column of `coefficients`, as from `Axis.coefficients`.
+
+        With a stack, `owners` holds each row's axis, and shorter columns repeat their last entry.
+        """
         self.axis, self._coefficients = axis, coefficients
-        self._offsets = coefficients.shape[1] * np.arange(4)[:, None]
-        self._integrals, self._top = spline_integrals(coefficients)
-        total = self._integrals.sum(axis=0, dtype=float) * axis.width
-        self.log_normaliser = np.logaddexp(self._top + np.log(total), np.log(axis.tails.sum()))
+        self._offsets = coefficients.shape[1] * np.arange(4)
+        self._width: Array | float
+        self._width, self._tails, cells = axis.width, axis.tails[:, None], None
+        if owners is not None:
+            self._width, cells = np.take(axis.width, owners), np.take(axis.cells, owners)
+            self._tails = axis.tails[:, owners, 0]
+        self._integrals, self._top = spline_integrals(coefficients, cells)
+        total = self._integrals.sum(axis=0, dtype=float) * self._width
+        beyond = np.log(self._tails[0] + self._tails[1])
+        self.log_normaliser = np.logaddexp(self._top + np.log(total), beyond)
 
     @cached_property
     def masses(self) -> Array:
-        masses = np.empty((len(self._top), self.axis.cells + 2))
-        unit = self.axis.width * np.exp(self._top - self.log_normaliser)
+        masses = np.empty((len(self._top), len(self._integrals) + 2))
+        unit = self._width * np.exp(self._top - self.log_normaliser)
         np.multiply(self._integrals.T, unit[:, None], out=masses[:, 1:-1])
-        masses[:, [0, -1]] = np.exp(np.log(self.axis.tails) - self.log_normaliser[:, None])
+        masses[:, 0], masses[:, -1] = np.exp(np.log(self._tails) - self.log_normaliser)
         return masses
 
     @cached_property
@@ -49,107 +76,127 @@ class SplineDensity:
         above[:, :-1] = np.cumsum(self.masses[:, :0:-1], axis=1)[:, ::-1]
         return above
 
-    def _place(self, u: Array) -> tuple[Array, Array, Array]:
-        """Each value's position in cells, the nearest cell, and the nearest place in that."""
+    def _locate(self, u: Array) -> _Place:
         position = (u - self.axis.start) / self.axis.width
         inner = np.fmin(np.fmax(position, 0.0), self.axis.cells * (1 - 1e-15))
         cell = np.floor(inner)
-        return position, cell.astype(np.intp), inner - cell
-
-    def _locate(self, u: Array) -> tuple[Array, Array, Array]:
-        """Each value's cell, its place in the cell, and the indices of values outside all cells."""
-        position, cell, t = self._place(u)
-        return cell, t, np.flatnonzero(cell + t != position)
+        return _Place(cell.astype(np.intp), inner - cell, inner != position)
 
     def _window(self, cell: Array, rows: Array) -> Array:
-        return np.asarray(self._coefficients.take(cell * len(self._top) + rows + self._offsets))
+        """The flat positions of the four coefficients that shape each cell."""
+        return np.asarray(np.add.outer(self._offsets, cell * len(self._top) + rows))
+
+    def _polynomial(self, form: Array, cell: Array, rows: Array) -> Array:
+        window = self._coefficients.take(self._window(cell, rows).reshape(4, -1))
+        return np.asarray((form @ window).reshape(len(form), *cell.shape))
 
     def _cubic(self, cell: Array, rows: Array) -> Array:
         """The log-density within a cell, as a cubic in the place there."""
-        cubic: Array = POWER_FORM @ self._window(cell, rows)
+        cubic = self._polynomial(POWER_FORM, cell, rows)
         cubic[0] -= self.log_normaliser[rows]
         return cubic
 
-    def _in_tails(self, result: Array, outside: Array, function: Callable[[Array], Array]) -> Array:
-        if outside.size:
+    @staticmethod
+    def _in_tails(
+        result: Array, outside: Array, function: Callable[..., Array], u: Array, *others: Array
+    ) -> Array:
+        """Put `function(u, *others)` in the result's places that are outside the cells."""
+        if outside.any():
+            some = np.s_[..., np.flatnonzero(outside.any(axis=0) if u.ndim > 1 else outside)]
+            # A stack's other axes come along, as NaN, on which special functions spend no time.
+            wanted = np.where(outside[some], u[some], np.nan)
             with np.errstate(all="ignore"):
-                result[outside] = function(outside)
+                values = function(wanted, *(other[some] for other in others))
+            result[some] = np.where(outside[some], values, result[some])
         return result
 
     def _base_logpdf(self, u: Array, rows: Array) -> Array:
         return np.asarray(self.axis.base_logpdf(u) - self.log_normaliser[rows])
 
-    def logpdf(self, u: Array, rows: Array) -> Array:
-        cell, t, outside = self._locate(u)
-        c0, c1, c2, c3 = self._cubic(cell, rows)
-        inner = c0 + t * (c1 + t * (c2 + t * c3))
-        return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
+    def _logpdf(self, u: Array, rows: Array, place: _Place, cubic: Array) -> Array:
+        inner = cubic[0] + place.t * (cubic[1] + place.t * (cubic[2] + place.t * cubic[3]))
+        return self._in_tails(inner, place.outside, self._base_logpdf, u, rows)
 
-    def _inner_slope(self, cell: Array, t: Array, rows: Array) -> Array:
-        c1, c2, c3 = _SLOPE_FORM @ self._window(cell, rows)
-        return np.asarray((c1 + t * (c2 + t * c3)) / self.axis.width)
+    def logpdf(self, u: Array, rows: Array) -> Array:
+        place = self._locate(u)
+        return self._logpdf(u, rows, place, self._cubic(place.cell, rows))
+
+    def _inner_slope(self, place: _Place, rows: Array) -> Array:
+        c1, c2, c3 = self._polynomial(_SLOPE_FORM, place.cell, rows)
+        return np.asarray((c1 + place.t * (c2 + place.t * c3)) / self.axis.width)
 
     def slope(self, u: Array, rows: Array) -> Array:
         """The derivative of `logpdf`."""
-        cell, t, outside = self._locate(u)
-        inner = self._inner_slope(cell, t, rows)
-        return self._in_tails(inner, outside, lambda i: self.axis.base_slope(u[i]))
+        place = self._locate(u)
+        inner = self._inner_slope(place, rows)
+        return self._in_tails(inner, place.outside, self.axis.base_slope, u)
 
     def force(self, u: Array, rows: Array) -> Array:
         """`slope`, held constant beyond the cells, which is cheaper and keeps leapfrog valid."""
-        return self._inner_slope(*self._place(u)[1:], rows)
+        return self._inner_slope(self._locate(u), rows)
+
+    def _tail(self, u: Array, rows: Array, place: _Place, cubic: Array, upper: bool) -> Array:
+        piece = restrict(cubic, place.t, from_right=upper).reshape(4, -1)
+        length = (1 - place.t if upper else place.t) * self.axis.width
+        whole = (self._above if upper else self._below)[rows, place.cell + 1]
+        inner = whole + length * np.exp(log_integrals(piece)).reshape(u.shape)
+        return self._in_tails(inner, place.outside, partial(self._outer_tail, upper), u, rows)
 
     def tail(self, u: Array, rows: Array, upper: bool = False) -> Array:
         """The mass below u, or above it."""
-        cell, t, outside = self._locate(u)
-        piece = restrict(self._cubic(cell, rows), t, from_right=upper)
-        length = (1 - t if upper else t) * self.axis.width
-        whole = (self._above if upper else self._below)[rows, cell + 1]
-        inner = whole + length * np.exp(log_integrals(piece))
-        return self._in_tails(inner, outside, lambda i: self._outer_tail(u[i], rows[i], upper))
+        place = self._locate(u)
+        if place.outside.all():
+            with np.errstate(all="ignore"):
+                return self._outer_tail(upper, u, rows)
+        return self._tail(u, rows, place, self._cubic(place.cell, rows), upper)
 
-    def _outer_tail(self, u: Array, rows: Array, upper: bool) -> Array:
-        mass = np.empty(len(u))
-        for side in (False, True):
-            chosen = (u > self.axis.start) == side
-            slot = -1 if side else 0
-            share = self.axis.base_tail(u[chosen], side) / self.axis.tails[slot]
-            beyond = share * self.masses[rows[chosen], slot]
-            mass[chosen] = beyond if side == upper else 1 - beyond
+    def cdf_and_logpdf(self, u: Array, rows: Array) -> tuple[Array, Array]:
+        place = self._locate(u)
+        cubic = self._cubic(place.cell, rows)
+        return self._tail(u, rows, place, cubic, False), self._logpdf(u, rows, place, cubic)
+
+    def _outer_tail(self, upper: bool, u: Array, rows: Array) -> Array:
+        mass, middle = np.full(u.shape, np.nan), self.axis.start + self.axis.width
+        for side, chosen in ((False, u < middle), (True, u > middle)):
+            if chosen.any():
+                base = self.axis.base_tail(np.where(chosen, u, np.nan), side)
+                beyond = np.exp(np.log(base) - self.log_normaliser[rows])
+                np.copyto(mass, beyond if side == upper else 1 - beyond, where=chosen)
         return mass
 
     def coarse_logpdf(self, u: Array, rows: Array) -> Array:
         """The density that is flat in each cell, with the right mass, and exact in the tails."""
         cell, _, outside = self._locate(u)
         inner = np.log(np.maximum(self.masses[rows, cell + 1], 1e-300) / self.axis.width)
-        return self._in_tails(inner, outside, lambda i: self._base_logpdf(u[i], rows[i]))
+        return self._in_tails(inner, outside, self._base_logpdf, u, rows)
 
     def coarse_cdf(self, u: Array, rows: Array) -> Array:
         cell, t, outside = self._locate(u)
         inner = self._below[rows, cell + 1] + t * self.masses[rows, cell + 1]
-        return self._in_tails(inner, outside, lambda i: self._outer_tail(u[i], rows[i], False))
+        return self._in_tails(inner, outside, partial(self._outer_tail, False), u, rows)
 
     def coarse_quantile(self, q: Array, rows: Array) -> Array:
         """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
-        axis, slots = self.axis, self.axis.cells + 2
+        axis, slots = self.axis, self.masses.shape[1]
         below, first = self._below.ravel(), rows * slots
-        slot = np.zeros(len(q), dtype=np.intp)
+        found, last = first, first + (slots - 1)
         for power in reversed(range(slots.bit_length())):
-            trial = np.minimum(slot + (1 << power), slots - 1)
-            slot = np.where(below[first + trial] <= q, trial, slot)
-        mass = np.maximum(self.masses[rows, slot], 1e-300)
-        share = np.minimum((q - below[first + slot]) / mass, 1.0)
+            trial = np.minimum(found + (1 << power), last)
+            found = np.where(below.take(trial) <= q, trial, found)
+        mass, slot = np.maximum(self.masses.take(found), 1e-300), found - first
+        share = np.minimum((q - below.take(found)) / mass, 1.0)
 
-        def in_tail(i: Array) -> Array:
-            from_top = 1 - (1 - share[i]) * axis.tails[1]
-            return axis.base_quantile(np.where(slot[i] == 0, share[i] * axis.tails[0], from_top))
+        def in_tail(share: Array, slot: Array) -> Array:
+            from_top = 1 - (1 - share) * axis.tails[1]
+            return axis.base_quantile(np.where(slot == 0, share * axis.tails[0], from_top))
 
         inner = axis.start + (slot - 1 + share) * axis.width
-        return self._in_tails(inner, np.flatnonzero((slot == 0) | (slot == slots - 1)), in_tail)
+        return self._in_tails(inner, (slot == 0) | (found == last), in_tail, share, slot)
 
     def quantile(self, q: Array, rows: Array) -> Array:
         def miss(u: Array, which: Array) -> tuple[Array, Array]:
-            return self.tail(u, rows[which]) - q[which], np.exp(self.logpdf(u, rows[which]))
+            cdf, logpdf = self.cdf_and_logpdf(u, rows[which])
+            return cdf - q[which], np.exp(logpdf)
 
         start, width = self.coarse_quantile(q, rows), self.axis.width
         return solve_increasing(miss, start, start - width, start + width, rank_tolerance(q))
@@ -163,3 +210,43 @@ class SplineDensity:
         information = (self._integrals * squares).sum(axis=0) / self._integrals.sum(axis=0)
         information = information.astype(float)
         return np.asarray(self.axis.width / np.sqrt(information + self.axis.cells**-2.0))
+
+    # Derivatives in the coefficients, with Z held fixed. They mean something only for rows that
+    # are named once, and for the coefficients that a tilt can change.
+
+    def pullback_at(self, u: Array, rows: Array, weights: Array) -> Array:
+        """The gradient of `weights * logpdf(u, rows)`: the B-splines at u."""
+        cell, t, outside = self._locate(u)
+        powers = np.array([np.ones(t.shape), t, t * t, t * t * t]) * (weights * ~outside)
+        result = np.zeros(self._coefficients.shape)
+        result.put(self._window(cell, rows), POWER_FORM.T @ powers.reshape(4, -1))
+        return result
+
+    @cached_property
+    def _expectations(self) -> Array:
+        matters = self._integrals > _NO_MASS
+        return cell_expectations(self._coefficients, self.log_normaliser, matters)
+
+    def pullback_between(self, lower: Array, upper: Array, rows: Array, weights: Array) -> Array:
+        """The gradient of `weights` times the mass between two values: ∫ B-spline × density."""
+        low, high, weights = self._locate(lower), self._locate(upper), weights * self.axis.width
+        cells, parts = len(self._integrals), self._expectations
+        by_row = np.zeros((3, len(self._top)))
+        by_row[:, rows] = weights, low.cell + (low.t > 0), high.cell
+        is_cut = not (low.outside & high.outside & (low.cell < high.cell)).all()
+        if is_cut:
+            index = np.arange(cells)[:, None]
+            parts = parts * ((index >= by_row[1]) & (index < by_row[2]))
+        total = np.zeros(self._coefficients.shape, parts.dtype)
+        for shift, part in enumerate(parts):
+            total[shift : shift + cells] += part
+        result: Array = total * by_row[0]
+        if is_cut:
+            same = low.cell == high.cell
+            first = low.t, np.where(same, high.t, np.ceil(low.t))
+            last = np.zeros(same.shape), np.where(same, 0.0, high.t)
+            for cell, (start, stop) in ((low.cell, first), (high.cell, last)):
+                cubics = self._cubic(cell, rows).reshape(4, -1)
+                piece = panel_expectations(cubics, start.ravel(), stop.ravel()) * weights.ravel()
+                result.reshape(-1)[self._window(cell, rows).reshape(4, -1)] += piece
+        return result

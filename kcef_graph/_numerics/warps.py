@@ -35,7 +35,12 @@ class Warp:
         rows = [(w.centre, w.width, w.lower, w.upper, w.shift, w.scale) for w in warps]
         return cls(*np.array(rows, dtype=float).reshape(-1, 6).T.copy())
 
-    def columns(self, which: int | slice) -> "Warp":
+    @classmethod
+    def by_row(cls, warps: "list[Warp]") -> "Warp":
+        """One warp for a matrix, from one for each of its rows."""
+        return cls.stack(warps).columns(np.s_[:, None])
+
+    def columns(self, which: Any) -> "Warp":
         """The warp of some of the columns."""
         fields = (self.centre, self.width, self.lower, self.upper, self.shift, self.scale)
         return Warp(*(field[which].copy() for field in np.broadcast_arrays(*fields)))
@@ -59,8 +64,9 @@ class Warp:
     def with_slope(self, y: Array) -> tuple[Array, Array]:
         """v and dv/dy."""
         if self.straight:
-            slope = np.full(np.shape(y), 1 / (self.width * self.scale))
-            return (y - self.centre) * slope - self.shift / self.scale, slope
+            slope = 1 / (self.width * self.scale)
+            v = (y - self.centre) * slope - self.shift / self.scale
+            return v, np.full(v.shape, slope)
         inner = np.minimum(np.maximum(y, self.lower), self.upper)
         ratio = (inner - self.centre) / self.width
         root = np.sqrt(1 + ratio * ratio)
@@ -71,9 +77,9 @@ class Warp:
 
     def log_slope_gradient(self, y: Array) -> Array:
         """d log(dv/dy) / dy."""
-        ratio = (np.clip(y, self.lower, self.upper) - self.centre) / self.width
-        curved = (y > self.lower) & (y < self.upper)
-        return np.where(curved, -ratio / (1 + ratio * ratio) / self.width, 0.0)
+        inner = np.minimum(np.maximum(y, self.lower), self.upper)
+        ratio = (inner - self.centre) / self.width
+        return np.where(inner == y, ratio / (-1 - ratio * ratio) / self.width, 0.0)
 
     def inverse(self, v: Array) -> Array:
         """The y that maps to v."""

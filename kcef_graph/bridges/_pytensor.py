@@ -7,15 +7,13 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Constant, Op, graph_inputs
+from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch import numba_funcify
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
-from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import listing
 from kcef_graph._laws.factor import Factor
-from kcef_graph._model.node import Node
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import draw
 from kcef_graph.bridges._hosts import quantiles
@@ -25,10 +23,10 @@ from kcef_graph.bridges._slopes import logpdf_and_slopes, valid_parents
 class LogDensity(Op):  # type: ignore[misc]
     """From an (n, k) matrix of points to their log-densities and slopes."""
 
-    __props__ = ("fitted", "moving")
+    __props__ = ("fitted",)
 
-    def __init__(self, fitted: Factor, moving: tuple[int, ...]) -> None:
-        self.fitted, self.moving = fitted, moving
+    def __init__(self, fitted: Factor) -> None:
+        self.fitted = fitted
 
     def __str__(self) -> str:
         return f"KCEFLogDensity{{{self.fitted.name}}}"
@@ -37,7 +35,7 @@ class LogDensity(Op):  # type: ignore[misc]
         return Apply(self, [points], [pt.dvector(), pt.dmatrix()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = logpdf_and_slopes(Node(self.fitted), inputs[0], self.moving)
+        outputs[0][0], outputs[1][0] = logpdf_and_slopes(self.fitted, inputs[0])
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
@@ -53,7 +51,7 @@ def _for_numba(op: LogDensity, **_: Any) -> Any:
     """PyTensor's own fallback does the same, but warns for each node at every compilation."""
 
     def evaluate(points: Array) -> tuple[Array, Array]:
-        return logpdf_and_slopes(Node(op.fitted), points, op.moving)
+        return logpdf_and_slopes(op.fitted, points)
 
     def compiled(points: Array) -> tuple[Array, Array]:
         with numba.objmode(logs="float64[:]", slopes="float64[:, :]"):
@@ -84,7 +82,7 @@ class Start(Op):  # type: ignore[misc]
 
 def _draw(factor: Factor, parents: Array, ranks: Array, rng: np.random.Generator) -> Array:
     """(n, d) codes: a scalar node's quantiles at `ranks`, or a vector node's draws by HMC."""
-    validity = valid_parents(Node(factor), parents).T
+    validity = valid_parents(factor, parents).T
     for column, valid in zip(factor.predictors.columns, validity, strict=True):
         if not valid.all():
             levels = f"one of {listing(column.levels)} (for text, its position from 0)"
@@ -95,12 +93,6 @@ def _draw(factor: Factor, parents: Array, ranks: Array, rng: np.random.Generator
     if len(factor.columns) == 1:
         return quantiles(factor, parents, ranks)[:, None]
     return draw(factor.batch(parents), HMC(), rng).values
-
-
-def _moves(variable: Any) -> bool:
-    """Whether a gradient in it can be asked for, which constants and whole numbers never need."""
-    is_constant = all(isinstance(source, Constant) for source in graph_inputs([variable]))
-    return variable.dtype.startswith("float") and not is_constant
 
 
 def _matrix(columns: list[Any], shape: Any) -> Any:
@@ -131,14 +123,8 @@ class Callbacks:
     def logp(self, value: Any, *parameters: Any) -> Any:
         own = [value[..., k] for k in range(*self._event)] if self._event else [value]
         inputs = [*own, *parameters[: len(self.factor.parents)]]
-        columns = (*self.factor.response.columns, *self.factor.predictors.columns)
-        moving = tuple(
-            k
-            for k, (column, variable) in enumerate(zip(columns, inputs, strict=True))
-            if _moves(variable) and not isinstance(column.kind, Categorical)
-        )
         like = pt.broadcast_arrays(*inputs)[0]
-        logs = LogDensity(self.factor, moving)(_matrix(inputs, like.shape))[0]
+        logs = LogDensity(self.factor)(_matrix(inputs, like.shape))[0]
         return pt.specify_shape(logs.reshape(like.shape, ndim=like.ndim), like.type.shape)
 
     def support_point(self, rv: Any, size: Any, *parameters: Any) -> Any:

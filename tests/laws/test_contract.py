@@ -1,6 +1,8 @@
 """What every kind of scalar node promises."""
 
 import pickle
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,8 @@ import pytest
 from scipy import integrate, stats
 
 import kcef_graph as kg
+from kcef_graph._laws.component import ComponentBatch
+from kcef_graph._model.node import factor_of
 
 ROWS = 300
 PARENTS = pd.DataFrame({"x": [-1.2, 0.1, 1.4], "group": ["a", "b", "a"]})
@@ -126,6 +130,102 @@ def test_a_row_does_not_depend_on_its_batch(model, law):
         alone = model["y"].given(PARENTS[row : row + 1])
         assert alone.logpdf(y[row]) == pytest.approx(law.logpdf(y)[row], abs=1e-6)
         assert alone.cdf(y[row]) == pytest.approx(law.cdf(y)[row], abs=1e-6)
+
+
+def gradient_errors(factor, parents, y):
+    """Against five-point differences of `logpdf`, as a share of each derivative's size.
+
+    The best of many steps counts: a kink or a bound may lie within one, and rounding swamp another.
+    """
+    logs, d_y, d_parents = factor.logpdf_and_gradient(parents, y)
+    rows, width = np.arange(len(y)), y[0].size
+    np.testing.assert_allclose(logs, factor.batch(parents).logpdf(y, rows), atol=1e-6)
+    points, slopes = np.c_[y, parents], np.c_[d_y, d_parents]
+    columns = factor.response.columns + factor.predictors.columns
+    atoms = factor.batch(parents).is_atom(y) if width == 1 else np.zeros(len(y), bool)
+    errors = np.zeros(points.shape)
+
+    def moved(k, shift):
+        new = points + shift * (np.arange(len(columns)) == k)
+        return factor.batch(new[:, width:]).logpdf(new[:, :width].reshape(y.shape), rows)
+
+    for k, column in enumerate(columns):
+        still = (atoms & (k < width)) | bool(column.levels)
+        assert not slopes[still, k].any()
+        if not still.all():
+            with np.errstate(invalid="ignore"):
+                expected = [
+                    (8 * (moved(k, h) - moved(k, -h)) - moved(k, 2 * h) + moved(k, -2 * h)) / 12 / h
+                    for h in np.logspace(-2, -9, 15)
+                ]
+            gaps = np.abs(slopes[:, k] - expected)[:, ~still] / (1 + np.abs(slopes[~still, k]))
+            errors[~still, k] = np.nanmin(gaps, axis=0)
+    return errors
+
+
+def spread_out(factor, count=60):
+    """Parents within and beyond the training range, and values from the bulk and both tails."""
+    rng = np.random.default_rng(2)
+    parents = np.c_[rng.normal(0, 2, count), rng.integers(2, size=count)]
+    ranks = rng.permutation(np.r_[1e-5, 1e-3, rng.random(count - 4), 1 - 1e-4, 1 - 1e-7])
+    return parents, factor.batch(parents).ppf(ranks, np.arange(count))
+
+
+def test_gradients_match_differences(model):
+    factor = factor_of(model["y"])
+    assert gradient_errors(factor, *spread_out(factor)).max() < 1e-3
+
+
+@pytest.mark.parametrize("model", ["continuous", "bounded", "count", "paper"], indirect=True)
+def test_gradients_without_the_normaliser_do_not(model, monkeypatch):
+    factor, whole = factor_of(model["y"]), ComponentBatch.normaliser_pullback
+    monkeypatch.setattr(ComponentBatch, "normaliser_pullback", lambda self, w: whole(self, 0 * w))
+    assert gradient_errors(factor, *spread_out(factor)).max() > 1e-2
+
+
+def test_an_impossible_value_has_no_gradient(model):
+    y = np.array([-np.inf, 1e300])
+    logs, d_y, d_parents = factor_of(model["y"]).logpdf_and_gradient(np.ones((2, 2)), y)
+    assert (logs == -np.inf).all()
+    assert not d_y.any()
+    assert not d_parents.any()
+
+
+class Matern:
+    """A user's kernel, which knows no derivative."""
+
+    def profile(self, s, order=0):
+        return (1 + np.sqrt(s)) * np.exp(-np.sqrt(s))
+
+
+@pytest.mark.parametrize(
+    ("width", "kernel"), [(2, kg.GaussianKernel()), (3, kg.CauchyKernel()), (1, Matern())]
+)
+def test_gradients_of_vectors_and_of_other_kernels(width, kernel):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"group": rng.choice(["a", "b", "c"], 80), "x": rng.normal(0, 3, 80)})
+    y = (np.sin(x[["x"]].to_numpy()) + rng.normal(size=(80, width))).squeeze()
+    estimator = kg.KCEF(x_kernel=kernel, x_bandwidth=1.5, y_bandwidth=2.0, regularization=0.02)
+    factor = factor_of(kg.fit_conditional(x, y, estimator=estimator))
+    assert gradient_errors(factor, factor.predictors.encode(x)[:9], y[:9]).max() < 1e-3
+
+
+@pytest.mark.parametrize("model", ["constant"], indirect=True)
+def test_a_law_without_a_gradient_is_differenced(model):
+    class Cauchy:
+        takes_codes = True
+
+        def given(self, codes):
+            centre = np.sin(codes[:, 0]) + codes[:, 1]
+            return SimpleNamespace(
+                logpdf=lambda y, rows: stats.cauchy.logpdf(y, centre[rows]),
+                grad_logpdf=lambda y, rows: -2 * (y - centre) / (1 + (y - centre) ** 2),
+            )
+
+    parents, y = np.array([[0.0, 1], [0.3, 0], [-40, 1]]), np.array([0.2, -1, 3])
+    factor = replace(factor_of(model["y"]), law=Cauchy())
+    _, d_y, d_parents = factor.logpdf_and_gradient(parents, y)
+    np.testing.assert_allclose(d_parents, np.c_[-d_y * np.cos(parents[:, 0]), [0] * 3], atol=1e-7)
 
 
 def test_the_densest_region_holds_its_share(model, described):

@@ -104,7 +104,7 @@ def test_dropping_the_normaliser_fails_both_checks(models, monkeypatch):
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) < 0.03
 
     def unnormalised(self, y, rows):
-        return normalised(self, y, rows) + self.density.log_normaliser[self.source[rows]]
+        return normalised(self, y, rows) + self.density.log_normaliser[self.source[..., rows]]
 
     monkeypatch.setattr(ComponentBatch, "logpdf", unnormalised)
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) > 0.03
