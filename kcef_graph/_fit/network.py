@@ -1,23 +1,25 @@
 """Fitting every node of a graph to a table."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kcef_graph._common.errors import DataError, GraphError, warn
+from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
 from kcef_graph._common.parallel import parallel_map, streams
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.limits import MIN_ROWS
-from kcef_graph._data.names import suggest
+from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._data.types import Kinds
 from kcef_graph._fit.columns import estimator_for
-from kcef_graph._fit.options import KCEF
+from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
+from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
 from kcef_graph._laws.network import Network
@@ -46,19 +48,26 @@ def _naming(name: Hashable) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class NodeTask:
-    """One node of a table's graph. `inputs` and `outputs` are positions of columns."""
+    """One node of a table's graph. `inputs` and `outputs` are positions of columns.
+
+    Attributes:
+        declared: Whether the user gave the column's kind, which rules out an exact relation.
+    """
 
     name: Hashable
     schema: Schema
     inputs: list[int]
     outputs: list[int]
+    declared: bool = False
 
     @classmethod
-    def of(cls, schema: Schema, dag: Dag, index: int) -> "NodeTask":
+    def of(cls, schema: Schema, dag: Dag, index: int, kinds: Kinds = None) -> "NodeTask":
         columns = dict(zip(dag.nodes, dag.columns, strict=True))
         position = {column: k for k, column in enumerate(schema.names)}
         inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
-        return cls(dag.nodes[index], schema, inputs, [position[c] for c in dag.columns[index]])
+        outputs = [position[column] for column in dag.columns[index]]
+        declared = outputs[0] in locate(kinds or {}, schema.names).values()
+        return cls(dag.nodes[index], schema, inputs, outputs, declared)
 
     def _columns(self, positions: list[int]) -> Schema:
         return Schema(tuple(self.schema.columns[k] for k in positions))
@@ -67,12 +76,26 @@ class NodeTask:
         step = partial(_node_rows, self.inputs + self.outputs, self._columns(self.inputs))
         return replace(table.map(step), memo={})
 
+    def _relation(self, table: Rows, rng: np.random.Generator) -> "TunedNode":
+        estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
+        with _naming(self.name):
+            found = estimator.tune(table, rng)
+        missing = (table.store.rows if table.store else len(table.held)) - found.rows
+        report = Report(found.rows, missing, found.gain, found.description, ())
+        response, parents = map(self._columns, (self.outputs, self.inputs))
+        factor = Factor(self.name, response, parents, table.ranges(self.inputs), found.law, report)
+        return TunedNode(factor, self, estimator, found)
+
     def tune_and_fit(
         self, table: Rows, options: KCEF | None, rng: np.random.Generator
     ) -> "TunedNode":
-        """Use the rows that are complete for the node and its parents."""
+        """Find an exact relation, or fit the rows complete for the node and its parents."""
         if not isinstance(options, KCEF | None):
             raise TypeError(f"An estimator must be a kg.KCEF(...), not {options!r}.")
+        free = not (self.declared or has_fixed_base(options or KCEF()))
+        if free and self.inputs and len(self.outputs) == 1:
+            with suppress(NoRelationError):
+                return self._relation(table, rng)
         rows, response, parents = (
             self._rows(table),
             *map(self._columns, (self.outputs, self.inputs)),
@@ -110,6 +133,18 @@ class TunedNode(NamedTuple):
     def refit(self, table: Rows) -> Factor:
         return replace(self.factor, law=self.task.fit(table, self.estimator, self.settings))
 
+    def announced(self) -> Factor:
+        """The factor, after any warning about it. A worker's own warnings would be lost."""
+        if isinstance(found := self.settings, RelationSettings) and found.broken:
+            warn(
+                f"Node {self.factor.name!r} is the formula {found.description}, except in "
+                f"{found.broken:,} of {found.rows:,} rows, to which the model gives probability "
+                "zero. Correct those rows, or declare the column's kind in columns= to learn a "
+                "distribution instead.",
+                DataWarning,
+            )
+        return self.factor
+
 
 def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
     if (
@@ -144,6 +179,7 @@ def fit_network(
     rng: np.random.Generator,
     n_jobs: int | None,
     progress: bool | None,
+    kinds: Kinds = None,
 ) -> Network:
     """Fit the nodes independently, each from its own random stream."""
     chosen = estimator if isinstance(estimator, Mapping) else dict.fromkeys(dag.nodes, estimator)
@@ -155,7 +191,7 @@ def fit_network(
         if labelled and chosen is estimator and chosen[name] not in (None, KCEF()):
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     tasks = [
-        (NodeTask.of(schema, dag, index), table, chosen.get(dag.nodes[index]), stream)
+        (NodeTask.of(schema, dag, index, kinds), table, chosen.get(dag.nodes[index]), stream)
         for index, stream in enumerate(streams(rng, len(dag.nodes)))
     ]
     if table.store:
@@ -164,5 +200,5 @@ def fit_network(
     tuned = parallel_map(
         NodeTask.tune_and_fit, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress
     )
-    nodes = [node.factor for node in tuned]
+    nodes = [node.announced() for node in tuned]
     return Network(schema, dag, tuple(nodes)[::-1], table.ranges(list(range(len(schema.columns)))))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import ClassVar
 
 import numpy as np
@@ -41,7 +42,8 @@ class Exact:
     def given(self, codes: Array) -> "PointMassBatch":
         exact = self.function(codes)[:, None]
         # Dividing by the steps in a unit gives 0.3, where multiplying by 0.1 would not.
-        recorded = np.round(exact / self.step) / (1 / self.step) if self.step else exact
+        size, parts = Fraction(str(self.step)).as_integer_ratio()
+        recorded = np.round(exact / self.step) * float(size) / float(parts) if size else exact
         return PointMassBatch(recorded, exact, self.tolerance(exact))
 
 

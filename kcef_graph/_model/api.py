@@ -58,7 +58,7 @@ def fit(
             (one vector-valued node) or `"learn"`. A node with the attribute `columns=[...]` is
             vector-valued. Columns outside the graph are ignored.
         columns: A `kg.Continuous`, `kg.Integer` or `kg.Categorical` for any column whose type
-            should not be inferred.
+            should not be inferred. A declared column is never taken for an exact formula.
         estimator: One `kg.KCEF`, or a mapping from nodes to their own.
         rng: A seed or a NumPy generator.
         n_jobs: How many nodes to fit at once, as in joblib. It never changes the result.
@@ -77,7 +77,7 @@ def fit(
         graph = learn(schema, source.held.values, rng=search, n_jobs=n_jobs, progress=progress)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    return Model(fit_network(schema, dag, source, estimator, stream, n_jobs, progress))
+    return Model(fit_network(schema, dag, source, estimator, stream, n_jobs, progress, columns))
 
 
 def fit_conditional(
@@ -127,8 +127,8 @@ def fit_conditional(
     schema, source = _training_rows(frame, labels, columns, order)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    task = NodeTask.of(schema, dag, len(dag.nodes) - 1)
-    return Node(single_threaded(task.tune_and_fit, source, estimator, stream).factor)
+    task = NodeTask.of(schema, dag, len(dag.nodes) - 1, columns)
+    return Node(single_threaded(task.tune_and_fit, source, estimator, stream).announced())
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -7,13 +7,16 @@ import pandas as pd
 from kcef_graph._data.names import name_index
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.point_mass import Exact
+from kcef_graph._laws.tabled import Tabled
 
 
 def _row(node: Factor) -> dict[str, Any]:
     column, report = node.column, node.report
-    widths = zip(node.parents, report.bandwidths, strict=True)
+    widths = zip(node.parents, report.bandwidths, strict=False)
+    kind = column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}"
     return {
-        "type": column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}",
+        "type": "formula" if isinstance(node.law, Exact | Tabled) else kind,
         "lower": getattr(column.kind, "lower", None),
         "upper": getattr(column.kind, "upper", None),
         "atoms": getattr(column.kind, "atoms", ()),

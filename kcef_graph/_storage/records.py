@@ -18,13 +18,15 @@ from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.features import Features
+from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
 from kcef_graph._laws.inflated import Inflated
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.multinomial import Multinomial
 from kcef_graph._laws.network import Network
-from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
 from kcef_graph._laws.rounded import Rounded
+from kcef_graph._laws.tabled import Tabled
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
@@ -46,7 +48,7 @@ _NUMBERS = Real | np.ndarray
 _BOUND = Real | None
 _KERNEL = GaussianKernel | CauchyKernel | RationalKernel
 _BASE = NormalBase | StudentBase
-_LAW = Mixture | Rounded | Inflated | Multinomial | Vector | PointMass
+_LAW = Mixture | Rounded | Inflated | Multinomial | Vector | PointMass | Exact | Tabled
 
 RECORDS = {
     # The table and the graph
@@ -94,7 +96,21 @@ RECORDS = {
         cubature=Cubature,
         proposal=Proposal,
     ),
-    # Their parts
+    "exact": Record(
+        Exact, function=Bounded | Bands | Lookup, step=Real, absolute=Real, relative=Real
+    ),
+    "tabled": Record(
+        Tabled, exact=Exact, learned=Mixture | Rounded | Inflated | Multinomial, inputs=tuple
+    ),
+    # Exact functions
+    "sum": Record(Sum, operands=tuple, coefficients=_ARRAY, constant=Real),
+    "product": Record(Product, operands=tuple, powers=_ARRAY, factor=Real),
+    "bounded": Record(
+        Bounded, formula=Sum | Product, shift=Real, lower=Real, upper=Real, undefined=Real
+    ),
+    "bands": Record(Bands, number=Sum, cuts=_ARRAY, values=_ARRAY),
+    "lookup": Record(Lookup, parent=int, keys=_ARRAY, values=_ARRAY),
+    # The parts of fitted laws
     "component": Record(
         Component,
         regression=int,

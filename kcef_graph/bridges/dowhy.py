@@ -12,6 +12,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import from_columns
+from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical, Continuous, Kind
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Column
@@ -105,10 +106,13 @@ class _Mechanism:
         parents = {label: _series(values, None) for label, values in zip(names, X.T, strict=True)}
         kinds = {label: _parent_kind(series) for label, series in parents.items()}
         index = pd.RangeIndex(len(Y))
+        target = from_columns({name: _series(np.ravel(Y), self._target)}, index)
+        # With its kind declared the node keeps the noise that DoWhy's methods need.
+        kinds[name] = self._kind or infer_schema(target, [name]).columns[0].kind
         node = fit_conditional(
             from_columns(parents, index) if parents else None,
-            from_columns({name: _series(np.ravel(Y), self._target)}, index),
-            columns=kinds | ({name: self._kind} if self._kind else {}),
+            target,
+            columns=kinds,
             estimator=self._estimator,
             rng=self._rng,
         )

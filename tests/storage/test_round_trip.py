@@ -16,7 +16,6 @@ import kcef_graph as kg
 from kcef_graph import _laws
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._fit import constants
-from kcef_graph._laws.point_mass import Exact
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._storage import codec
 from kcef_graph._storage.records import RECORDS, VERSION
@@ -72,7 +71,7 @@ def test_every_law_can_be_saved():
     found = [value for name in names for value in vars(import_module(name)).values()]
     laws = {value for value in found if is_dataclass(value) and hasattr(value, "given")}
     assert len(laws) >= 6
-    assert laws - {Exact} <= {record.target for record in RECORDS.values()}
+    assert laws <= {record.target for record in RECORDS.values()}
 
 
 def test_a_record_covers_every_field_of_its_class():

@@ -19,7 +19,7 @@ FOLDER = Path(__file__).parent
 def make_table(rows=200):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, rows)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "x": x,
             "wave": np.sin(3 * x) + rng.normal(0, 0.15, rows),
@@ -31,11 +31,21 @@ def make_table(rows=200):
             "set": rng.normal(size=rows),
         }
     )
+    return table.assign(
+        total=table["x"] + 2 * table["wave"],
+        ratio=table["wave"] / table["x"],
+        band=np.digitize(x, [-1, 0, 1]),
+        fee=(table["count"] * 7) % 5,
+    )
 
 
 def make_model(table):
     """A model that holds every class that a file can."""
     graph = nx.DiGraph([("x", "wave"), ("x", "group"), ("x", "count"), ("x", "pair")])
+    graph.add_edges_from(
+        (parent, child) for parent in ("x", "wave") for child in ("total", "ratio")
+    )
+    graph.add_edges_from([("x", "band"), ("count", "fee")])
     graph.add_nodes_from(["rain", "set"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}

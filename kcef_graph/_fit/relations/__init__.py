@@ -1,0 +1,1 @@
+"""Finding the nodes that are exact functions of their parents."""
