@@ -82,6 +82,7 @@ class Model:
         `gain` is the held-out log-likelihood per row above a linear Gaussian model, or above the
         levels' frequencies for a categorical node. `bandwidths` are in standard deviations of
         each parent; a large one means that the parent matters little, or only linearly.
+        An exact relation has the type `formula`, its expression under `settings`, and no gain.
 
         >>> list(model.summary().index)
         ['x', 'y']

@@ -48,7 +48,7 @@ def test_more_parents_than_rows_falls_back_on_the_margin():
 @pytest.mark.parametrize("function", [lambda x: x @ [2, -1], lambda x: np.sin(2 * x).sum(axis=1)])
 def test_an_exact_function_gets_a_narrow_finite_density(function):
     x, new = np.random.default_rng(0).uniform(-1, 1, (2, 200, 2))
-    law = kg.fit_conditional(x, function(x)).given(new)
+    law = kg.fit_conditional(x, function(x), columns={"y": kg.Continuous()}).given(new)
     assert np.isfinite(law.logpdf(function(new))).all()
     assert law.logpdf(function(new)).mean() > 3
     assert np.median(np.abs(law.sample(rng=0) - function(new))) < 0.01

@@ -42,7 +42,8 @@ def _cut(below: Array, above: Array) -> tuple[float, bool] | None:
     errors = above.searchsorted(points[1:]) - below.searchsorted(points[1:])
     low, high = points[errors.argmin() :][:2]
     spacing = max(2 * np.ptp(np.percentile(band, [25, 75])) / len(band) for band in (below, above))
-    if high - low > 1.01 * np.median(np.diff(points)) + _WIDEST_GAP * spacing:
+    grid = np.percentile(np.delete(np.diff(points), errors.argmin()), 90)
+    if high - low > 1.01 * grid + _WIDEST_GAP * spacing:
         return None
     top = int(np.log10(max(abs(low), abs(high))) // 1) + 1
     for step in (part * 10.0**k for k in range(top, top - 15, -1) for part in (1, 0.5)):
