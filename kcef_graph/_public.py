@@ -12,7 +12,7 @@ from kcef_graph._compare.discrepancy import mmd, relative_similarity
 from kcef_graph._compare.likelihood import compare
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._fit.options import KCEF
-from kcef_graph._model.api import fit, fit_conditional, load
+from kcef_graph._model.api import define, fit, fit_conditional, load
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
@@ -22,6 +22,7 @@ from kcef_graph._queries.evidence import Between
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF
+from kcef_graph._stating.forms import Formula, Law
 from kcef_graph._structure.search import learn_graph
 
 __all__ = [
@@ -37,11 +38,13 @@ __all__ = [
     "Distribution",
     "Emcee",
     "ExtrapolationWarning",
+    "Formula",
     "GaussianKernel",
     "GraphError",
     "Integer",
     "InverseCDF",
     "Kernel",
+    "Law",
     "Model",
     "ModelFileError",
     "Node",
@@ -49,6 +52,7 @@ __all__ = [
     "SamplingWarning",
     "StudentBase",
     "compare",
+    "define",
     "diagnose",
     "fit",
     "fit_conditional",

@@ -35,12 +35,12 @@ def graph_columns(graph: Any) -> list[Hashable] | None:
     if isinstance(graph, str):
         _check_keyword(graph)
         return None
-    return list(_owners(_explicit(graph)))
+    return list(_owners(explicit_graph(graph)))
 
 
 def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
     """Check a graph, edge list or keyword against the table's column names, and order it."""
-    graph = _from_keyword(graph, names) if isinstance(graph, str) else _explicit(graph)
+    graph = _from_keyword(graph, names) if isinstance(graph, str) else explicit_graph(graph)
     position = {name: index for index, name in enumerate(names)}
     for column, node in _owners(graph).items():
         if column not in position:
@@ -83,18 +83,22 @@ def _from_keyword(keyword: str, names: Sequence[Hashable]) -> nx.DiGraph:
     return graph
 
 
-def _explicit(graph: Any) -> nx.DiGraph:
+def explicit_graph(graph: Any) -> nx.DiGraph:
     if not isinstance(graph, nx.Graph):
         graph = _from_edges(graph)
     if not graph.is_directed():
         raise GraphError("The graph is undirected. Pass a networkx.DiGraph of parent -> child.")
     if len(graph) == 0:
         raise GraphError("The graph is empty. Add nodes, or pass 'independent' for no edges.")
+    require_acyclic(graph)
+    return graph
+
+
+def require_acyclic(graph: nx.DiGraph) -> None:
     if not nx.is_directed_acyclic_graph(graph):
         cycle = [edge[0] for edge in nx.find_cycle(graph)]
         path = " -> ".join(map(str, [*cycle, cycle[0]]))
         raise GraphError(f"The graph has a cycle: {path}. Remove or reverse one of these edges.")
-    return graph
 
 
 def _from_edges(edges: Any) -> nx.DiGraph:

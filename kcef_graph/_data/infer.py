@@ -39,7 +39,8 @@ def infer_schema(
     columns, unusable = [], []
     for position, name in sorted(chosen.items()):
         try:
-            columns.append(_column(name, frame.iloc[:, position], kinds.get(position)))
+            column = _column(name, frame.iloc[:, position], kinds.get(position))
+            columns.append(replace(column, declared=position in kinds))
         except _UnusableError as reason:
             if names is not None or position in kinds:
                 raise DataError(_refusal(name, str(reason), position in kinds)) from None
@@ -174,6 +175,14 @@ def _numeric(name: Hashable, series: pd.Series, kind: Continuous | Integer) -> C
         )
     needs_fractions = isinstance(kind, Continuous) and series.dtype.kind != "f"
     return Column(name, kind, "float64" if needs_fractions else dtype_name(series.dtype))
+
+
+def label_column(name: Hashable, labels: pd.Series) -> Column:
+    """The categorical column whose levels are these labels."""
+    try:
+        return _categorical(name, labels)
+    except _UnusableError as reason:
+        raise DataError(f"Node {name!r} gives {reason}. Give numbers, or a few labels.") from None
 
 
 def _categorical(name: Hashable, series: pd.Series) -> Column:

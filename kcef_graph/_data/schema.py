@@ -1,7 +1,7 @@
 """Columns and schemas, which translate between a table and a float64 matrix."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Column:
         categories: All categories of a pandas category column, used or not.
         category_dtype: The dtype of those categories.
         intervals: Their (left, right) ends, if they are intervals as from `pandas.cut`.
+        declared: Whether the user chose the kind, so that a refit must keep it.
     """
 
     name: Hashable
@@ -36,6 +37,7 @@ class Column:
     categories: tuple[Any, ...] = ()
     category_dtype: str = "object"
     intervals: tuple[tuple[Any, Any], ...] = ()
+    declared: bool = field(default=False, compare=False)
 
     def describe(self) -> str:
         """Name the column's type in one word."""
@@ -52,7 +54,7 @@ class Column:
         is_level = isinstance(values, tuple) and values in self.levels
         series = as_series([values] if is_level else values, self.name)
         if isinstance(self.kind, Categorical):
-            codes = self._level_codes(series)
+            codes = self.level_codes(series)
             faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]
         else:
             codes = self.snap(cells.numbers(series, self.name))
@@ -87,7 +89,15 @@ class Column:
             raise DataError(f"Column {self.name!r} needs a finite number, not {text!r}.")
         return int(value) if isinstance(self.kind, Integer) and value.is_integer() else value
 
-    def _level_codes(self, series: pd.Series) -> Array:
+    def excludes(self, codes: Array) -> Array:
+        """Whether each code stands for a value that the column cannot take."""
+        if isinstance(self.kind, Categorical):
+            return np.asarray(codes == UNSEEN)
+        faults = [rows for rows, _ in _numeric_faults(codes, self.kind)]
+        return np.asarray(np.any([np.isinf(codes), *faults], axis=0))
+
+    def level_codes(self, series: pd.Series) -> Array:
+        """As `encode` for labels, but silent about unseen ones."""
         rows, values = cells.distinct(series, self.name)
         exact = {level: code for code, level in enumerate(self.levels)}
         spelled = {self._spelling(level): code for level, code in exact.items()}

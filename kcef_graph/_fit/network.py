@@ -1,6 +1,6 @@
 """Fitting every node of a graph to a table."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +22,6 @@ from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
-from kcef_graph._laws.network import Network
 from kcef_graph._laws.protocol import ConditionalLaw
 from kcef_graph._numerics.flags import trusting_matmul
 
@@ -114,7 +113,9 @@ class NodeTask:
         first = np.searchsorted(design.parent, np.arange(design.parents))
         bandwidths = tuple((1 / np.maximum(settings.relevance[first], 1e-6)).tolist())
         report = Report(count, total - count, settings.gain, settings.description, bandwidths)
-        factor = Factor(self.name, response, parents, table.ranges(self.inputs), law, report)
+        chosen = None if response.columns[0].levels else options
+        ranges = table.ranges(self.inputs)
+        factor = Factor(self.name, response, parents, ranges, law, report, chosen)
         return TunedNode(factor, self, estimator, settings)
 
     def fit(self, table: Rows, estimator: Estimator, settings: Settings) -> ConditionalLaw:
@@ -171,7 +172,7 @@ def with_vector_nodes(schema: Schema, dag: Dag, declared: Mapping[Any, Any] | No
     )
 
 
-def fit_network(
+def fit_factors(
     schema: Schema,
     dag: Dag,
     table: Rows,
@@ -180,19 +181,23 @@ def fit_network(
     n_jobs: int | None,
     progress: bool | None,
     kinds: Kinds = None,
-) -> Network:
-    """Fit the nodes independently, each from its own random stream."""
+    kept: Container[Hashable] = (),
+) -> tuple[Factor, ...]:
+    """Fit the nodes that are not `kept` independently, each from its own random stream."""
     chosen = estimator if isinstance(estimator, Mapping) else dict.fromkeys(dag.nodes, estimator)
     for name in chosen:
         if name not in dag.nodes:
             hint = suggest(name, dag.nodes, "nodes")
             raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
+        if name in kept:
+            continue
         labelled = schema[dag.columns[dag.nodes.index(name)][0]].levels
         if labelled and chosen is estimator and chosen[name] not in (None, KCEF()):
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     tasks = [
         (NodeTask.of(schema, dag, index, kinds), table, chosen.get(dag.nodes[index]), stream)
         for index, stream in enumerate(streams(rng, len(dag.nodes)))
+        if dag.nodes[index] not in kept
     ]
     if table.store:
         n_jobs = 1  # the store's own workers take each pass
@@ -200,5 +205,4 @@ def fit_network(
     tuned = parallel_map(
         NodeTask.tune_and_fit, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress
     )
-    nodes = [node.announced() for node in tuned]
-    return Network(schema, dag, tuple(nodes)[::-1], table.ranges(list(range(len(schema.columns)))))
+    return tuple(node.announced() for node in tuned)[::-1]

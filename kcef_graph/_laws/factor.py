@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from kcef_graph._common.errors import ExtrapolationWarning, warn
+from kcef_graph._common.errors import DataError, ExtrapolationWarning, warn
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
@@ -74,7 +74,12 @@ class Report:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """p(response | predictors), over codes. `ranges` holds the predictors' training ranges."""
+    """p(response | predictors), over codes.
+
+    Attributes:
+        ranges: The predictors' training ranges, or their typical ones if the node is `stated`.
+        estimator: The `kg.KCEF` that the user chose for the fit, or None for the default.
+    """
 
     name: Hashable
     response: Schema
@@ -82,6 +87,8 @@ class Factor:
     ranges: Array
     law: ConditionalLaw
     report: Report
+    estimator: object = None
+    stated: bool = False
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
@@ -102,6 +109,19 @@ class Factor:
         return np.array(
             [not isinstance(c.kind, Categorical) for c in self.predictors.columns], bool
         )
+
+    @property
+    def limits(self) -> Array:
+        """The ranges beyond which the node extrapolates. A stated one has none, so they are NaN."""
+        return np.full(self.ranges.shape, np.nan) if self.stated else self.ranges
+
+    def require_values(self, codes: Array) -> None:
+        """A stated law gives NaN at parents that only an intervention could bring about."""
+        if np.isnan(codes).any():
+            raise DataError(
+                f"Node {self.name!r} is not defined at the values that its parents were given. "
+                "Choose others, or extend its function to them."
+            )
 
     def inputs(self, codes: Array) -> Array:
         """A law reads a design matrix, unless it says that it `takes_codes`."""
@@ -131,6 +151,9 @@ class Factor:
 
     def _gradient(self, parents: Array, y: Array) -> Gradient:
         """With one column of `d_x` for each numeric parent."""
+        if hasattr(self.law, "gradient_at"):  # its batches know other codes than these
+            logs, d_y, d_x = self.law.gradient_at(parents, y)
+            return Gradient(logs, d_y, d_x[:, self._numeric])
         batch, rows = self.batch(parents), np.arange(len(y))
         if hasattr(batch, "logpdf_and_gradient"):
             logs, d_y, d_x = batch.logpdf_and_gradient(y)
@@ -156,4 +179,5 @@ class Factor:
     def describe(self) -> str:
         kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"
         given = f" | {', '.join(map(str, self.parents))}" if self.parents else ""
-        return f"{self.name}{given}: {kind}, {self.report.rows:,} rows"
+        source = self.report.settings if self.stated else f"{self.report.rows:,} rows"
+        return f"{self.name}{given}: {kind}, {source}"

@@ -23,27 +23,16 @@ class Multinomial:
         return MultinomialBatch(self, x)
 
 
-class MultinomialBatch:
+class LevelBatch:
     """Values are level codes 0, 1, ..."""
 
-    def __init__(self, law: Multinomial, x: Array) -> None:
-        warped, self._slopes = law.x_warp.with_slope(x)
-        self._law, self._inputs = law, warped.clip(-law.farthest, law.farthest)
-        logits = law.features.times(law.logits.T, self._inputs)
-        logits -= logits.max(axis=0)
-        self.log_probabilities = (logits - np.log(np.exp(logits).sum(axis=0))).T
-        self.probabilities = np.exp(self.log_probabilities)
-        self.size, self._codes = len(x), np.arange(len(logits))
+    def __init__(self, log_probabilities: Array) -> None:
+        self.log_probabilities, self.probabilities = log_probabilities, np.exp(log_probabilities)
+        self.size, self._codes = len(log_probabilities), np.arange(log_probabilities.shape[1])
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         code = np.clip(y, 0, self._codes[-1]).astype(np.intp)
         return np.where(code == y, self.log_probabilities[rows, code], -np.inf)
-
-    def logpdf_and_gradient(self, y: Array) -> Gradient:
-        law, d_logits = self._law, (self._codes[:, None] == y) - self.probabilities.T
-        d_inputs = law.features.pullback(law.logits.T, self._inputs, d_logits)
-        d_x = d_inputs * self._slopes * (np.abs(self._inputs) < law.farthest)
-        return Gradient(self.logpdf(y, np.arange(self.size)), np.zeros(self.size), d_x)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return np.zeros(len(y))
@@ -70,3 +59,18 @@ class MultinomialBatch:
 
     def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
         return choose(self.probabilities, rng.random(self.size))[:, None].astype(float), []
+
+
+class MultinomialBatch(LevelBatch):
+    def __init__(self, law: Multinomial, x: Array) -> None:
+        warped, self._slopes = law.x_warp.with_slope(x)
+        self._law, self._inputs = law, warped.clip(-law.farthest, law.farthest)
+        logits = law.features.times(law.logits.T, self._inputs)
+        logits -= logits.max(axis=0)
+        super().__init__((logits - np.log(np.exp(logits).sum(axis=0))).T)
+
+    def logpdf_and_gradient(self, y: Array) -> Gradient:
+        law, d_logits = self._law, (self._codes[:, None] == y) - self.probabilities.T
+        d_inputs = law.features.pullback(law.logits.T, self._inputs, d_logits)
+        d_x = d_inputs * self._slopes * (np.abs(self._inputs) < law.farthest)
+        return Gradient(self.logpdf(y, np.arange(self.size)), np.zeros(self.size), d_x)

@@ -25,7 +25,7 @@ class Network:
     """Nodes are in topological order, and matrices have the schema's columns.
 
     Attributes:
-        ranges: The lowest and highest training value of each column.
+        ranges: The lowest and highest training value of each column, or typical ones if stated.
         policies: Interventions that are functions: a node, and the map from its natural codes
             to those that its children see.
     """
@@ -57,6 +57,16 @@ class Network:
         for index, columns in enumerate(self.own):
             owner[columns] = index
         return owner
+
+    @cached_property
+    def limits(self) -> Array:
+        """Each column's range beyond which some fitted node extrapolates, or NaN if none does."""
+        read = np.full(self.ranges.shape, np.nan)
+        for node, inputs in zip(self.nodes, self.inputs, strict=True):
+            read[0, inputs] = np.fmax(read[0, inputs], node.limits[0])
+            read[1, inputs] = np.fmin(read[1, inputs], node.limits[1])
+        stated = np.array([node.stated for node in self.nodes])[self.owner]
+        return np.where(np.isnan(read) & ~stated, self.ranges, read)
 
     def index(self, name: Hashable) -> int:
         found = locate([name], self.dag.nodes).get(name)
@@ -107,12 +117,13 @@ class Network:
         """Warn if these nodes' values lie outside the training range."""
         columns = [k for index in nodes for k in self.own[index]]
         schema = Schema(tuple(self.schema.columns[k] for k in columns))
-        warn_outside(schema, self.ranges[:, columns], matrix[:, columns], margin=0.0)
+        warn_outside(schema, self.limits[:, columns], matrix[:, columns], margin=0.0)
 
     def require_density(self, what: str) -> None:
         """Refuse what needs each node's density, which an arbitrary function does not leave."""
         for index, _ in self.policies:
             raise DataError(
                 f"Node {self.nodes[index].name!r} is under an intervention that is a function, so "
-                f"the model can be sampled but has no {what}. Set the node to a value instead."
+                f"the model can be sampled but has no {what}. Set the node to a value, or "
+                "to a kg.Law or kg.Formula, instead."
             )

@@ -1,47 +1,52 @@
 """The functions that make a model."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 
 import networkx as nx
-import numpy as np
 import pandas as pd
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import single_threaded, streams
 from kcef_graph._common.types import Seed
-from kcef_graph._data.dag import build_dag, graph_columns
+from kcef_graph._data.dag import build_dag
 from kcef_graph._data.frames import aligned, as_frame, from_columns
-from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.partitions import is_partitioned
-from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.network import Estimators, NodeTask, fit_network, with_vector_nodes
+from kcef_graph._fit.network import Estimators, NodeTask, with_vector_nodes
 from kcef_graph._fit.options import KCEF
-from kcef_graph._fit.partitions import survey
-from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._model import training
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
-from kcef_graph._structure.search import learn
+from kcef_graph._stating.assembly import EMPTY, assemble
+from kcef_graph._stating.forms import Nodes, forms_of
 
 
-def _training_rows(
-    data: Table,
-    names: Sequence[Hashable] | None,
-    columns: Kinds,
-    rng: np.random.Generator,
-) -> tuple[Schema, Rows]:
-    if is_partitioned(data):
-        return survey(data, names, columns, rng)
-    frame = as_frame(data)
-    schema = infer_schema(frame, names, columns)
-    return schema, Rows.of(Sample.of(schema.encode(frame), rng))
+def define(nodes: Nodes) -> Model:
+    """Make a model from stated nodes. No data is needed, and edges follow from the parents.
+
+    Args:
+        nodes: Maps each name to a scipy.stats distribution, a mapping from labels to their
+            probabilities, a constant, a `kg.Law`, a `kg.Formula`, or a `kg.Node` of any model.
+
+    Raises:
+        GraphError: A parent is unknown, or the edges form a cycle.
+        DataError: On trial rows a function raises, or gives a wrong shape, invalid parameters or
+            probabilities that do not sum to one; or a fitted node never saw a level of its parent.
+        TypeError: A node has none of these forms.
+
+    >>> from scipy import stats
+    >>> nodes = {"x": stats.uniform(), "y": model["y"], "up": kg.Formula(lambda y: y > 1)}
+    >>> list(kg.define(nodes).graph.edges)
+    [('x', 'y'), ('y', 'up')]
+    """
+    return Model(assemble(EMPTY, forms_of(nodes)))
 
 
 def fit(
     data: Table,
     graph: Graph = "full",
     *,
+    nodes: Nodes | None = None,
     columns: Kinds = None,
     estimator: Estimators = None,
     rng: Seed = 0,
@@ -57,6 +62,8 @@ def fit(
             earlier column is a parent), `"markov"` (the previous one), `"independent"`, `"joint"`
             (one vector-valued node) or `"learn"`. A node with the attribute `columns=[...]` is
             vector-valued. Columns outside the graph are ignored.
+        nodes: Nodes to keep as they are stated, as in `kg.define`. Their own parents replace any
+            that the graph gives them. A formula's column is computed if the table lacks it.
         columns: A `kg.Continuous`, `kg.Integer` or `kg.Categorical` for any column whose type
             should not be inferred. A declared column is never taken for an exact formula.
         estimator: One `kg.KCEF`, or a mapping from nodes to their own.
@@ -71,13 +78,8 @@ def fit(
     >>> list(kg.fit(table, [("y", "x")]))
     ['y', 'x']
     """
-    order, search, stream = streams(rng, 3)
-    schema, source = _training_rows(data, graph_columns(graph), columns, order)
-    if isinstance(graph, str) and graph == "learn":
-        graph = learn(schema, source.held.values, rng=search, n_jobs=n_jobs, progress=progress)
-    dag = build_dag(graph, schema.names)
-    schema = with_vector_nodes(schema, dag, columns)
-    return Model(fit_network(schema, dag, source, estimator, stream, n_jobs, progress, columns))
+    stated = {} if nodes is None else forms_of(nodes)
+    return Model(training.fit(data, graph, stated, columns, estimator, rng, n_jobs, progress))
 
 
 def fit_conditional(
@@ -124,24 +126,29 @@ def fit_conditional(
     graph = nx.DiGraph([(parent, node) for parent in parents.columns])
     graph.add_node(node, columns=names)
     order, stream = streams(rng, 2)
-    schema, source = _training_rows(frame, labels, columns, order)
+    schema, source = training.training_rows(frame, labels, columns, order)
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
     task = NodeTask.of(schema, dag, len(dag.nodes) - 1, columns)
-    return Node(single_threaded(task.tune_and_fit, source, estimator, stream).announced())
+    factor = single_threaded(task.tune_and_fit, source, estimator, stream).announced()
+    return Node(factor, source.ranges(task.outputs))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str], *, nodes: Nodes | None = None) -> Model:
     """Open a file that `Model.save` wrote, in this release or an earlier one. No code is run.
 
-    Reads the file at `path`, and returns a `kg.Model`.
+    Args:
+        path: The file.
+        nodes: The nodes that hold functions, which no file does, as in `kg.define`. Any other
+            node of the model that is given here replaces the saved one.
 
     Raises:
-        ModelFileError: The file is damaged, altered, too large, or from a newer release.
+        ModelFileError: The file is damaged, altered, too large, or from a newer release; or it
+            lacks a node that is not in `nodes`.
 
     >>> model.save("model.kcef"); kg.load("model.kcef").columns
     ('x', 'y')
     """
     from kcef_graph._storage import archive
 
-    return Model(archive.load(path))
+    return Model(archive.load(path, {} if nodes is None else forms_of(nodes)))

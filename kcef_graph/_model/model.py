@@ -1,7 +1,7 @@
 """The class that users hold."""
 
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -17,6 +17,7 @@ from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import generate, is_partitioned, map_rows
 from kcef_graph._data.types import Table
 from kcef_graph._laws.network import Network
+from kcef_graph._model import training
 from kcef_graph._model.node import Node
 from kcef_graph._queries import residuals, tables
 from kcef_graph._queries.evidence import Given, parse_evidence
@@ -27,6 +28,8 @@ from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.export import inference_data
 from kcef_graph._sampling.query import Query
 from kcef_graph._sampling.samplers import Sampler
+from kcef_graph._stating.assembly import assemble
+from kcef_graph._stating.forms import Nodes, forms_of
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -34,10 +37,11 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A fitted density on a DAG, as from `kg.fit` or `kg.load`. It is immutable and picklable.
+    """A density on a DAG, from `kg.fit`, `kg.define` or `kg.load`. It is immutable and picklable.
 
     Every `data` argument is a table in a form that `kg.fit` takes, with columns matched by name.
-    `do` maps a node to a value, or to an elementwise function of the values it would have had.
+    `do` maps a node to a value, to an elementwise function of the values it would have had, or
+    to a policy: a node in any form that `kg.define` takes.
     `given` maps a node to a value or a `kg.Between`. `rng` is a seed or a NumPy generator.
     `n_jobs` follows joblib and never changes a result.
     """
@@ -58,8 +62,9 @@ class Model:
         return self._network.schema.names
 
     def __getitem__(self, node: Hashable) -> Node:
-        """The fitted node of this name."""
-        return Node(self._network.nodes[self._network.index(node)])
+        """The node of this name."""
+        network, index = self._network, self._network.index(node)
+        return Node(network.nodes[index], network.ranges[:, network.own[index]])
 
     def __iter__(self) -> Iterator[Hashable]:
         """The node names, parents first."""
@@ -163,7 +168,7 @@ class Model:
         """
         check_count("n", n, 0)
         query = self._query(do, given, sampler, n_jobs, progress)
-        return self._network.schema.decode(query.sample(n, np.random.default_rng(rng)))
+        return query.network.schema.decode(query.sample(n, np.random.default_rng(rng)))
 
     def sample_partitions(
         self,
@@ -209,18 +214,60 @@ class Model:
         return idata
 
     def intervene(self, do: Do) -> "Model":
-        """The model under an intervention. One made with a function can only be sampled.
+        """The model under an intervention. One made with a bare function can only be sampled.
 
         >>> model.intervene({"x": 1}).sample(2, rng=0)["x"].tolist()
         [1.0, 1.0]
         """
         return Model(intervene(self._network, do))
 
+    def replace(self, nodes: Nodes) -> "Model":
+        """A new model with some nodes swapped or added.
+
+        Args:
+            nodes: Names and nodes, as in `kg.define`. Each brings its own parents.
+
+        Raises:
+            GraphError: A parent is unknown, or the edges form a cycle.
+            DataError: As in `kg.define`.
+
+        >>> model.replace({"gap": kg.Formula(lambda x, y: y - x)}).columns
+        ('x', 'y', 'gap')
+        """
+        return Model(assemble(self._network, forms_of(nodes)))
+
+    def refit(
+        self,
+        data: Table,
+        nodes: Iterable[Hashable] | None = None,
+        *,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "Model":
+        """A new model in which fitted nodes are tuned and fitted again, on other rows.
+
+        Each keeps its parents, its `kg.KCEF` and any kind that was declared for it. The other
+        arguments are as in `kg.fit`.
+
+        Args:
+            data: A table with these nodes and their parents.
+            nodes: The names of the nodes; all fitted ones by default.
+
+        Raises:
+            GraphError: A name is not that of a fitted node, or the table lacks a column.
+            DataError: A value is outside declared bounds, or no row has some level of a parent.
+
+        >>> model.refit(table[:50], ["y"])["y"]
+        <Node y | x: continuous, 50 rows>
+        """
+        return Model(training.refit(self._network, data, nodes, rng, n_jobs, progress))
+
     def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
         """What each row would have been under `do`, had every node kept its conditional rank.
 
-        A value in `do` may also be one per row. Discrete values and missing cells make the
-        result random.
+        A value in `do` may also be one per row. Discrete values, missing cells and a random
+        policy, which is drawn afresh, make the result random.
 
         >>> round(model.counterfactual({"x": 0, "y": 0}, {"x": 1})["y"][0])
         2
@@ -270,6 +317,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one pickle-free file that `kg.load` opens. It contains training rows.
 
+        Functions are left out, and `kg.load` asks for those nodes.
         Raises `ModelFileError` if `path` cannot be written.
 
         >>> model.save("model.kcef")

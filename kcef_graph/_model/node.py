@@ -1,4 +1,4 @@
-"""A fitted node: its columns, its parents and its law."""
+"""A node: its columns, its parents and its law."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -14,18 +14,16 @@ from kcef_graph._data.schema import Column
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
 from kcef_graph._model.distribution import Distribution
+from kcef_graph._stating.forms import FactorHolder, held_by
 
 
-class Node:
-    """One fitted conditional distribution, as from `model[name]` or `kg.fit_conditional`."""
+class Node(FactorHolder):
+    """One conditional distribution, as from `model[name]` or `kg.fit_conditional`."""
 
-    __slots__ = ("_factor",)
-
-    def __init__(self, factor: Factor) -> None:
-        self._factor = factor
+    __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Node) and other._factor is self._factor
+        return isinstance(other, Node) and factor_of(other) is self._factor
 
     def __hash__(self) -> int:
         return hash(self._factor)
@@ -60,7 +58,7 @@ class Node:
         codes = _encode_parents(self._factor, parents)
         for column, values in zip(self._factor.predictors.columns, codes.T, strict=True):
             require_present(column, values)
-        warn_outside(self._factor.predictors, self._factor.ranges, codes)
+        warn_outside(self._factor.predictors, self._factor.limits, codes)
         parts = parents.values() if isinstance(parents, Mapping) else [parents]
         indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
         return Distribution(self._factor, codes, next(indexes, None))
@@ -71,7 +69,7 @@ class Node:
 
 def factor_of(node: Node) -> Factor:
     """What a node holds, for the rest of the package."""
-    return node._factor
+    return held_by(node).factor
 
 
 def _encode_parents(factor: Factor, parents: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Setting nodes to values, or to functions of the values they would have had."""
+"""Setting nodes to values, to other nodes, or to functions of the values they would have had."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Report
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._stating.assembly import assemble
+from kcef_graph._stating.forms import Form, columns_of, form_of, is_policy
 
 Do = Mapping[Any, Any] | None
 
@@ -109,19 +111,39 @@ def check_mapping(argument: str, value: object) -> Mapping[Any, Any]:
     return value or {}
 
 
-def intervene(network: Network, do: Do) -> Network:
-    """A value cuts the node from its parents. A function keeps them and acts on the result."""
+def sort_effects(network: Network, do: Do) -> tuple[dict[int, Any], dict[Hashable, Form]]:
+    """The values and bare functions by their node's position, and the new nodes by name."""
+    effects, forms = {}, {}
     for name, effect in check_mapping("do", do).items():
-        index = network.index(name)
+        node = network.nodes[index := network.index(name)]
+        if not is_policy(effect, len(node.columns)):
+            effects[index] = effect
+            continue
+        forms[node.name] = form = form_of(node.name, effect)
+        if columns_of(node.name, form) != node.columns:
+            raise DataError(
+                f"The policy for {node.name!r} must give the columns {list(node.columns)}. "
+                "Use a fitted node with these columns, or set them to values."
+            )
+    return effects, forms
+
+
+def intervene(network: Network, do: Do) -> Network:
+    """A value cuts the node from its parents, and a node brings parents of its own.
+
+    A bare function keeps them and acts on the result.
+    """
+    effects, forms = sort_effects(network, do)
+    for index, effect in effects.items():
         node = network.nodes[index]
         if not callable(effect):
-            network = _fix(network, index, encode_setting(name, node.response, effect))
+            network = _fix(network, index, encode_setting(node.name, node.response, effect))
             continue
-        policy = Policy(name, node.response, effect)
+        policy = Policy(node.name, node.response, effect)
         value = network.fixed[network.own[index]]
         results = () if np.isnan(value).any() else policy(np.tile(value, (_CALLS, 1)))
         if len(distinct := np.unique(results, axis=0)) == 1:
             network = _fix(network, index, distinct)
         else:
             network = replace(network, policies=(*network.policies, (index, policy)))
-    return network
+    return assemble(network, forms, held=network.dag.nodes)

@@ -4,12 +4,13 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import name_index
 from kcef_graph._laws.factor import outside
-from kcef_graph._laws.multinomial import MultinomialBatch
+from kcef_graph._laws.multinomial import LevelBatch
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.protocol import ScalarBatch
 from kcef_graph._sampling.checks import distance_from_uniform, uniform_pvalue
@@ -40,9 +41,9 @@ def check(network: Network, matrix: Array, rng: np.random.Generator) -> pd.DataF
 def _unusualness(batch: ScalarBatch, y: Array, logs: Array) -> tuple[Array, Array]:
     """The tail probability, and the nats by which the log-density falls short of its mean."""
     rows = np.arange(len(y))
-    if isinstance(batch, MultinomialBatch):
+    if isinstance(batch, LevelBatch):
         rarer = batch.log_probabilities <= logs[:, None]
-        typical = np.vecdot(batch.probabilities, batch.log_probabilities)
+        typical = -special.entr(batch.probabilities).sum(axis=1)
         return np.vecdot(batch.probabilities, rarer), typical - logs
     atoms = batch.is_atom(y)
     at_least = batch.sf(y, rows) + np.exp(np.where(atoms, logs, -np.inf))
@@ -52,20 +53,25 @@ def _unusualness(batch: ScalarBatch, y: Array, logs: Array) -> tuple[Array, Arra
     # A probability and a density are in different units, so each is compared with its own kind.
     alike = (batch.is_atom(points) == atoms[many]).reshape(-1, len(y))
     total = batch.logpdf(points, many).reshape(-1, len(y)).sum(axis=0, where=alike)
-    surprise = total / np.maximum(alike.sum(axis=0), 1) - logs
+    with np.errstate(invalid="ignore"):  # -inf less -inf, where the parents are impossible
+        surprise = total / np.maximum(alike.sum(axis=0), 1) - logs
     return tail, np.where(alike.any(axis=0) | atoms, surprise, -np.log(np.maximum(tail, 1e-300)))
 
 
 def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
     figures = np.full((3, len(matrix), len(network.nodes)), np.nan)
     numeric = np.array([not isinstance(c.kind, Categorical) for c in network.schema.columns])
-    far = outside(network.ranges, matrix, margin=0.0) & numeric
     for node in range(len(network.nodes)):
         for some, batch, y in complete_rows(network, node, matrix):
             figures[0, some, node] = logs = batch.logpdf(y, np.arange(len(y)))
             if network.is_scalar(node):
                 figures[1:, some, node] = _unusualness(cast(ScalarBatch, batch), y, logs)
-    extrapolating = np.array([far[:, inputs].any(axis=1) for inputs in network.inputs]).T
+    extrapolating = np.column_stack(
+        [
+            (outside(factor.limits, matrix[:, inputs], margin=0.0) & numeric[inputs]).any(axis=1)
+            for factor, inputs in zip(network.nodes, network.inputs, strict=True)
+        ]
+    )
     names = ("logpdf", "tail_probability", "surprise", "extrapolating")
     columns = dict(zip(names, map(np.ravel, (*figures, extrapolating)), strict=True))
     levels = [index.to_flat_index(), name_index(network.dag.nodes, "node")]

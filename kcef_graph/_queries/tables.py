@@ -33,7 +33,7 @@ def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Ar
 
 def _warn_of_parents(network: Network, matrix: Array) -> None:
     is_parent = np.isin(np.arange(matrix.shape[1]), np.concatenate(network.inputs))
-    warn_outside(network.schema, np.where(is_parent, network.ranges, np.nan), matrix)
+    warn_outside(network.schema, np.where(is_parent, network.limits, np.nan), matrix)
 
 
 def logpdf(

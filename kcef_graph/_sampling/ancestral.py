@@ -45,6 +45,7 @@ def _complete_block(
         if rows.size:
             batch = network.nodes[index].batch(matrix[np.ix_(rows, network.inputs[index])])
             values, full, ranks[rows, index], errors[index] = draw(batch, sampler, rng)
+            network.nodes[index].require_values(values)
             records[rows, index] = full[fields]
             natural[np.ix_(rows, own)] = values
             matrix[np.ix_(rows, own)] = network.act(index, values)

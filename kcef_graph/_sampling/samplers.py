@@ -8,6 +8,7 @@ import numpy as np
 from kcef_graph._common.errors import check_count
 from kcef_graph._common.types import Array
 from kcef_graph._laws.component import ComponentBatch
+from kcef_graph._laws.parametric import NormalScore
 from kcef_graph._laws.protocol import Batch
 from kcef_graph._sampling.hmc import sampler as hmc
 from kcef_graph._sampling.hmc.sampler import HMC
@@ -81,7 +82,7 @@ def draw(batch: Batch, sampler: NodeSampler, rng: np.random.Generator) -> Draws:
         if isinstance(sampler, HMC):
             position, records[rows] = hmc.draw(sampler, target, rng)
             ranks[rows] = target.rank(position)
-        elif isinstance(target, ComponentBatch):
+        elif isinstance(target, ComponentBatch | NormalScore):
             position = target.position_at(rng.uniform(EDGE, 1 - EDGE, len(rows)))
         else:
             raise ValueError("kg.InverseCDF() needs scalar nodes. Use kg.HMC() for a vector node.")

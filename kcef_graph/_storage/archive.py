@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from kcef_graph._common.version import __version__
 from kcef_graph._data.files.atomic import atomic_path
 from kcef_graph._data.files.source import naming
 from kcef_graph._laws.network import Network
+from kcef_graph._stating.forms import Form
 from kcef_graph._storage import codec
 from kcef_graph._storage.consistency import checked_network
+from kcef_graph._storage.functions import with_functions, without_functions
 from kcef_graph._storage.records import VERSION
 from kcef_graph._storage.scalars import UnsupportedError
 
@@ -27,7 +30,7 @@ _FOREIGN = "This is not a kcef-graph model. Give a file that Model.save or `kcef
 def save(network: Network, path: str | os.PathLike[str]) -> None:
     """Write atomically. The same model always gives the same bytes."""
     with naming(path, ModelFileError):
-        members = dict(zip((_RECORDS, _ARRAYS), _encode(network), strict=True))
+        members = dict(zip((_RECORDS, _ARRAYS), _encode(without_functions(network)), strict=True))
         for name, content in members.items():
             _check_size(name, len(content))
     manifest = {
@@ -43,7 +46,13 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def load(path: str | os.PathLike[str]) -> Network:
+def load(path: str | os.PathLike[str], forms: Mapping[Hashable, Form]) -> Network:
+    network = _read(path)
+    with naming(path, ModelFileError):
+        return with_functions(network, forms)
+
+
+def _read(path: str | os.PathLike[str]) -> Network:
     """Check the sizes, the version, the checksums and the content, in that order."""
     with naming(path, ModelFileError), Path(path).expanduser().open("rb") as file:
         if file.read(2) != b"PK":

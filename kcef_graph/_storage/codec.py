@@ -121,7 +121,8 @@ class _Reader:
         for name, kind in record.fields.items():
             if not isinstance(values[name], kind):
                 raise ValueError(f"a {tag!r} record has no valid {name}")
-        return record.target(*(values[name] for name in record.fields))
+        pairs = zip(record.fields, fields(record.target), strict=False)
+        return record.target(**{field.name: values[name] for name, field in pairs})
 
     def _array(self, dtype: str, shape: list[int], order: Any) -> Array:
         if not all(type(side) is int and 0 <= side <= _MAX_AXIS for side in shape):

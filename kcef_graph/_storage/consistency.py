@@ -10,6 +10,7 @@ from kcef_graph._common.parallel import single_threaded
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._laws.component import Component
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.stated import Absent
 from kcef_graph._queries.summary import summarise
 
 
@@ -53,13 +54,15 @@ def _check_graph(network: Network) -> None:
         zip(network.nodes, dag.nodes, dag.parents, dag.columns, strict=True)
     ):
         _require(set(parents) <= earlier.keys(), f"node {name!r} precedes one of its parents")
-        inputs = tuple(column for parent in parents for column in earlier[parent])
+        offered = [column for parent in parents for column in earlier[parent]]
         used = tuple(columns[k] for k in (*network.own[index], *network.inputs[index]))
         _require(
             name not in earlier
-            and (node.name, node.columns, node.parents) == (name, own, inputs)
+            and (node.name, node.columns) == (name, own)
+            and set(node.parents) <= set(offered)
+            and all(set(earlier[parent]) & set(node.parents) for parent in parents)
             and node.response.columns + node.predictors.columns == used
-            and node.ranges.shape == (2, len(inputs)),
+            and node.ranges.shape == (2, len(node.parents)),
             f"node {name!r} does not match the graph",
         )
         earlier[name] = own
@@ -67,5 +70,7 @@ def _check_graph(network: Network) -> None:
 
 def _try_nodes(network: Network) -> None:
     for index, name in enumerate(network.dag.nodes):
+        if isinstance(network.nodes[index].law, Absent):
+            continue
         density = network.node_logpdf(index, network.ranges)
         _require(not np.isnan(density).any(), f"node {name!r} has no density")

@@ -13,6 +13,7 @@ import numpy as np
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._fit.options import KCEF
 from kcef_graph._laws.component import Component
 from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion, Shapes
@@ -23,9 +24,12 @@ from kcef_graph._laws.inflated import Inflated
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.multinomial import Multinomial
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.parametric import Family
 from kcef_graph._laws.point_mass import Exact, PointMass
+from kcef_graph._laws.recoded import Recoded
 from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
 from kcef_graph._laws.rounded import Rounded
+from kcef_graph._laws.stated import Absent, Shares
 from kcef_graph._laws.tabled import Tabled
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis
@@ -49,6 +53,9 @@ _BOUND = Real | None
 _KERNEL = GaussianKernel | CauchyKernel | RationalKernel
 _BASE = NormalBase | StudentBase
 _LAW = Mixture | Rounded | Inflated | Multinomial | Vector | PointMass | Exact | Tabled
+_PLACED = Shares | Family | Absent | Recoded
+_BANDWIDTH: Any = Real | tuple | None
+_SWITCH = Real | np.bool_
 
 RECORDS = {
     # The table and the graph
@@ -65,6 +72,7 @@ RECORDS = {
         categories=tuple,
         category_dtype=str,
         intervals=tuple,
+        declared=bool,
     ),
     "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
     "integer": Record(Integer, lower=_BOUND, upper=_BOUND),
@@ -75,8 +83,26 @@ RECORDS = {
         columns=Schema,
         parents=Schema,
         ranges=_ARRAY,
-        law=_LAW,
+        law=_LAW | _PLACED,
         report=Report,
+        estimator=KCEF | None,
+        stated=bool,
+    ),
+    "estimator": Record(
+        KCEF,
+        objective=str,
+        warp=_SWITCH,
+        noise=_BOUND,
+        base=_BASE | None,
+        x_kernel=_KERNEL | None,
+        y_kernel=_KERNEL | None,
+        x_bandwidth=_BANDWIDTH,
+        y_bandwidth=_BANDWIDTH,
+        regularization=_BOUND,
+        solver=str,
+        rank=_BOUND,
+        tuning=str,
+        standardize=_SWITCH,
     ),
     "report": Record(Report, rows=int, incomplete=int, gain=Real, settings=str, bandwidths=tuple),
     # Laws
@@ -96,8 +122,12 @@ RECORDS = {
         cubature=Cubature,
         proposal=Proposal,
     ),
+    "shares": Record(Shares, probabilities=_ARRAY),
+    "family": Record(Family, name=str, arguments=tuple, keywords=tuple),
+    "absent": Record(Absent),
+    "recoded": Record(Recoded, node=Factor, parents=Schema),
     "exact": Record(
-        Exact, function=Bounded | Bands | Lookup, step=Real, absolute=Real, relative=Real
+        Exact, function=Bounded | Bands | Lookup | Recoded, step=Real, absolute=Real, relative=Real
     ),
     "tabled": Record(
         Tabled, exact=Exact, learned=Mixture | Rounded | Inflated | Multinomial, inputs=tuple

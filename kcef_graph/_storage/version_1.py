@@ -22,10 +22,12 @@ _FIELDS = {
     "component": {"view": "regression"},
 }
 _IMPLIED: dict[str, dict[str, Any]] = {
+    "column": {"declared": True},  # not recorded, and a refit must not drop a bound that was
     "component": {"log_scale_range": (-15.0, 5.0), "reach": 3.0},
     "features": {"limit": 4.0},
     "levels": {"farthest": 1e12},
     "location": {"least_count": 0.01},
+    "node": {"estimator": None, "stated": False},
     "view": {"farthest": 1e12},
 }
 """What 0.1.0 kept in its code, and not in the file."""

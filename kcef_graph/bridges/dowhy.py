@@ -129,8 +129,8 @@ class _Mechanism:
         for column, values in zip(self._inputs, samples.T, strict=True):
             codes[:, node.parents.index(column.name)] = encode_parent(column, values)
         # A few far rows are the tails of DoWhy's own draws; most of them are an intervention.
-        if 2 * outside(node.ranges, codes).any(axis=1).sum() > len(codes):
-            warn_outside(node.predictors, node.ranges, codes)
+        if 2 * outside(node.limits, codes).any(axis=1).sum() > len(codes):
+            warn_outside(node.predictors, node.limits, codes)
         return codes
 
     def _values(self, parents: Array, ranks: Array) -> Array:

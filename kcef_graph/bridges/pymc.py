@@ -166,7 +166,7 @@ def _parent(fitted: Factor, position: int, value: Any) -> Any:
         return _codes(column, value)
     cells = np.asarray(value, dtype=object)
     codes = encode_parent(column, cells.ravel())
-    warn_outside(Schema((column,)), fitted.ranges[:, [position]], codes[:, None])
+    warn_outside(Schema((column,)), fitted.limits[:, [position]], codes[:, None])
     return codes.reshape(cells.shape)
 
 

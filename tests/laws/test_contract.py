@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
+from scipy.special import expit
 
 import kcef_graph as kg
 from kcef_graph._laws.component import ComponentBatch
@@ -39,10 +40,34 @@ CASES = {
     "paper": (lambda x, rng: rng.gumbel(x), {"estimator": {"y": kg.KCEF.paper(2.0, 1.0, 1e-2)}}),
 }
 
+GAMMA = stats.make_distribution(stats.gamma)
+TWO_MODES = stats.Mixture([stats.Normal(mu=-2, sigma=0.4), stats.Normal(mu=2, sigma=1)])
+STATED = {
+    "frozen": kg.Law(lambda x, group: stats.lognorm(0.3 + (group == "a") / 5, scale=np.exp(x))),
+    "moving support": kg.Law(lambda x, group: stats.beta(2, 3, loc=x)),
+    "frozen count": kg.Law(lambda x, group: stats.poisson(np.exp(1.5 + x / 2))),
+    "newer": kg.Law(lambda x, group: stats.Normal(mu=x, sigma=2.0)),
+    "made": kg.Law(lambda x, group: GAMMA(a=2 + x**2)),
+    "truncated": kg.Law(lambda x, group: stats.truncate(stats.Normal(mu=x / 4, sigma=1.0), 0, 3)),
+    "mixture": kg.Law(lambda x, group: TWO_MODES),
+    "stated labels": kg.Law(lambda x, group: {"v": expit(x), "u": expit(-x), "w": 0}),
+    "formula": kg.Formula(lambda x, group: (x > 0) & (group == "a")),
+}
+if hasattr(stats, "Binomial"):  # from scipy 1.16
+    STATED["newer count"] = kg.Law(lambda x, group: stats.Binomial(n=12, p=expit(x)))
 
-@pytest.fixture(scope="module", params=CASES)
-def model(request):
-    rng, (response, options) = np.random.default_rng(0), CASES[request.param]
+
+@pytest.fixture(scope="module", params=[*CASES, *STATED])
+def stated(request):
+    return request.param, {"y": STATED[request.param]} if request.param in STATED else {}
+
+
+@pytest.fixture(scope="module")
+def model(stated):
+    case, nodes = stated
+    if nodes:
+        return kg.define({"x": stats.norm(), "group": {"b": 0.5, "a": 0.5}, **nodes})
+    rng, (response, options) = np.random.default_rng(0), CASES[case]
     x = rng.normal(size=ROWS)
     table = {"x": x, "group": rng.choice(["a", "b"], ROWS), "y": response(x, rng)}
     return kg.fit(table, [("x", "y"), ("group", "y")], **options)
@@ -238,9 +263,12 @@ def test_the_densest_region_holds_its_share(model, described):
     assert 0.77 < share <= (1 if is_discrete(described) else 0.83)
 
 
-def test_saved_and_pickled_copies_are_the_same(model, tmp_path):
+def test_saved_and_pickled_copies_are_the_same(model, stated, tmp_path):
     model.save(tmp_path / "model.kcef")
     draws = model.sample(50, rng=3)
-    for copy in (kg.load(tmp_path / "model.kcef"), pickle.loads(pickle.dumps(model))):
+    for copy in (
+        kg.load(tmp_path / "model.kcef", nodes=stated[1]),
+        pickle.loads(pickle.dumps(model)),
+    ):
         pd.testing.assert_frame_equal(copy.sample(50, rng=3), draws, check_exact=True)
         np.testing.assert_array_equal(copy.logpdf(draws), model.logpdf(draws))

@@ -10,7 +10,7 @@ import kcef_graph as kg
 from kcef_graph._storage import archive
 from kcef_graph._storage.records import VERSION
 
-from .write_fixture import FOLDER
+from .write_fixture import FOLDER, FUNCTIONS
 
 FIXTURE = FOLDER / f"version-{VERSION}.kcef"
 
@@ -44,7 +44,7 @@ def assert_refused(path, message):
 
 
 def test_a_faithful_copy_loads(tmp_path, parts):
-    assert "wave" in kg.load(write(tmp_path, **parts)).columns
+    assert "wave" in kg.load(write(tmp_path, **parts), nodes=FUNCTIONS).columns
 
 
 @pytest.mark.parametrize(

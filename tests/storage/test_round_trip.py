@@ -20,7 +20,7 @@ from kcef_graph._numerics.warps import Warp
 from kcef_graph._storage import codec
 from kcef_graph._storage.records import RECORDS, VERSION
 
-from .write_fixture import FOLDER, field_names, make_model, make_table
+from .write_fixture import FOLDER, FUNCTIONS, field_names, make_model, make_table
 
 QUICK = kg.KCEF.paper(1.0, 1.0, 0.1)
 
@@ -37,7 +37,7 @@ def test_a_loaded_model_gives_the_same_bits(tmp_path):
     table = make_table()
     model, rows = make_model(table), table.head(30).assign(set=0.5)
     model.save(tmp_path / "a")
-    loaded = kg.load(tmp_path / "a")
+    loaded = kg.load(tmp_path / "a", nodes=FUNCTIONS)
     for query in (
         lambda m: m.logpdf(rows, by_node=True),
         lambda m: m.sample(20, rng=1),
@@ -51,7 +51,8 @@ def test_a_loaded_model_gives_the_same_bits(tmp_path):
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_files_of_every_version_keep_their_densities(version):
     expected = expectations(version)
-    found = kg.load(FOLDER / f"version-{version}.kcef").logpdf(expected["rows"], by_node=True)
+    model = kg.load(FOLDER / f"version-{version}.kcef", nodes=FUNCTIONS if version > 1 else None)
+    found = model.logpdf(expected["rows"], by_node=True)
     pd.testing.assert_frame_equal(found, pd.DataFrame(expected["logpdf"]), rtol=0, atol=1e-5)
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import kcef_graph as kg
 from kcef_graph._storage.records import RECORDS, VERSION
 
 FOLDER = Path(__file__).parent
+FUNCTIONS = {"noisy": kg.Law(lambda x: stats.norm(x, 2))}
 
 
 def make_table(rows=200):
@@ -29,6 +31,10 @@ def make_table(rows=200):
             "u": x + rng.normal(size=rows),
             "v": rng.normal(size=rows),
             "set": rng.normal(size=rows),
+            "coin": rng.choice(["heads", "tails"], rows),
+            "toss": rng.normal(size=rows),
+            "wait": rng.gamma(2, size=rows),
+            "noisy": rng.normal(x, 2),
         }
     )
     return table.assign(
@@ -46,13 +52,15 @@ def make_model(table):
         (parent, child) for parent in ("x", "wave") for child in ("total", "ratio")
     )
     graph.add_edges_from([("x", "band"), ("count", "fee")])
+    graph.add_edge("coin", "toss")
     graph.add_nodes_from(["rain", "set"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}
     quick |= {"solver": "low_rank", "rank": 8}
-    estimators = dict.fromkeys(["x", "count", "rain", "set"], kg.KCEF(**quick))
+    estimators = dict.fromkeys(["x", "count", "rain", "set", "toss"], kg.KCEF(**quick))
     estimators["pair"] = kg.KCEF(x_kernel=kg.CauchyKernel(), **quick)
-    return kg.fit(table, graph, estimator=estimators).intervene({"set": 0.5})
+    stated = {"coin": {"tails": 0.3, "heads": 0.7}, "wait": stats.gamma(2, scale=1.5), **FUNCTIONS}
+    return kg.fit(table, graph, nodes=stated, estimator=estimators).intervene({"set": 0.5})
 
 
 def field_names():

@@ -1,0 +1,1 @@
+"""Models whose nodes the user states, or takes from other models."""

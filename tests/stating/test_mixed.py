@@ -1,0 +1,103 @@
+"""Fitting around statements, and what a model with both kinds of node can do."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import kcef_graph as kg
+from kcef_graph._model.node import factor_of
+
+QUICK = kg.KCEF.paper(1.0, 1.0, 0.1)
+
+
+def test_fit_keeps_what_is_stated_and_computes_a_formula(table):
+    nodes = {"square": kg.Formula(lambda dose: dose**2), "arm": {"b": 0.9, "a": 0.1}}
+    holed = table.assign(dose=table.dose.mask(table.index < 10)).set_axis([7] * len(table))
+    model = kg.fit(holed, [("square", "response"), ("arm", "response")], nodes=nodes)
+    assert model.summary().rows.to_dict() == {"dose": 290, "square": 0, "arm": 0, "response": 290}
+    assert model["arm"].given().pdf("b") == pytest.approx(0.9)
+    assert model["response"].given({"square": 16, "arm": "b"}).mean() == pytest.approx(10.5, abs=1)
+    assert model.refit(table[:100], "response").summary().rows["response"] == 100
+
+
+@pytest.mark.parametrize("graph", ["full", "markov", "learn"])
+def test_a_keyword_graph_yields_to_the_statements(table, graph):
+    nodes = {"dose": kg.Law(lambda response: stats.uniform(0, 6))}
+    model = kg.fit(table[["dose", "response"]][:60], graph, nodes=nodes, estimator=QUICK)
+    assert list(model.graph.edges) == [("response", "dose")]
+    assert model.columns == ("dose", "response")
+
+
+def test_fit_names_a_bad_statement(table):
+    with pytest.raises(kg.GraphError, match="'load' has the parent 'doze'"):
+        kg.fit(table, [("dose", "response")], nodes={"load": kg.Formula(lambda doze: doze)})
+    with pytest.raises(kg.GraphError, match="cycle"):
+        kg.fit(table, [("dose", "response")], nodes={"dose": kg.Formula(lambda response: response)})
+
+
+def test_refit_repeats_fit_with_the_remembered_options(table, tmp_path):
+    fit = lambda rows: kg.fit(rows, [("dose", "response")], estimator={"response": QUICK})  # noqa: E731
+    fit(table[:100]).save(tmp_path / "m")
+    model = kg.load(tmp_path / "m")
+    np.testing.assert_array_equal(model.refit(table).logpdf(table), fit(table).logpdf(table))
+    assert model.refit(table, ["response"])["dose"] == model["dose"]
+
+
+def test_refit_keeps_a_declared_kind(table):
+    model = kg.fit(table[["dose"]], columns={"dose": kg.Continuous(-1, 7)}, estimator=QUICK)
+    assert model.refit(table[:50]).refit(table[50:99]).summary().upper["dose"] == 7
+
+
+def test_refit_leaves_statements_alone(mixed, table):
+    model = mixed.refit(table.assign(response=table.response + 100))
+    assert model.sample(300, rng=0).response.min() > 95
+    assert model["age"] == mixed["age"]
+    with pytest.raises(kg.GraphError, match="'age' is stated"):
+        mixed.refit(table, ["age"])
+    with pytest.raises(kg.DataError, match=r"'response' was fitted .* can be 'c'"):
+        mixed.refit(table[table.arm != "c"])
+
+
+def test_a_file_asks_for_its_functions(mixed, nodes, tmp_path):
+    mixed.save(path := tmp_path / "m")
+    functions = {name: nodes[name] for name in ("dose", "load", "grade")}
+    with pytest.raises(kg.ModelFileError, match=r"dose \| age.*load \| dose, age.*grade"):
+        kg.load(path)
+    with pytest.raises(kg.ModelFileError, match="'load' was saved with the parents"):
+        kg.load(path, nodes=functions | {"load": kg.Formula(lambda age: age)})
+    with pytest.raises(kg.ModelFileError, match="no node 'doze'"):
+        kg.load(path, nodes=functions | {"doze": 1})
+    draws = mixed.sample(20, rng=0)
+    copies = kg.load(path, nodes=functions), kg.load(path, nodes=nodes)
+    for copy in (*copies, pickle.loads(pickle.dumps(mixed))):
+        pd.testing.assert_frame_equal(copy.sample(20, rng=0), draws, check_exact=True)
+
+
+def test_draws_pass_every_check(mixed):
+    rows = mixed.sample(1000, rng=0)
+    assert (mixed.check(rows).pit_pvalue > 1e-4).all()
+    assert kg.diagnose(mixed.sample_chains(200, rng=0)).ok.all()
+    figures = mixed.explain(rows.assign(load=-1.0)[:1]).loc[0]
+    assert figures.surprise.idxmax() == "load"
+    assert figures.notna().all(axis=None)
+
+
+@pytest.mark.parametrize(("name", "parent"), [("response", "dose"), ("dose", "age")])
+def test_gradients_match_differences(mixed, name, parent):
+    rows, node = mixed.sample(20, rng=0), mixed[name]
+    factor, y = factor_of(node), rows[name].to_numpy()
+    slopes = factor.logpdf_and_gradient(factor.predictors.encode(rows), y).d_x
+    up, down = (node.given(rows.assign(**{parent: rows[parent] + h})) for h in (1e-2, -1e-2))
+    expected = (up.logpdf(y) - down.logpdf(y)) / 2e-2
+    assert slopes[:, node.parents.index(parent)] == pytest.approx(expected, abs=1e-2)
+
+
+def test_workers_and_dask_give_the_same_numbers(mixed):
+    dd = pytest.importorskip("dask.dataframe")
+    rows = mixed.sample(2600, rng=0)
+    pd.testing.assert_frame_equal(mixed.sample(2600, rng=0, n_jobs=2), rows)
+    lazy = mixed.logpdf(dd.from_pandas(rows[:50], npartitions=2))
+    np.testing.assert_allclose(lazy.compute(), mixed.logpdf(rows[:50]), atol=1e-5)
