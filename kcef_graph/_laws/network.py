@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Network:
     nodes: tuple[Factor, ...]
     ranges: Array
     policies: tuple[tuple[int, Callable[[Array], Array]], ...] = ()
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """What queries have worked out from the network alone."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memo"}
 
     def _positions(self, groups: Iterable[tuple[Hashable, ...]]) -> list[Array]:
         position = {name: index for index, name in enumerate(self.schema.names)}

@@ -13,7 +13,7 @@ from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.interventions import check_mapping, encode_setting
-from kcef_graph._sampling.evidence import Evidence
+from kcef_graph._sampling.posterior.evidence import Evidence
 
 Given = Mapping[Any, Any] | None
 
@@ -92,13 +92,13 @@ def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
 
 def parse_evidence(network: Network, given: Given) -> Evidence:
     """One row of evidence, with the values that interventions have set. Impossible ones raise."""
-    (lower, upper, _), among = Evidence.of(np.full(len(network.fixed), np.nan)), {}
+    (lower, upper), among = np.outer([-np.inf, np.inf], np.ones(len(network.fixed))), {}
     for position, value in _cells(network, check_mapping("given", given)):
         column, setting = network.schema.columns[position], network.fixed[position]
         if any(index == network.owner[position] for index, _ in network.policies):
             raise DataError(f"{column.name!r} is both given and under an intervention. Drop one.")
         if isinstance(value, Between) and isinstance(column.kind, Categorical):
-            among[position] = codes = _levels_between(column, value)
+            among[position] = codes = _levels_between(column, value) + 0.0
             lower[position], upper[position] = codes[0], codes[-1]
         elif isinstance(value, Between):
             lower[position], upper[position] = _range(column, value)

@@ -13,9 +13,13 @@ from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import Network
 from kcef_graph._queries import counterfactual as ranks
 from kcef_graph._queries.interventions import Do
-from kcef_graph._sampling.ancestral import complete
-from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.incomplete import draw_latent, logpdf_by_node, warn_poor
+from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.posterior.incomplete import (
+    DRAWING,
+    draw_latent,
+    logpdf_by_node,
+    warn_poor,
+)
 
 
 def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Array:
@@ -79,8 +83,13 @@ def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Arra
 def _filled(
     network: Network, matrix: Array, rng: np.random.Generator, progress: bool | None
 ) -> Array:
-    rows, filled = np.isnan(matrix).any(axis=1), draw_latent(network, matrix, rng, progress)
-    filled[rows] = complete(network, filled[rows], HMC(), rng, progress=progress).matrix
+    drawn, effective = draw_latent(network, matrix, 1, rng, progress)
+    warn_poor(effective < DRAWING.enough / 3, "imputation")
+    filled = drawn[:, 0]
+    rows = np.isnan(filled).any(axis=1)
+    filled[rows] = complete(
+        network, filled[rows], exact_sampler(network), rng, progress=progress
+    ).matrix
     return filled
 
 

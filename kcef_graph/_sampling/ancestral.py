@@ -9,7 +9,8 @@ from kcef_graph._common.parallel import parallel_map, shares, streams
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.checks import CHECKED
-from kcef_graph._sampling.samplers import NodeSampler, draw
+from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.samplers import InverseCDF, NodeSampler, draw
 
 
 class Run(NamedTuple):
@@ -26,6 +27,11 @@ class Run(NamedTuple):
     records: Array
     ranks: Array
     rank_errors: Array
+
+
+def exact_sampler(network: Network) -> NodeSampler:
+    """The inverse cdf, unless some node is a vector and has none."""
+    return InverseCDF() if len(network.nodes) == len(network.owner) else HMC()
 
 
 def _complete_block(

@@ -69,30 +69,34 @@ def _variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dic
     return _DIMS, codes, attributes
 
 
-def _mean(values: Array, default: float) -> Array:
-    """The mean over the last axis of what is not NaN."""
+def _mean(values: Array) -> Array:
+    """The mean over the last axis of what is not NaN, if anything is."""
     count = (~np.isnan(values)).sum(axis=-1)
-    return np.where(count > 0, np.nansum(values, axis=-1) / np.maximum(count, 1), default)
+    return np.asarray(np.nansum(values, axis=-1) / np.where(count > 0, count, np.nan))
 
 
 def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) -> dict[str, Any]:
     run, methods = result.run, np.array(result.methods)
-    ranks, logs = ranks_and_logpdfs(network, run.matrix, rng, run.natural)
-    scalar = np.array([network.is_scalar(index) for index in range(len(methods))])
-    ranks = np.where(methods == "ancestral", np.where(scalar, ranks, run.ranks), np.nan)
-    records = np.column_stack([run.records, result.joint_records])
-    # Momenta are independent of positions, so a fresh one completes the energy of any draw.
-    free = sum(
-        len(own) for own, method in zip(network.own, methods, strict=True) if method != "given"
-    )
+    ranks, logs = ranks_and_logpdfs(network, run.matrix, rng, run.natural, methods == "ancestral")
+    ranks = np.where([network.is_scalar(index) for index in range(len(methods))], ranks, run.ranks)
+    # The overall figures describe the posterior's chain if there is one, and else every node's HMC.
+    # Where a draw had no momentum, its energy is the potential alone.
+    records, potential = run.records, -logs
+    if "chain" in methods:
+        records, potential = (
+            result.joint_records[:, None],
+            -logs[:, methods != "ancestral"].sum(1, keepdims=True),
+        )
     overall = {
         "lp": logs.sum(axis=1),
-        "energy": rng.gamma(max(free, 1) / 2, size=len(logs)) - logs.sum(axis=1),
-        "diverging": (records["diverging"] > 0).any(axis=1),
-        "acceptance_rate": _mean(records["acceptance_rate"], 1.0),
-        "step_size": _mean(records["step_size"], 0.0),
+        "energy": np.where(np.isnan(records["energy"]), potential, records["energy"]).sum(axis=1),
+        "diverging": (records["diverging"] > 0).any(axis=1)
+        | (run.records["diverging"] > 0).any(axis=1),
+        "acceptance_rate": _mean(records["acceptance_rate"]),
+        "step_size": _mean(records["step_size"]),
         "n_steps": np.nansum(records["n_steps"], axis=1).astype(np.int64),
-        "energy_error": np.nansum(records["energy_error"], axis=1),
+        "energy_error": _mean(records["energy_error"])
+        * (~np.isnan(records["energy_error"])).sum(axis=1),
     }
     by_node = np.where(methods == "chain", result.joint_records[:, None], run.records)
     per_node = {
@@ -113,7 +117,7 @@ def _sites(
     network: Network, result: ChainRun, sampler: NodeSampler, rng: np.random.Generator
 ) -> list[Array]:
     """For each node, real chains at a few of the parent rows that its HMC met."""
-    sites = [np.empty((_SITE_CHAINS, _SITE_DRAWS, 0))] * len(network.nodes)
+    sites = [np.empty((2, _SITE_CHAINS, _SITE_DRAWS, 0))] * len(network.nodes)
     for index in range(len(sites)):
         rows = np.flatnonzero(~np.isnan(result.run.ranks[:, index]))
         if isinstance(sampler, HMC) and rows.size:
@@ -147,14 +151,15 @@ def inference_data(
             "parents": [names[position] for position in network.inputs[k]],
             "cdf_error": float(result.run.rank_errors[k]),
             # Judged here, since selecting draws later would cut these short chains too.
-            "mixing": mixing(np.moveaxis(sites[k], 2, 0)) if sites[k].size else None,
+            "mixing": mixing(np.moveaxis(sites[k][0], 2, 0)) if sites[k].size else None,
         }
         for k, node in enumerate(network.nodes)
     ]
     groups["sample_stats"].attrs["nodes"] = json.dumps(dict(zip(nodes, descriptions, strict=True)))
-    owners = np.repeat(nodes, [site.shape[2] for site in sites])
+    owners = np.repeat(nodes, [site.shape[3] for site in sites])
     if len(owners):
-        values = {"value": ((*_DIMS, "site"), np.concatenate(sites, axis=2))}
+        both = zip(("value", "energy"), np.concatenate(sites, axis=3), strict=True)
+        values = {name: ((*_DIMS, "site"), array) for name, array in both}
         groups["fixed_parents"] = dataset(
             values, site=np.arange(len(owners)), node=("site", owners)
         )

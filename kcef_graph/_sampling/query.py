@@ -1,6 +1,7 @@
 """Drawing whole rows, under interventions and evidence."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,16 @@ import numpy as np
 from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling import ensemble
-from kcef_graph._sampling.ancestral import Run, complete
+from kcef_graph._sampling.ancestral import Run, complete, exact_sampler
 from kcef_graph._sampling.checks import CHECKED, WATCHED_ROWS, draw_faults, warn_of
-from kcef_graph._sampling.evidence import Evidence
 from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.hmc.transition import RECORD
-from kcef_graph._sampling.posterior import Posterior
-from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, no_records, node_sampler
+from kcef_graph._sampling.hmc.transition import RECORD, no_records
+from kcef_graph._sampling.posterior import ensemble
+from kcef_graph._sampling.posterior.chains import Chains, run_chains, sample
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.single import Posterior
+from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
 
 
 class ChainRun(NamedTuple):
@@ -40,8 +43,15 @@ class Query:
     n_jobs: int | None
     progress: bool | None
 
+    @cached_property
+    def _cases(self) -> Cases:
+        return Cases.of(self.network, self.evidence)
+
     @property
     def node_sampler(self) -> NodeSampler:
+        """After a posterior, the default is exact quantiles, which need no check of their own."""
+        if self.sampler is None and self._cases.latent.any():
+            return exact_sampler(self.network)
         return HMC() if isinstance(self.sampler, Emcee) else node_sampler(self.sampler)
 
     @property
@@ -72,60 +82,48 @@ class Query:
     def _repeated(self, size: int) -> Array:
         return np.broadcast_to(self.evidence.known, (size, len(self.network.schema.columns)))
 
-    def sample(self, size: int, rng: np.random.Generator) -> Array:
-        network, posterior, known = (
-            self.network,
-            Posterior(self.network, self.evidence),
-            self._repeated(size),
-        )
+    def _posterior_draws(self, size: int, rng: np.random.Generator) -> Array:
         if size and isinstance(self.sampler, Emcee):
-            known = single_threaded(
-                ensemble.sample, network, self.evidence, self.sampler, size, rng, self.progress
+            return ensemble.sample(
+                self.network, self.evidence, self.sampler, size, rng, self.progress
             )
-        elif size and posterior.latent.any():
-            known = single_threaded(
-                posterior.sample, size, self._chain_settings, rng, self.progress
+        if size and self._cases.latent.any():
+            posterior = Posterior.required(self._cases, rng)
+            return sample(posterior, self._chain_settings, size, rng, self.progress)
+        return self._repeated(size)
+
+    def _posterior_chains(self, chains: int, draws: int, rng: np.random.Generator) -> Chains:
+        sizes = (chains, draws, rng, self.progress)
+        if isinstance(self.sampler, Emcee):
+            return ensemble.chains(self.network, self.evidence, self.sampler, *sizes)
+        if self._cases.latent.any():
+            return run_chains(Posterior.required(self._cases, rng), self._chain_settings, *sizes)
+        return Chains(self._repeated(chains * draws), no_records(chains * draws))
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        known = single_threaded(self._posterior_draws, size, rng)
+        run, faults = self._complete(known, WATCHED_ROWS, CHECKED, rng), {}
+        for k, (node, inputs) in enumerate(
+            zip(self.network.nodes, self.network.inputs, strict=True)
+        ):
+            parents = run.matrix[:WATCHED_ROWS, inputs]
+            faults[node.name] = draw_faults(
+                run.records[:, k], run.ranks[:, k], parents, run.rank_errors[k]
             )
-        run = self._complete(known, WATCHED_ROWS, CHECKED, rng)
-        watched = run.matrix[:WATCHED_ROWS]
-        warn_of(
-            {
-                node.name: draw_faults(
-                    run.records[:, k],
-                    run.ranks[:, k],
-                    watched[:, network.inputs[k]],
-                    run.rank_errors[k],
-                )
-                for k, node in enumerate(network.nodes)
-            }
-        )
+        warn_of(faults)
         return run.matrix
 
     def sample_chains(self, chains: int, draws: int, rng: np.random.Generator) -> ChainRun:
-        network, posterior = self.network, Posterior(self.network, self.evidence)
-        known, records = self._repeated(chains * draws), no_records(chains * draws)
-        if isinstance(self.sampler, Emcee):
-            known = single_threaded(
-                ensemble.chains,
-                network,
-                self.evidence,
-                self.sampler,
-                chains,
-                draws,
-                rng,
-                self.progress,
-            )
-        elif posterior.latent.any():
-            known, records = single_threaded(
-                posterior.chains, chains, draws, self._chain_settings, rng, self.progress
-            )
-        observed = self.evidence.observed[0]
+        matrix, records = single_threaded(self._posterior_chains, chains, draws, rng)
+        known, observed = matrix.reshape(chains * draws, -1), self.evidence.observed[0]
         methods = [
             "given"
             if observed[own].all()
             else "ancestral"
             if np.isnan(known[0, own]).any()
             else "chain"
-            for own in network.own
+            for own in self.network.own
         ]
-        return ChainRun(self._complete(known, len(known), RECORD, rng), chains, methods, records)
+        return ChainRun(
+            self._complete(known, len(known), RECORD, rng), chains, methods, records.ravel()
+        )

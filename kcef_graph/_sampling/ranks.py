@@ -24,17 +24,22 @@ def complete_rows(
 
 
 def ranks_and_logpdfs(
-    network: Network, matrix: Array, rng: np.random.Generator, values: Array | None = None
+    network: Network,
+    matrix: Array,
+    rng: np.random.Generator,
+    values: Array | None = None,
+    ranked: Array | None = None,
 ) -> tuple[Array, Array]:
     """Each node's randomised cdf and log-density, of shape (rows, nodes); NaN where unknown.
 
     `values`, if given, holds the nodes' own values, and `matrix` only those of their parents.
+    `ranked` marks the nodes whose cdfs are wanted, if not all.
     """
     ranks, logs = np.full((2, len(matrix), len(network.nodes)), np.nan)
     for index in range(len(network.nodes)):
         for some, batch, y in complete_rows(network, index, matrix, values):
             rows = np.arange(len(y))
             logs[some, index] = batch.logpdf(y, rows)
-            if network.is_scalar(index):
+            if network.is_scalar(index) and (ranked is None or ranked[index]):
                 ranks[some, index] = random_rank(cast(ScalarBatch, batch), y, rows, rng)
     return ranks, logs

@@ -1,6 +1,7 @@
 """The samplers that a user can choose, and one draw per row of a batch."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from kcef_graph._laws.parametric import NormalScore
 from kcef_graph._laws.protocol import Batch
 from kcef_graph._sampling.hmc import sampler as hmc
 from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.hmc.transition import RECORD
+from kcef_graph._sampling.hmc.transition import no_records
 
 EDGE = 1e-14
 """Probabilities are kept this far from 0 and 1, where quantiles are infinite."""
@@ -71,10 +72,6 @@ class Draws(NamedTuple):
     rank_error: float
 
 
-def no_records(shape: int | tuple[int, ...]) -> Array:
-    return np.full(shape, np.nan, dtype=RECORD)
-
-
 def draw(batch: Batch, sampler: NodeSampler, rng: np.random.Generator) -> Draws:
     records, ranks = no_records(batch.size), np.full(batch.size, np.nan)
     values, strata = batch.split(rng)
@@ -95,12 +92,12 @@ def draw(batch: Batch, sampler: NodeSampler, rng: np.random.Generator) -> Draws:
 def fixed_parent_chains(
     batch: Batch, sampler: HMC, chains: int, length: int, rng: np.random.Generator
 ) -> Array:
-    """Real chains at each row that needs HMC, of shape (chains, length, rows).
+    """Values and energies of real chains at each row that needs HMC, as (2, chains, length, rows).
 
     They start at the extremes and quantiles of a set of draws, so that they begin in different
     modes. A vector node is followed through the mean of its columns.
     """
-    sites = [np.empty((chains, length, 0))]
+    sites = [np.empty((2, chains, length, 0))]
     for rows, target, decode, _ in batch.split(rng)[1]:
         own = np.arange(len(rows))
         pool = target.take(np.repeat(own, 64)).start(rng).reshape(len(own), 64, -1)
@@ -108,7 +105,9 @@ def fixed_parent_chains(
         start = pool[own[:, None], picks].reshape(len(own) * chains, -1)
         settings = hmc.adapted(sampler, target, rng)
         run = hmc.chain(settings, target.take(np.repeat(own, chains)), rng, start)
-        path = np.concatenate([next(run)[0] for _ in range(length + length // 10)][-length:])
+        steps = list(islice(run, length // 10, length // 10 + length))
+        path, records = map(np.concatenate, zip(*steps, strict=True))
         values = decode(path, np.tile(np.repeat(own, chains), length)).mean(axis=1)
-        sites.append(values.reshape(length, len(own), chains).transpose(2, 0, 1))
-    return np.concatenate(sites, axis=2)
+        both = np.array([values, records["energy"]]).reshape(2, length, len(own), chains)
+        sites.append(both.transpose(0, 3, 1, 2))
+    return np.concatenate(sites, axis=3)

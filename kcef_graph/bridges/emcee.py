@@ -3,7 +3,7 @@
 from kcef_graph._common.errors import DataError
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._queries.evidence import Given, parse_evidence
-from kcef_graph._sampling.ensemble import LogProb
+from kcef_graph._sampling.posterior.ensemble import LogProb
 
 __all__ = ["log_prob_fn"]
 

@@ -22,8 +22,12 @@ def test_a_missing_number_is_integrated_out(mixed):
     ("name", "values", "error"), [("group", ["north", "south"], 1e-9), ("visits", range(200), 0.02)]
 )
 def test_a_missing_discrete_value_is_summed_out(mixed, name, values, error):
-    expected = np.logaddexp.reduce(mixed.logpdf(ROW | {name: list(values)}))
-    assert mixed.logpdf(ROW | {name: None})[0] == pytest.approx(expected, abs=error)
+    family = [name, *mixed.graph.successors(name)]
+    each = mixed.logpdf(ROW | {name: list(values)}, by_node=True)[family].sum(axis=1)
+    expected = np.logaddexp.reduce(each.to_numpy())
+    assert mixed.logpdf(ROW | {name: None}, by_node=True).loc[0, family].sum() == pytest.approx(
+        expected, abs=error
+    )
 
 
 def test_an_incomplete_row_does_not_depend_on_the_others(mixed, held_out):

@@ -67,15 +67,30 @@ def transition(
         proposal = State(position, density.log_density(position), gradient)
         error = _energy(proposal.log_density, momentum) - before
     error = np.where(np.isnan(error), np.inf, error)
-    accepted = accept(-error, rng) & density.contains(position)
+    inside = density.contains(position)
+    accepted = accept(-error, rng) & inside
     record = np.empty(len(position), RECORD)
-    record["acceptance_rate"] = np.exp(-np.maximum(error, 0.0))
-    record["step_size"] = step.mean(axis=1)
+    record["acceptance_rate"] = np.exp(-np.maximum(error, 0.0)) * inside
+    record["step_size"] = step.sum(axis=1) / np.count_nonzero(step, axis=1).clip(1)
     record["n_steps"] = steps
     record["energy"] = before + np.where(accepted, error, 0.0)
     record["energy_error"] = np.clip(error, -1e6, 1e6)
     record["diverging"] = error > DIVERGENCE
     return state.where(accepted, proposal), record
+
+
+def no_records(shape: int | tuple[int, ...]) -> Array:
+    return np.full(shape, np.nan, dtype=RECORD)
+
+
+def jump_records(log_ratios: Array) -> Array:
+    """A record for each run of jumps along the last axis. A jump has no momentum and no step, and
+    its `energy_error` is what Metropolis's test saw."""
+    records = no_records(log_ratios.shape[:-1])
+    records["acceptance_rate"] = np.exp(np.minimum(log_ratios, 0.0)).mean(axis=-1)
+    records["energy_error"] = np.clip(-log_ratios[..., -1], -1e6, 1e6)
+    records["n_steps"] = records["diverging"] = 0
+    return records
 
 
 def jump(

@@ -11,12 +11,16 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.ancestral import complete
-from kcef_graph._sampling.evidence import Evidence
 from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.incomplete import observed_factors
-from kcef_graph._sampling.posterior import Posterior, warn_if_stuck
+from kcef_graph._sampling.hmc.transition import no_records
+from kcef_graph._sampling.posterior import chains as posterior_chains
+from kcef_graph._sampling.posterior.chains import Chains, warn_if_stuck
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.incomplete import observed_factors
+from kcef_graph._sampling.posterior.single import Posterior
+from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee
-from kcef_graph._sampling.weighting import latent_cells
 
 
 class LogProb:
@@ -35,8 +39,20 @@ class LogProb:
         self._network, self._evidence = network, evidence
         self._free = np.flatnonzero(~evidence.observed[0])
         free = [network.schema.columns[position] for position in self._free]
-        for column in free:
-            if not isinstance(column.kind, Continuous) or column.kind.atoms:
+        for index, node in enumerate(network.nodes):
+            if (
+                is_formula(network, index)
+                and np.isin(np.r_[network.own[index], network.inputs[index]], self._free).any()
+            ):
+                raise DataError(
+                    f"Node {node.name!r} is a formula, which emcee cannot follow. Use kg.HMC()."
+                )
+        for position, column in zip(self._free, free, strict=True):
+            if (
+                not isinstance(column.kind, Continuous)
+                or column.kind.atoms
+                or position in evidence.among
+            ):
                 raise DataError(
                     f"emcee moves continuous values, but {column.name!r} is {column.kind}. Give "
                     "its value as evidence, fit it as kg.Continuous(), or use kg.HMC()."
@@ -55,7 +71,8 @@ class LogProb:
             raise DataError(
                 f"A point has a value for each of {self.columns}, but the shape is {points.shape}."
             )
-        matrix, (lower, upper, _) = self._rows(np.atleast_2d(points)), self._evidence
+        matrix = self._rows(np.atleast_2d(points))
+        lower, upper = self._evidence.lower, self._evidence.upper
         possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
         logs = np.full(len(matrix), -np.inf)
         with np.errstate(all="ignore"):
@@ -78,8 +95,8 @@ def _start(function: LogProb, walkers: int, rng: np.random.Generator) -> Array:
     """Distinct draws near the target, so that every mode has walkers."""
     network, evidence = function._network, function._evidence
     known = np.repeat(evidence.known, walkers, axis=0)
-    if latent_cells(network, evidence).any():
-        known = Posterior(network, evidence).sample(walkers, HMC(), rng, False)
+    if (cases := Cases.of(network, evidence)).latent.any():
+        known = posterior_chains.sample(Posterior.required(cases, rng), HMC(), walkers, rng, False)
     points = complete(network, known, HMC(), rng, progress=False).matrix[:, function._free]
     # Resampling repeats some draws, and a differential move needs walkers that differ.
     nudged = points + 1e-6 * points.std(axis=0) * rng.standard_normal(points.shape)
@@ -93,25 +110,36 @@ def _walk(
     draws: int,
     rng: np.random.Generator,
     progress: bool | None,
-) -> Array:
-    """Rows of shape (walkers, draws, columns)."""
+) -> Chains:
+    """One chain for each walker. A record's acceptance is the share of its steps that moved."""
     import emcee
 
     if not function.ndim:
-        return function._rows(np.empty((walkers * draws, 0))).reshape(walkers, draws, -1)
+        rows = function._rows(np.empty((walkers * draws, 0))).reshape(walkers, draws, -1)
+        return Chains(rows, no_records((walkers, draws)))
     # A differential move with a factor of 1 carries a walker from one mode to another.
     moves = [(emcee.moves.DEMove(), 0.8), (emcee.moves.DEMove(gamma0=1.0), 0.2)]
     sampler = emcee.EnsembleSampler(walkers, function.ndim, function, moves=moves, vectorize=True)
     seed = np.random.RandomState(rng.integers(2**32)).get_state()
     start = emcee.State(_start(function, walkers, rng), random_state=seed)
     total, kept = settings.warmup + draws * settings.thin, []
+    records, last, moves_made = (
+        no_records((walkers, draws)),
+        start.coords.copy(),
+        np.zeros((total, walkers)),
+    )
     with progress_bar("emcee", total, progress) as bar:
         steps = sampler.sample(start, iterations=total, store=False, skip_initial_state_check=True)
         for step, state in enumerate(steps, start=1 - settings.warmup):
+            moves_made[step + settings.warmup - 1] = (state.coords != last).any(axis=1)
+            last = state.coords.copy()
             if step > 0 and step % settings.thin == 0:
                 kept.append(function._rows(state.coords))
             bar.update()
-    return np.stack(kept, axis=1)
+    records["acceptance_rate"] = (
+        moves_made[settings.warmup :].reshape(draws, -1, walkers).mean(axis=1).T
+    )
+    return Chains(np.stack(kept, axis=1), records)
 
 
 def sample(
@@ -124,7 +152,7 @@ def sample(
 ) -> Array:
     function = LogProb(network, evidence)
     walkers = _walkers(function, settings, 1)
-    rows = _walk(function, settings, walkers, max(-(-size // walkers), 8), rng, progress)
+    rows = _walk(function, settings, walkers, max(-(-size // walkers), 8), rng, progress).matrix
     warn_if_stuck(rows, size, f"kg.Emcee(thin={5 * settings.thin})")
     return rows.swapaxes(0, 1).reshape(-1, rows.shape[2])[:size]
 
@@ -137,11 +165,9 @@ def chains(
     draws: int,
     rng: np.random.Generator,
     progress: bool | None,
-) -> Array:
+) -> Chains:
     """Each chain joins the paths of its own share of the walkers, one after another."""
     function = LogProb(network, evidence)
     walkers = _walkers(function, settings, count)
-    share = walkers // count
-    rows = _walk(function, settings, walkers, -(-draws // share), rng, progress)
-    joined = rows[: share * count].reshape(count, -1, rows.shape[2])
-    return joined[:, :draws].reshape(count * draws, -1)
+    walked = _walk(function, settings, walkers, -(-draws // (walkers // count)), rng, progress)
+    return walked.joined(count, draws)

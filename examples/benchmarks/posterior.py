@@ -1,0 +1,62 @@
+"""The least effective draws a second of `sample_chains` under evidence, preparation included.
+
+    python examples/benchmarks/posterior.py [--peers]
+
+It uses only the public interface, so it runs against any release.
+"""
+
+import time
+import warnings
+
+import arviz as az
+import common
+import numpy as np
+from networks import evidence, network
+
+import kcef_graph as kg
+
+
+def by_default(model, given, seed):
+    return model.sample_chains(1000, given=given, rng=seed)
+
+
+def by_emcee(model, given, seed):
+    return model.sample_chains(500, given=given, sampler=kg.Emcee(), rng=seed)
+
+
+def by_nuts(model, given, seed):
+    import pymc as pm
+
+    from kcef_graph.bridges.pymc import as_prior
+
+    with pm.Model() as prior:
+        as_prior(model)
+    with pm.observe(prior, given):
+        return pm.sample(75, tune=75, chains=1, random_seed=seed, progressbar=False)
+
+
+def rate(sampler, model, given, seed):
+    start = time.process_time()
+    idata = sampler(model, given, seed)
+    seconds = time.process_time() - start
+    free = [name for name in model.columns if name not in given]
+    return min(float(az.ess(idata["posterior"][name].values)) for name in free) / seconds
+
+
+def measure(nodes, curved, peers):
+    warnings.simplefilter("ignore")
+    table, edges = network(nodes, curved)
+    model, given = kg.fit(table, edges), evidence(table)
+    kg.fit(table[["x0"]]).sample_chains(10, rng=0)  # imports ArviZ
+    ours = np.median([rate(by_default, model, given, seed) for seed in range(3)])
+    others = [rate(peer, model, given, 0) for peer in (by_emcee, by_nuts) if peers]
+    return [f"{nodes} nodes, {'curved' if curved else 'linear'}", ours, *others]
+
+
+if __name__ == "__main__":
+    parser = common.parser(__doc__, data=None)
+    parser.add_argument("--peers", action="store_true", help="also emcee, and PyMC's NUTS")
+    options = parser.parse_args()
+    tasks = [(nodes, curved, options.peers) for nodes in (10, 30) for curved in (False, True)]
+    header = ["network", "sample_chains", *["emcee", "NUTS"] * options.peers]
+    common.print_table(header, common.run(measure, tasks, options.jobs), digits=1)

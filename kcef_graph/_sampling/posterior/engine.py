@@ -1,0 +1,256 @@
+"""Adaptive importance sampling, for many cases at once.
+
+A proposal mixes plain sweeps, which keep every weight bounded, with a Gaussian mixture over normal
+scores. The mixture starts wide, or from the model's `Guide`, and is refitted to its own weighted
+particles until enough of them count. Few discrete unknowns are summed over instead.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # loads its slow submodules only when they are used
+from scipy import special
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import blocks
+from kcef_graph._common.types import Array
+from kcef_graph._data.names import listing
+from kcef_graph._sampling.posterior.evidence import few_values
+from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.guide import Guide
+from kcef_graph._sampling.posterior.mixtures import Mixtures
+from kcef_graph._sampling.posterior.quantiles import FARTHEST_SCORE
+from kcef_graph._sampling.posterior.sweep import Cases, sweep
+from kcef_graph._sampling.posterior.weights import normalised, tempered
+
+PARTICLES_AT_ONCE = 16_384
+_CELLS_AT_ONCE = 2_000_000
+_MOST_GUIDED_COLUMNS = 200
+_MOST_COMPONENTS, _FITTING_ROUNDS = 12, 6
+_TEMPERED_SHARE = 1 / 8
+"""A refit moves only so far toward the posterior that this share of the particles still counts."""
+
+Condition = Callable[[Array], Array]
+"""A further demand on completed rows of codes, as one boolean for each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Completions:
+    """Arrays of shape (cases, particles, ...), for the cases numbered `rows`.
+
+    Attributes:
+        matrix: Rows whose latent cells are filled wherever the weight is not zero.
+        log_weights: Their exponentials sum to the probability or density of the evidence, but for
+            the nodes that are observed along with their parents.
+        factors: Each node's part of the log-weight; the remainder belongs to the proposal.
+        exact: Whether the particles are all the possibilities, so that there is no error.
+    """
+
+    rows: Array
+    matrix: Array
+    log_weights: Array
+    factors: Array
+    points: Array
+    exact: bool = False
+
+    @cached_property
+    def weights(self) -> Array:
+        return normalised(self.log_weights)[0]
+
+    @cached_property
+    def effective(self) -> Array:
+        """The effective number of particles: 0 if none has weight, and infinite for a sum."""
+        effective = normalised(self.log_weights)[1]
+        if self.exact:
+            return np.where(effective > 0, np.inf, 0.0)
+        beyond = np.vecdot(self.weights, (np.abs(self.points) > FARTHEST_SCORE).any(axis=2))
+        return np.where(beyond > 0.01, 1.0, effective)
+
+    def take(self, which: Array) -> "Completions":
+        parts = (self.rows, self.matrix, self.log_weights, self.factors, self.points)
+        rows, matrix, logs, factors, points = (part[which] for part in parts)
+        return Completions(rows, matrix, logs, factors, points, self.exact)
+
+
+def uniforms(shape: tuple[int, int, int], rng: np.random.Generator | None) -> Array:
+    """Independent numbers; or with no generator, the same Sobol points for every case."""
+    if rng is not None:
+        return rng.uniform(1e-16, 1, shape)
+    sobol = scipy.stats.qmc.Sobol(shape[2], scramble=False)
+    points = sobol.random_base2(int(np.ceil(np.log2(shape[1]))))
+    return np.broadcast_to((points + 0.5 / len(points))[: shape[1]], shape)
+
+
+def _meeting(condition: Condition | None, matrix: Array, log_weights: Array) -> Array:
+    if condition is not None and (alive := log_weights > -np.inf).any():
+        log_weights[alive] += np.where(condition(matrix[alive]), 0.0, -np.inf)
+    return log_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The mixtures are over the scores of the `guide`'s margins, or with none, of the sweep."""
+
+    cases: Cases
+    rows: Array
+    mixtures: Mixtures
+    plain_share: float
+    guide: Guide | None = None
+    condition: Condition | None = None
+
+    @classmethod
+    def wide(cls, cases: Cases, rows: Array, reach: float = 1.0) -> "Proposal":
+        """Wider than the prior, to meet evidence that pulls the unknowns far into a tail."""
+        scale = reach * (1 + 1.5 / np.sqrt(np.maximum(cases.used.sum(axis=1, keepdims=True), 1)))
+        return cls(cases, rows, Mixtures.round(np.where(cases.used, scale, 1.0)), 1 / 2)
+
+    @classmethod
+    def guided(cls, cases: Cases, rows: Array) -> "Proposal":
+        guide = Guide.of(cases.network)
+        return cls(cases, rows, guide.conditioned(cases), 1 / 4, guide)
+
+    def take(self, which: Array) -> "Proposal":
+        cases, mixtures = self.cases.take(which), self.mixtures.take(which)
+        return replace(self, cases=cases, rows=self.rows[which], mixtures=mixtures)
+
+    def log_ratio(self, points: Array, offset: Array | float = 0.0) -> Array:
+        """The proposal's log-density less a plain sweep's."""
+        mixed = self.mixtures.log_ratio(points * self.cases.used[:, None]) + offset
+        share = self.plain_share
+        return np.asarray(np.logaddexp(np.log(share), np.log1p(-share) + mixed))
+
+    def draw(self, count: int, rng: np.random.Generator | None) -> Completions:
+        """The first particles are the plain ones, and `count` must be a multiple of their share."""
+        cases, guide, plain = self.cases, self.guide, round(count * self.plain_share)
+        first = special.ndtri(uniforms((len(cases), plain, cases.width), rng))
+        others = uniforms((len(cases), count - plain, cases.width + 1), rng)
+        # In many dimensions only the leading Sobol coordinates are even, so they go to the choice
+        # of a component and to the first cells.
+        mixed = self.mixtures.sample(others[:, :, 0], special.ndtri(others[:, :, 1:]))
+        points, preset = np.concatenate([first, mixed], axis=1) * cases.used[:, None], None
+        if guide:
+            preset = guide.values(cases, points)
+            preset[:, :plain] = np.nan
+        matrix, factors, proposal, _ = sweep(cases, points, preset)
+        likelihood = factors.sum(axis=2)
+        with np.errstate(invalid="ignore"):
+            offset = guide.place(cases, matrix, points, slice(plain)) - proposal if guide else 0.0
+            logs = likelihood - self.log_ratio(points, offset) - np.log(count)
+        logs = _meeting(self.condition, matrix, np.where(likelihood > -np.inf, logs, -np.inf))
+        return Completions(self.rows, matrix, logs, factors, points)
+
+    def refitted(self, found: Completions, plain_share: float | None = None) -> "Proposal":
+        used, alive = self.cases.used, (found.log_weights > -np.inf).sum(axis=1)
+        wanted = np.maximum(_TEMPERED_SHARE * found.log_weights.shape[1], 3 * used.sum(axis=1) + 6)
+        weights = tempered(found.log_weights, np.minimum(wanted, 0.6 * alive))
+        # A case that has found nothing looks again where it did, and further out.
+        lost = alive == 0
+        weights[lost], points = 1 / weights.shape[1], found.points * (1 + lost[:, None, None])
+        mixtures = Mixtures.fit(
+            points.clip(-50, 50), weights, used, _MOST_COMPONENTS, _FITTING_ROUNDS
+        )
+        return replace(self, mixtures=mixtures, plain_share=plain_share or self.plain_share)
+
+
+def combinations(cases: Cases) -> Array:
+    """How many ways there are to fill each case, which may be infinitely many."""
+    network, sizes = cases.network, np.zeros(len(cases))
+    for position in np.flatnonzero((cases.free & cases.latent).any(axis=0)).tolist():
+        codes = few_values(network, cases.evidence, position)
+        sizes[cases.free[:, position]] += np.inf if codes is None else np.log2(len(codes))
+    # A function in `do` may be random, and then its values cannot be listed.
+    acted = cases.active[:, [index for index, _ in network.policies]].any(axis=1)
+    return np.where(acted | (sizes > 60), np.inf, np.round(2.0 ** np.minimum(sizes, 60)))
+
+
+def summed(cases: Cases, rows: Array, condition: Condition | None = None) -> Completions:
+    """Every combination of the latent cells, for cases with equally many."""
+    free, count = cases.free & cases.latent, int(combinations(cases)[0])
+    preset = np.full((len(cases), count, free.shape[1]), np.nan)
+    patterns, labels = np.unique(free, axis=0, return_inverse=True)
+    for label, pattern in enumerate(map(np.flatnonzero, patterns)):
+        codes = [
+            few_values(cases.network, cases.evidence, position) for position in pattern.tolist()
+        ]
+        grid = np.array(list(product(*codes))).reshape(count, len(pattern))  # type: ignore[arg-type]
+        preset[np.ix_(labels.ravel() == label, np.arange(count), pattern)] = grid
+    matrix, factors, proposal, points = sweep(
+        cases, np.zeros((len(cases), count, cases.width)), preset, flatten=False
+    )
+    logs = _meeting(condition, matrix, factors.sum(axis=2) + proposal)
+    return Completions(rows, matrix, logs, factors, points, exact=True)
+
+
+class Effort(NamedTuple):
+    """A case gets the first of these `counts` of particles, and the next until `enough` count."""
+
+    counts: tuple[int, ...]
+    enough: float
+    guided: bool
+
+
+def _chunks(rows: Array, count: int, cases: Cases) -> Iterator[Array]:
+    particles = min(PARTICLES_AT_ONCE, _CELLS_AT_ONCE // cases.latent.shape[1])
+    return (rows[block] for block in blocks(len(rows), max(1, particles // count)) if rows.size)
+
+
+def _refined(
+    proposal: Proposal, effort: Effort, rng: np.random.Generator | None
+) -> Iterator[Completions]:
+    count, *later = effort.counts
+    for chunk in _chunks(np.arange(len(proposal.rows)), count, proposal.cases):
+        part = proposal.take(chunk)
+        found = part.draw(count, rng)
+        short = np.flatnonzero((found.effective < effort.enough) & bool(later))
+        if len(short) < len(chunk):
+            yield found.take(np.delete(np.arange(len(chunk)), short))
+        if short.size:
+            following = part.take(short).refitted(found.take(short), 1 / 4)
+            yield from _refined(following, effort._replace(counts=tuple(later)), rng)
+
+
+def complete(
+    cases: Cases, effort: Effort, rng: np.random.Generator | None
+) -> Iterator[Completions]:
+    """Weighted completions of every case, a few cases at a time and in no set order.
+
+    With no generator and no guide, a case's result does not depend on the others.
+    """
+    ways, network = combinations(cases), cases.network
+    few = ways <= 8 * effort.counts[0]
+    for count in np.unique(ways[few]):
+        for rows in _chunks(np.flatnonzero(ways == count), int(count), cases):
+            yield summed(cases.take(rows), rows)
+    guidable = effort.guided and len(network.owner) <= _MOST_GUIDED_COLUMNS and not network.policies
+    guided = guidable & ~cases.constrained
+    for start, chosen in ((Proposal.guided, ~few & guided), (Proposal.wide, ~few & ~guided)):
+        rows = np.flatnonzero(chosen)
+        # Cases of like size go together, which keeps the mixtures' arrays small.
+        rows = rows[np.argsort(cases.used[rows].sum(axis=1), kind="stable")]
+        for chunk in _chunks(rows, effort.counts[0], cases):
+            some = replace(
+                cases.take(chunk), width=max(int(cases.used[chunk].sum(axis=1).max()), 1)
+            )
+            yield from _refined(start(some, chunk), effort, rng)
+
+
+def impossible(cases: Cases, found: Completions, subject: str) -> DataError:
+    """The error for the first of these cases that has no weight."""
+    network, first = cases.network, int(np.argmin(found.effective))
+    fatal = np.flatnonzero((found.factors[first] == -np.inf).any(axis=0)).tolist()
+    names = [network.nodes[index].name for index in fatal]
+    exact = [network.nodes[index].name for index in fatal if is_formula(network, index)]
+    if exact:
+        return DataError(
+            f"{subject} cannot be met: no values of the unknown parents were found that satisfy "
+            f"the formula of {listing(exact)}. Check the values; or if several formulas share "
+            "their unknowns, give one of those, or a kg.Between for a formula."
+        )
+    where = f" at {listing(names)}" * bool(names)
+    return DataError(
+        f"{subject} has probability zero{where}, or too close to it. Correct or loosen it."
+    )

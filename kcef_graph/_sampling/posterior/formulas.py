@@ -1,0 +1,225 @@
+"""Evidence on a formula: solve it for one unknown, and weigh the roots by their Jacobians."""
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import networkx as nx
+import numpy as np
+from scipy import special
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Continuous, Integer
+from kcef_graph._laws.network import Network
+from kcef_graph._laws.point_mass import Exact
+from kcef_graph._laws.protocol import ScalarBatch, choose
+from kcef_graph._sampling.posterior.weights import normalised
+
+_KNOTS, _BETWEEN = special.ndtr([-7.0, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 7]), 8
+"""Roots are sought between these quantiles of the unknown, with this many steps between each."""
+_CENTRAL = slice(2 * _BETWEEN, -2 * _BETWEEN)
+
+
+class Equation(NamedTuple):
+    """An observed `formula`, the node that it is solved for, and the unobserved nodes that it
+    reads: `others` with laws, through the formulas `between`."""
+
+    formula: int
+    unknown: int
+    others: list[int]
+    between: list[int]
+
+
+def is_formula(network: Network, index: int) -> bool:
+    return isinstance(network.nodes[index].law, Exact)
+
+
+def _sources(network: Network, index: int, latent: Array) -> tuple[list[int], list[int]]:
+    """The unobserved nodes with laws that a formula reads, and the formulas on the way."""
+    laws, formulas, pending = set(), set(), [index]
+    while pending:
+        inputs = network.inputs[pending.pop()]
+        for parent in network.owner[inputs[latent[inputs]]].tolist():
+            if not is_formula(network, parent):
+                laws.add(parent)
+            elif parent not in formulas:
+                formulas.add(parent)
+                pending.append(parent)
+    return sorted(laws), sorted(formulas)
+
+
+def _is_dense(network: Network, index: int) -> bool:
+    return isinstance(network.nodes[index].column.kind, Continuous)
+
+
+def plan(
+    network: Network, observed: Array, latent: Array, unsolved: frozenset[int]
+) -> tuple[list[int], list[Equation]]:
+    """An order for the nodes, and the equations to solve on the way, for one row's pattern.
+
+    A formula without an equation only accepts or rejects. That is right where its value has a
+    probability; elsewhere it rejects every particle, and the engine says so.
+    """
+    graph, equations = nx.DiGraph(), list[Equation]()
+    graph.add_nodes_from(range(len(network.nodes)))
+    for index, inputs in enumerate(network.inputs):
+        graph.add_edges_from((p, index) for p in network.owner[inputs[latent[inputs]]].tolist())
+    acted = dict(network.policies)
+    waiting = [
+        (index, *_sources(network, index, latent))
+        for index, node in enumerate(network.nodes)
+        if is_formula(network, index) and observed[network.own[index][0]]
+        if index not in unsolved and not node.column.levels
+    ]
+    for formula, sources, between in sorted(waiting, key=lambda entry: len(entry[1])):
+        taken = {equation.unknown for equation in equations}
+        dense = [k for k in sources if _is_dense(network, k) and k not in taken]
+        whole = [k for k in sources if isinstance(network.nodes[k].column.kind, Integer)]
+        # An unknown's point masses would be missed, unless nothing else could make up for them.
+        smooth = [
+            k
+            for k in dense
+            if len(dense) == 1 or not getattr(network.nodes[k].column.kind, "atoms", ())
+        ]
+        for unknown in reversed(smooth if dense else whole):
+            others = [k for k in sources if k != unknown]
+            plain = network.is_scalar(unknown) and not acted.keys() & {unknown, *between}
+            if plain and unknown not in taken and not nx.descendants(graph, unknown) & set(others):
+                graph.add_edges_from((other, unknown) for other in others)
+                equations.append(Equation(formula, unknown, others, between))
+                break
+    return list(nx.lexicographical_topological_sort(graph)), equations
+
+
+def _value(network: Network, equation: Equation, matrix: Array) -> Array:
+    """The formula's unrounded value. The matrix is overwritten."""
+    with np.errstate(all="ignore"):
+        for index in (*equation.between, equation.formula):
+            value = cast(Exact, network.nodes[index].law).function(matrix[:, network.inputs[index]])
+            matrix[:, network.own[index][0]] = value
+    return np.asarray(value)
+
+
+def _refuse_plateaus(network: Network, equation: Equation, matrix: Array) -> None:
+    """In these rows the unknown has no say. If another number has, roots in it would be missed."""
+    nudged = matrix.copy()
+    for other in equation.others:
+        if isinstance(kind := network.nodes[other].column.kind, Continuous):
+            values = nudged[:, network.own[other]]
+            nudged[:, network.own[other]] *= np.where(
+                np.isin(values, kind.atoms), 1, 1 + 1e-6 * (1 + other**0.5)
+            )
+    if (np.abs(_value(network, equation, nudged) - _value(network, equation, matrix)) > 0).any():
+        formula, unknown = (network.nodes[k].name for k in equation[:2])
+        raise DataError(
+            f"The formula {formula!r} cannot be solved for its unknown parents, since it depends "
+            f"on {unknown!r} only some of the time. Give more of them, or a kg.Between for it."
+        )
+
+
+Miss = Callable[[Array, Array], Array]
+
+
+def _roots(miss: Miss, grid: Array, misses: Array) -> tuple[Array, Array]:
+    """Every root in each row's grid, with its row."""
+    from scipy.optimize import elementwise
+
+    # Two roots may lie between neighbours. Moving the nearest point to the turn parts them.
+    signs, sizes = np.sign(misses), np.abs(misses)
+    alike = (signs[:, :-2] == signs[:, 1:-1]) & (signs[:, 2:] == signs[:, 1:-1])
+    rows, at = np.nonzero(
+        alike & (sizes[:, 1:-1] < sizes[:, :-2]) & (sizes[:, 1:-1] <= sizes[:, 2:])
+    )
+    if rows.size:
+        bracket, extra = [grid[rows, at + k] for k in range(3)], (rows, signs[rows, at])
+        turn = elementwise.find_minimum(
+            lambda x, r, s: s * miss(x, r), bracket, args=extra, maxiter=40
+        )
+        grid[rows, at + 1], misses[rows, at + 1] = turn.x, turn.f_x * extra[1]
+    below = misses < 0
+    rows, at = np.nonzero((below[:, 1:] != below[:, :-1]) & np.isfinite(np.diff(misses)))
+    if not rows.size:
+        return np.empty(0), rows
+    found = elementwise.find_root(
+        miss, (grid[rows, at], grid[rows, at + 1]), args=(rows,), maxiter=80
+    )
+    return np.where(np.isnan(found.x), grid[rows, at], found.x), rows
+
+
+def solve(
+    network: Network,
+    equation: Equation,
+    batch: ScalarBatch,
+    rows: Array,
+    matrix: Array,
+    scores: Array,
+) -> tuple[Array, Array, Array]:
+    """The unknown, the log-weight, and whether a whole stretch of values satisfies the formula.
+
+    The two columns of `scores` choose among roots, and a place within the formula's rounding.
+    """
+    law, column = (
+        cast(Exact, network.nodes[equation.formula].law),
+        network.nodes[equation.unknown].column,
+    )
+    position, dense = network.own[equation.unknown][0], _is_dense(network, equation.unknown)
+    recorded = matrix[:, network.own[equation.formula][0]]
+    target = recorded + dense * law.step * (special.ndtr(scores[:, 1]) - 0.5)
+
+    def filled(values: Array, which: Array) -> Array:
+        some = matrix[which.astype(np.intp)]
+        some[:, position] = values
+        return some
+
+    def miss(values: Array, which: Array) -> Array:
+        return _value(network, equation, filled(values, which)) - target[which.astype(np.intp)]
+
+    def satisfies(values: Array, which: Array) -> Array:
+        gaps = miss(values, which) + (target - recorded)[which]
+        return np.asarray(np.abs(gaps) <= law.tolerance(recorded[which]))
+
+    knots = batch.ppf(np.tile(_KNOTS, batch.size), np.arange(batch.size).repeat(len(_KNOTS)))
+    places = np.linspace(0, len(_KNOTS) - 1, _BETWEEN * (len(_KNOTS) - 1) + 1)
+    spline = np.maximum(1 - np.abs(places - np.arange(len(_KNOTS))[:, None]), 0)
+    grid = (knots.reshape(batch.size, -1) @ spline)[rows]
+    grid[:, [0, -1]] += np.ptp(grid, axis=1)[:, None] * [-1e-12, 1e-12]  # a root may be a bound
+    owners = np.broadcast_to(np.arange(len(grid))[:, None], grid.shape)
+    misses = miss(grid.ravel(), owners.ravel()).reshape(grid.shape)
+
+    level = ((np.diff(misses) == 0) & (np.diff(grid) > 0))[:, _CENTRAL]
+    on = np.abs(misses + (target - recorded)[:, None]) <= law.tolerance(recorded)[:, None]
+    stretch = (level & on[:, 1:][:, _CENTRAL]).any(axis=1)
+    if level.any() and not stretch.any():
+        _refuse_plateaus(
+            network, equation, filled(grid[:, 1:][:, _CENTRAL][level], np.nonzero(level)[0])
+        )
+
+    roots, which = _roots(miss, grid, misses)
+    if not roots.size:
+        return grid[:, 0], np.full(len(grid), -np.inf), stretch
+    if dense:
+        nudge = (
+            1e-6 * (grid[which, 5 * _BETWEEN] - grid[which, 3 * _BETWEEN] + 1e-3 * np.abs(roots))
+            + 1e-300
+        )
+        slope = np.abs(miss(roots + nudge, which) - miss(roots - nudge, which)) / (2 * nudge)
+        for atom in getattr(column.kind, "atoms", ()):
+            roots[satisfies(np.full(len(roots), atom), which)] = atom
+        with np.errstate(divide="ignore"):
+            jacobian = np.where(batch.is_atom(roots), 0.0, np.log((law.step or 1.0) / slope))
+    else:
+        roots, jacobian = np.round(roots) + 0.0, np.zeros(len(roots))
+        stretch[which[satisfies(roots - 1, which) | satisfies(roots + 1, which)]] = True
+    sound = satisfies(roots, which)
+    stretch[which[sound & np.isinf(jacobian)]] = True
+    place = np.arange(len(which)) - np.searchsorted(which, which)
+    sound[1:] &= (place[1:] == 0) | (np.diff(roots) != 0)
+    logs, values = np.full((2, len(grid), place.max() + 1), -np.inf)
+    with np.errstate(invalid="ignore"):
+        weights = batch.logpdf(roots, rows[which]) + jacobian
+    logs[which, place], values[which, place] = (
+        np.where(sound & (weights < np.inf), weights, -np.inf),
+        roots,
+    )
+    chosen = choose(normalised(logs)[0], np.clip(special.ndtr(scores[:, 0]), 1e-300, 1 - 1e-13))
+    return values[np.arange(len(grid)), chosen], np.logaddexp.reduce(logs, axis=1), stretch

@@ -1,0 +1,153 @@
+"""A Gaussian mixture fitted to a model's own draws, which proposes for any pattern of blanks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.schema import Column
+from kcef_graph._laws.network import Network
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.mixtures import Mixtures
+from kcef_graph._sampling.posterior.sweep import Cases, sweep
+from kcef_graph._sampling.posterior.weights import normalised
+
+_DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
+_KEPT = 6
+"""Given a row's observed cells, a few components hold nearly all of the mass."""
+_SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
+
+
+class _Margin(NamedTuple):
+    """A piecewise linear map between a column and its normal scores.
+
+    A discrete value first fills a unit interval, and an atom one of `width` that is let into the
+    line, so that every column has a density.
+    """
+
+    atoms: Array | None
+    width: float
+    knots: Array
+
+    @classmethod
+    def of(cls, column: Column, values: Array, rng: np.random.Generator) -> "_Margin":
+        atoms = np.array(column.kind.atoms) if isinstance(column.kind, Continuous) else None
+        margin = cls(atoms, float(np.abs(values - np.median(values)).mean()) or 1.0, np.empty(0))
+        line = margin._filled(values, rng.random(len(values)))[0]
+        knots = np.quantile(line, special.ndtr(_SCORES[1:-1]))
+        knots = knots + np.arange(len(knots)) * 1e-9 * (
+            np.ptp(knots) + np.abs(knots).max() * 1e-5 or 1
+        )
+        ends = knots[[0, -1]] + 5e3 * (knots[[0, -1]] - knots[[1, -2]])
+        return margin._replace(knots=np.r_[ends[0], knots, ends[1]])
+
+    def _filled(self, values: Array, uniform: Array | float) -> tuple[Array, Array | float]:
+        """The place on the line, and the log of the length that the value fills."""
+        if self.atoms is None:
+            return values + uniform - 0.5, 0.0
+        at_atom = np.isin(values, self.atoms)
+        passed = np.searchsorted(self.atoms, values) + at_atom * uniform
+        return values + self.width * passed, at_atom * np.log(self.width)
+
+    def scores(self, values: Array, uniform: Array | float) -> Array:
+        return np.asarray(np.interp(self._filled(values, uniform)[0], self.knots, _SCORES))
+
+    def values(self, scores: Array) -> Array:
+        line = np.interp(scores, _SCORES, self.knots)
+        if self.atoms is None:
+            return np.asarray(np.round(line) + 0.0)
+        for atom in self.atoms:
+            line = np.where(line > atom + self.width, line - self.width, np.minimum(line, atom))
+        return np.asarray(line)
+
+    def logpdf(self, values: Array, scores: Array) -> Array:
+        """The density, or the probability, that a standard normal score gives a value."""
+        slopes = np.log(np.diff(_SCORES) / np.diff(self.knots))
+        cell = np.searchsorted(_SCORES[1:-1], scores)
+        normal = -0.5 * (scores**2 + np.log(2 * np.pi))
+        return np.asarray(normal + slopes[cell] + self._filled(values, 0.0)[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    margins: list[_Margin]
+    mixture: Mixtures
+
+    @classmethod
+    def of(cls, network: Network) -> "Guide":
+        """It depends on the model alone, and so is made once and kept with it."""
+        if cls not in network.memo:
+            rng, columns = np.random.default_rng(0), network.schema.columns
+            cases = Cases.of(network, Evidence.of(network.fixed[None]), wanted=True)
+            draws = sweep(
+                cases, rng.standard_normal((1, _DRAWS, cases.width)), flatten=False
+            ).matrix[0]
+            margins = [
+                _Margin.of(c, values, rng) for c, values in zip(columns, draws.T, strict=True)
+            ]
+            scores = [
+                m.scores(v, rng.random(_DRAWS)) for m, v in zip(margins, draws.T, strict=True)
+            ]
+            points, used = np.clip(scores, -5, 5).T[None], np.ones((1, len(columns)), bool)
+            weights = np.full((1, _DRAWS), 1 / _DRAWS)
+            network.memo[cls] = cls(
+                margins, Mixtures.fit(points, weights, used, _COMPONENTS, _ROUNDS)
+            )
+        guide: Guide = network.memo[cls]
+        return guide
+
+    def conditioned(self, cases: Cases) -> Mixtures:
+        """Each case's mixture over its free cells, given those observed."""
+        known, (log_shares,), (means,), (roots,) = (
+            cases.evidence.known,
+            *vars(self.mixture).values(),
+        )
+        blank = np.isnan(known)
+        scores = np.column_stack(
+            [m.scores(v, 0.5) for m, v in zip(self.margins, known.T, strict=True)]
+        )
+        # Blank cells come first, and among them the free ones, in the order of their slots.
+        order = np.argsort(~blank * 1 + ~cases.free, axis=1, kind="stable")[:, : blank.sum(1).max()]
+        used, eye = np.take_along_axis(blank, order, axis=1), np.eye(order.shape[1])
+        precisions = np.linalg.inv(roots @ roots.mT + 1e-6 * np.eye(len(self.margins)))
+        gaps = np.where(blank, 0.0, np.clip(scores, -6, 6) - means[:, None])
+        pulls = gaps @ precisions
+        inner = precisions[:, order[:, :, None], order[:, None]]
+        covariances = np.linalg.inv(np.where(used[:, :, None] & used[:, None], inner, eye))
+        pull = np.take_along_axis(pulls, order[None], axis=2) * used
+        shifts = (covariances @ pull[..., None])[..., 0]
+        logs = np.linalg.slogdet(precisions)[1][:, None] + np.linalg.slogdet(covariances)[1]
+        logs = log_shares[:, None] + 0.5 * (logs - np.vecdot(gaps, pulls) + np.vecdot(pull, shifts))
+        best = np.argsort(-logs, axis=0)[:_KEPT].T, np.arange(len(known))[:, None]
+        free, d = cases.used[:, None], cases.width
+        covariances = np.where(
+            free[..., None] & free[:, :, None], covariances[best][..., :d, :d], np.eye(d)
+        )
+        # Flatter shares make up for the mixture's own errors.
+        log_shares = np.log(normalised(0.7 * logs[best])[0] + 1e-300)
+        centres = (means[:, order] - shifts)[best][..., :d] * free
+        return Mixtures(log_shares, centres, np.linalg.cholesky(covariances))
+
+    def values(self, cases: Cases, points: Array) -> Array:
+        """Rows of shape (cases, points, columns) with the free cells at these scores, else NaN."""
+        matrix = np.full((*points.shape[:2], len(self.margins)), np.nan)
+        for position, margin in enumerate(self.margins):
+            rows = np.flatnonzero(cases.free[:, position])
+            matrix[rows, :, position] = margin.values(points[rows, :, cases.slots[rows, position]])
+        return matrix
+
+    def place(self, cases: Cases, matrix: Array, points: Array, drawn: slice) -> Array:
+        """Turn the `drawn` particles' points into their scores, in place, and give the log-density
+        of every particle under independent margins."""
+        logs = np.zeros(points.shape[:2])
+        for position, margin in enumerate(self.margins):
+            rows = np.flatnonzero(cases.free[:, position])
+            values, slots = matrix[rows, :, position], cases.slots[rows, position]
+            # These digits of a rank are as good as a fresh uniform number.
+            uniform = special.ndtr(points[rows, drawn, slots]) * 2.0**20 % 1
+            points[rows, drawn, slots] = np.nan_to_num(margin.scores(values[:, drawn], uniform))
+            logs[rows] += margin.logpdf(values, points[rows, :, slots])
+        return logs

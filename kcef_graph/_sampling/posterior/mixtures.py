@@ -1,0 +1,114 @@
+"""Gaussian mixtures, one for each case, that propose the unknown cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+from kcef_graph._sampling.posterior.weights import normalised
+
+_ROWS_A_PARAMETER = 4
+"""A component must have this many effective points for each of its means and covariances."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mixtures:
+    """Arrays of shape (cases, components, ...), in which covariance = root @ root.T.
+
+    A case with fewer unknowns than there are dimensions has standard normals in the others.
+    """
+
+    log_shares: Array
+    means: Array
+    roots: Array
+
+    @classmethod
+    def round(cls, scales: Array) -> "Mixtures":
+        """One centred component for each row of `scales`."""
+        roots = scales[:, None, :, None] * np.eye(scales.shape[1])
+        return cls(np.zeros((len(scales), 1)), np.zeros(roots.shape[:3]), roots)
+
+    def take(self, cases: Array) -> "Mixtures":
+        return Mixtures(self.log_shares[cases], self.means[cases], self.roots[cases])
+
+    def sample(self, choice: Array, normal: Array) -> Array:
+        """Points from uniforms of shape (cases, points) and normals of (cases, points, d)."""
+        edges = np.cumsum(np.exp(self.log_shares), axis=1)
+        chosen = (choice[:, :, None] * edges[:, None, -1:] > edges[:, None, :-1]).sum(axis=2)
+        points = np.empty(normal.shape)
+        for k in np.unique(chosen):
+            own = self.means[:, k, None] + normal @ self.roots[:, k].mT
+            np.copyto(points, own, where=(chosen == k)[:, :, None])
+        return points
+
+    def _component_logs(self, points: Array) -> Array:
+        """Share times density, but for the constant in 2π, as (cases, points, components)."""
+        whiten, logs = np.linalg.inv(self.roots), np.empty((self.means.shape[1], *points.shape[:2]))
+        for k in range(len(logs)):
+            white = (points - self.means[:, k, None]) @ whiten[:, k].mT
+            logs[k] = -0.5 * np.einsum("cnd,cnd->cn", white, white)
+        logs += (self.log_shares + np.linalg.slogdet(whiten)[1]).T[:, :, None]
+        return np.moveaxis(logs, 0, 2)
+
+    def log_ratio(self, points: Array) -> Array:
+        """The log-density, less the standard normal's."""
+        logs = self._component_logs(points)
+        top = logs.max(axis=2)
+        total = np.log(np.exp(logs - top[:, :, None]).sum(axis=2))
+        return np.asarray(top + total + 0.5 * np.vecdot(points, points))
+
+    @classmethod
+    def fit(cls, points: Array, weights: Array, used: Array, most: int, rounds: int) -> "Mixtures":
+        """Weighted expectation maximisation, in the `used` dimensions of each case.
+
+        Each case gets as many components, up to `most`, as its effective points can support.
+        """
+        d, effective = used.sum(axis=1), 1 / np.maximum(np.vecdot(weights, weights), 1e-9)
+        counts = np.clip(effective // (_ROWS_A_PARAMETER * (d + 1) * (d + 2) / 2), 1, most)
+        points = points * used[:, None]
+        members = _first_members(points, weights, counts)
+        for _ in range(rounds if members.shape[2] > 1 else 0):
+            members = normalised(_moments(points, weights, members, used)._component_logs(points))[
+                0
+            ]
+        return _moments(points, weights, members, used)
+
+
+def _first_members(points: Array, weights: Array, counts: Array) -> Array:
+    """Each point joins the nearest of some seeds, each heavy and far from those before it."""
+    cases, distances = np.arange(len(points)), []
+    nearest = np.ones(weights.shape)
+    for k in range(int(counts.max())):
+        # A fixed quantile of weight × distance² stands in for the draw of k-means++.
+        odds = np.cumsum(weights * nearest, axis=1)
+        seeds = points[cases, (odds < (0.618 * (k + 1) % 1) * odds[:, -1:]).sum(axis=1)]
+        squares = np.square(points - seeds[:, None]).sum(axis=2)
+        distances.append(np.where(k < counts[:, None], squares, np.inf))
+        nearest = np.minimum(nearest, squares) if k else squares
+    return np.asarray(np.argmin(distances, axis=0)[:, :, None] == np.arange(len(distances)))
+
+
+def _moments(points: Array, weights: Array, members: Array, used: Array) -> Mixtures:
+    own = (weights[:, :, None] * members).mT
+    shares, d = own.sum(axis=2), used.sum(axis=1)[:, None]
+    own = own / np.maximum(shares, 1e-300)[:, :, None]
+    effective, means = (shares > 0) / np.maximum(np.vecdot(own, own), 1e-300), own @ points
+    scatter = np.empty((*means.shape, means.shape[2]))
+    for k in range(means.shape[1]):
+        centred = points - means[:, k, None]
+        scatter[:, k] = (centred * own[:, k, :, None]).mT @ centred
+    # A small component borrows the others' shape, and a case with too few points stays wide.
+    pooled, borrowed = np.einsum("ck,ckij->cij", shares, scatter), d / (d + effective + 1e-9)
+    scatter += borrowed[:, :, None, None] * (pooled[:, None] - scatter)
+    floor = np.where(effective.sum(axis=1, keepdims=True) < d + 1.5, 0.5, 1e-15)
+    scatter += np.where(used, floor, 1.0)[:, None, :, None] * np.eye(used.shape[1])
+    variances, axes = np.linalg.eigh(scatter)
+    # Most directions are as in the prior, and differ from 1 by no more than Marchenko and Pastur's
+    # law allows. The others are widened, since a proposal that is too narrow costs far more.
+    noise = np.minimum(np.sqrt(d / (effective + 1e-9)), 0.3)[:, :, None]
+    unmoved = np.abs(np.sqrt(np.abs(variances)) - 1) < noise
+    variances = np.where(unmoved, 1.0, np.maximum(variances, 1e-15) * (1 + noise) ** 2)
+    # A symmetric root does not depend on the order or the signs of the axes.
+    roots = (axes * np.sqrt(variances)[:, :, None]) @ axes.mT
+    with np.errstate(divide="ignore"):
+        return Mixtures(np.log(shares + (shares.sum(axis=1, keepdims=True) == 0)), means, roots)

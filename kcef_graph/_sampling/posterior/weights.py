@@ -1,0 +1,34 @@
+"""Importance weights."""
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+
+
+def normalised(log_weights: Array) -> tuple[Array, Array]:
+    """Weights that sum to 1 along the last axis, and their effective number; 0 if none counts."""
+    top = log_weights.max(axis=-1, keepdims=True)
+    weights = np.exp(log_weights - np.where(np.isfinite(top), top, 0.0))
+    total = weights.sum(axis=-1, keepdims=True)
+    weights /= np.maximum(total, 1.0)
+    return weights, (total[..., 0] > 0) / np.maximum(np.vecdot(weights, weights), 1e-300)
+
+
+def tempered(log_weights: Array, effective: Array) -> Array:
+    """Each row's weights, to the highest power up to 1 that leaves this `effective` number."""
+    low, high = np.full(len(log_weights), -60.0), np.zeros(len(log_weights))
+    low[normalised(log_weights)[1] >= effective] = 0.0
+    for _ in range(10 * bool(low.any())):
+        middle = (low + high) / 2
+        enough = normalised(np.exp(middle)[:, None] * log_weights)[1] >= effective
+        low, high = np.where(enough, middle, low), np.where(enough, high, middle)
+    return normalised(np.exp(low)[:, None] * log_weights)[0]
+
+
+def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """`size` picks from each row of weights, which repeat none more than its weight demands."""
+    cases, count = weights.shape
+    offsets, total = np.arange(cases)[:, None], np.cumsum(weights, axis=1)
+    points = (np.arange(size) + 1 - rng.random((cases, 1))) / size
+    found = np.searchsorted((total / total[:, -1:] + offsets).ravel(), points + offsets)
+    return np.asarray(rng.permuted(found - count * offsets, axis=1))
