@@ -27,11 +27,11 @@ def by_emcee(model, given, seed):
 def by_nuts(model, given, seed):
     import pymc as pm
 
-    from kcef_graph.bridges.pymc import as_prior
+    from kcef_graph.bridges.pymc import prior
 
-    with pm.Model() as prior:
-        as_prior(model)
-    with pm.observe(prior, given):
+    with pm.Model() as unobserved:
+        prior(model)
+    with pm.observe(unobserved, given):
         return pm.sample(75, tune=75, chains=1, random_seed=seed, progressbar=False)
 
 

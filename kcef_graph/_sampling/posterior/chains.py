@@ -149,7 +149,7 @@ class _Joint:
         if sound.any():
             noise = self.rng.standard_normal((1, sound.sum(), cases.width))
             found = sweep(cases, noise, self.rows(position[sound])[None], inverting=True)
-            logs[sound] = (found.proposal + proposal.log_ratio(found.scores))[0]
+            logs[sound] = (found.proposal.sum(axis=2) + proposal.log_ratio(found.scores))[0]
         return logs
 
     def rank(self, position: Array) -> Array:

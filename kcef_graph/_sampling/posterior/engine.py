@@ -30,10 +30,12 @@ from kcef_graph._sampling.posterior.weights import normalised, tempered
 PARTICLES_AT_ONCE = 16_384
 _CELLS_AT_ONCE = 2_000_000
 _MOST_GUIDED_COLUMNS = 200
-_MOST_COMPONENTS, _FITTING_ROUNDS = 12, 6
+_MOST_COMPONENTS, _FITTING_ROUNDS, _LEAST_TO_REFIT = 12, 6, 100
 _TEMPERED_SHARE = 1 / 8
 """A refit moves only so far toward the posterior that this share of the particles still counts."""
 
+Uniforms = Callable[[tuple[int, int, int]], Array]
+"""Uniform numbers of shape (cases, points, coordinates)."""
 Condition = Callable[[Array], Array]
 """A further demand on completed rows of codes, as one boolean for each."""
 
@@ -70,19 +72,40 @@ class Completions:
         beyond = np.vecdot(self.weights, (np.abs(self.points) > FARTHEST_SCORE).any(axis=2))
         return np.where(beyond > 0.01, 1.0, effective)
 
+    @property
+    def count(self) -> int:
+        return int(self.log_weights.shape[1])
+
+    def joined(self, other: "Completions") -> "Completions":
+        total = self.count + other.count
+        parts = [
+            (c.matrix, c.log_weights + np.log(c.count / total), c.factors, c.points)
+            for c in (self, other)
+        ]
+        matrix, logs, factors, points = map(np.hstack, zip(*parts, strict=True))
+        return Completions(self.rows, matrix, logs, factors, points)
+
     def take(self, which: Array) -> "Completions":
         parts = (self.rows, self.matrix, self.log_weights, self.factors, self.points)
         rows, matrix, logs, factors, points = (part[which] for part in parts)
         return Completions(rows, matrix, logs, factors, points, self.exact)
 
 
-def uniforms(shape: tuple[int, int, int], rng: np.random.Generator | None) -> Array:
-    """Independent numbers; or with no generator, the same Sobol points for every case."""
-    if rng is not None:
-        return rng.uniform(1e-16, 1, shape)
-    sobol = scipy.stats.qmc.Sobol(shape[2], scramble=False)
-    points = sobol.random_base2(int(np.ceil(np.log2(shape[1]))))
+def sobol(shape: tuple[int, int, int]) -> Array:
+    """The same even points for every case."""
+    engine = scipy.stats.qmc.Sobol(shape[2], scramble=False)
+    points = engine.random_base2(int(np.ceil(np.log2(shape[1]))))
     return np.broadcast_to((points + 0.5 / len(points))[: shape[1]], shape)
+
+
+def independent(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
+    return rng.uniform(1e-16, 1, shape)
+
+
+def latin(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
+    """For each case and coordinate, one point in each of equally many strata as points."""
+    strata = rng.permuted(np.broadcast_to(np.arange(shape[1])[:, None], shape), axis=1)
+    return np.asarray((strata + independent(rng, shape)) / shape[1])
 
 
 def _meeting(condition: Condition | None, matrix: Array, log_weights: Array) -> Array:
@@ -111,7 +134,7 @@ class Proposal:
     @classmethod
     def guided(cls, cases: Cases, rows: Array) -> "Proposal":
         guide = Guide.of(cases.network)
-        return cls(cases, rows, guide.conditioned(cases), 1 / 4, guide)
+        return cls(cases, rows, guide.conditioned(cases), 1 / 8, guide)
 
     def take(self, which: Array) -> "Proposal":
         cases, mixtures = self.cases.take(which), self.mixtures.take(which)
@@ -123,11 +146,11 @@ class Proposal:
         share = self.plain_share
         return np.asarray(np.logaddexp(np.log(share), np.log1p(-share) + mixed))
 
-    def draw(self, count: int, rng: np.random.Generator | None) -> Completions:
+    def draw(self, count: int, uniforms: Uniforms) -> Completions:
         """The first particles are the plain ones, and `count` must be a multiple of their share."""
         cases, guide, plain = self.cases, self.guide, round(count * self.plain_share)
-        first = special.ndtri(uniforms((len(cases), plain, cases.width), rng))
-        others = uniforms((len(cases), count - plain, cases.width + 1), rng)
+        first = special.ndtri(uniforms((len(cases), plain, cases.width)))
+        others = uniforms((len(cases), count - plain, cases.width + 1))
         # In many dimensions only the leading Sobol coordinates are even, so they go to the choice
         # of a component and to the first cells.
         mixed = self.mixtures.sample(others[:, :, 0], special.ndtri(others[:, :, 1:]))
@@ -138,14 +161,14 @@ class Proposal:
         matrix, factors, proposal, _ = sweep(cases, points, preset)
         likelihood = factors.sum(axis=2)
         with np.errstate(invalid="ignore"):
-            offset = guide.place(cases, matrix, points, slice(plain)) - proposal if guide else 0.0
+            offset = guide.place(cases, matrix, points, proposal, slice(plain)) if guide else 0.0
             logs = likelihood - self.log_ratio(points, offset) - np.log(count)
         logs = _meeting(self.condition, matrix, np.where(likelihood > -np.inf, logs, -np.inf))
         return Completions(self.rows, matrix, logs, factors, points)
 
     def refitted(self, found: Completions, plain_share: float | None = None) -> "Proposal":
         used, alive = self.cases.used, (found.log_weights > -np.inf).sum(axis=1)
-        wanted = np.maximum(_TEMPERED_SHARE * found.log_weights.shape[1], 3 * used.sum(axis=1) + 6)
+        wanted = np.maximum(_TEMPERED_SHARE * found.count, 3 * used.sum(axis=1) + 6)
         weights = tempered(found.log_weights, np.minimum(wanted, 0.6 * alive))
         # A case that has found nothing looks again where it did, and further out.
         lost = alive == 0
@@ -156,12 +179,16 @@ class Proposal:
         return replace(self, mixtures=mixtures, plain_share=plain_share or self.plain_share)
 
 
+def _sizes(cases: Cases) -> Array:
+    """How many values each cell may take, or 0 for many."""
+    listed = (few_values(cases.network, cases.evidence, k) for k in range(cases.free.shape[1]))
+    return np.array([0 if codes is None else len(codes) for codes in listed]) * cases.latent
+
+
 def combinations(cases: Cases) -> Array:
     """How many ways there are to fill each case, which may be infinitely many."""
-    network, sizes = cases.network, np.zeros(len(cases))
-    for position in np.flatnonzero((cases.free & cases.latent).any(axis=0)).tolist():
-        codes = few_values(network, cases.evidence, position)
-        sizes[cases.free[:, position]] += np.inf if codes is None else np.log2(len(codes))
+    network, sizes = cases.network, _sizes(cases)
+    sizes = np.log2(np.where(sizes, sizes, np.inf)).sum(axis=1, where=cases.free & cases.latent)
     # A function in `do` may be random, and then its values cannot be listed.
     acted = cases.active[:, [index for index, _ in network.policies]].any(axis=1)
     return np.where(acted | (sizes > 60), np.inf, np.round(2.0 ** np.minimum(sizes, 60)))
@@ -181,7 +208,7 @@ def summed(cases: Cases, rows: Array, condition: Condition | None = None) -> Com
     matrix, factors, proposal, points = sweep(
         cases, np.zeros((len(cases), count, cases.width)), preset, flatten=False
     )
-    logs = _meeting(condition, matrix, factors.sum(axis=2) + proposal)
+    logs = _meeting(condition, matrix, (factors + proposal).sum(axis=2))
     return Completions(rows, matrix, logs, factors, points, exact=True)
 
 
@@ -199,26 +226,33 @@ def _chunks(rows: Array, count: int, cases: Cases) -> Iterator[Array]:
 
 
 def _refined(
-    proposal: Proposal, effort: Effort, rng: np.random.Generator | None
+    proposal: Proposal, effort: Effort, uniforms: Uniforms, earlier: Completions | None = None
 ) -> Iterator[Completions]:
+    """`earlier` particles are from the same proposal, and so are kept."""
     count, *later = effort.counts
     for chunk in _chunks(np.arange(len(proposal.rows)), count, proposal.cases):
         part = proposal.take(chunk)
-        found = part.draw(count, rng)
+        found = part.draw(count - (earlier.count if earlier else 0), uniforms)
+        found = earlier.take(chunk).joined(found) if earlier else found
         short = np.flatnonzero((found.effective < effort.enough) & bool(later))
         if len(short) < len(chunk):
             yield found.take(np.delete(np.arange(len(chunk)), short))
         if short.size:
-            following = part.take(short).refitted(found.take(short), 1 / 4)
-            yield from _refined(following, effort._replace(counts=tuple(later)), rng)
+            part, found, rest = (
+                part.take(short),
+                found.take(short),
+                effort._replace(counts=tuple(later)),
+            )
+            if count < _LEAST_TO_REFIT:
+                yield from _refined(part, rest, uniforms, found)
+            else:
+                yield from _refined(part.refitted(found, 1 / 4), rest, uniforms)
 
 
-def complete(
-    cases: Cases, effort: Effort, rng: np.random.Generator | None
-) -> Iterator[Completions]:
+def complete(cases: Cases, effort: Effort, uniforms: Uniforms) -> Iterator[Completions]:
     """Weighted completions of every case, a few cases at a time and in no set order.
 
-    With no generator and no guide, a case's result does not depend on the others.
+    With `sobol` points and no guide, a case's result does not depend on the others.
     """
     ways, network = combinations(cases), cases.network
     few = ways <= 8 * effort.counts[0]
@@ -227,15 +261,24 @@ def complete(
             yield summed(cases.take(rows), rows)
     guidable = effort.guided and len(network.owner) <= _MOST_GUIDED_COLUMNS and not network.policies
     guided = guidable & ~cases.constrained
-    for start, chosen in ((Proposal.guided, ~few & guided), (Proposal.wide, ~few & ~guided)):
-        rows = np.flatnonzero(chosen)
+    # Each value of a discrete cell needs particles of its own, however rare it is.
+    first = np.searchsorted(
+        effort.counts, 6 * _sizes(cases).max(axis=1, where=cases.free, initial=0)
+    )
+    first = np.minimum(first, len(effort.counts) - 2)
+    for is_guided, skipped in np.unique(np.column_stack([guided, first])[~few], axis=0):
+        rows = np.flatnonzero(~few & (guided == is_guided) & (first == skipped))
+        start, own = (
+            Proposal.guided if is_guided else Proposal.wide,
+            effort._replace(counts=effort.counts[skipped:]),
+        )
         # Cases of like size go together, which keeps the mixtures' arrays small.
         rows = rows[np.argsort(cases.used[rows].sum(axis=1), kind="stable")]
-        for chunk in _chunks(rows, effort.counts[0], cases):
+        for chunk in _chunks(rows, own.counts[0], cases):
             some = replace(
                 cases.take(chunk), width=max(int(cases.used[chunk].sum(axis=1).max()), 1)
             )
-            yield from _refined(start(some, chunk), effort, rng)
+            yield from _refined(start(some, chunk), own, uniforms)
 
 
 def impossible(cases: Cases, found: Completions, subject: str) -> DataError:

@@ -10,9 +10,10 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.posterior.evidence import few_values
 from kcef_graph._sampling.posterior.mixtures import Mixtures
-from kcef_graph._sampling.posterior.sweep import Cases, sweep
+from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import normalised
 
 _DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
@@ -81,10 +82,8 @@ class Guide:
         """It depends on the model alone, and so is made once and kept with it."""
         if cls not in network.memo:
             rng, columns = np.random.default_rng(0), network.schema.columns
-            cases = Cases.of(network, Evidence.of(network.fixed[None]), wanted=True)
-            draws = sweep(
-                cases, rng.standard_normal((1, _DRAWS, cases.width)), flatten=False
-            ).matrix[0]
+            blank = np.tile(network.fixed, (_DRAWS, 1))
+            draws = complete(network, blank, exact_sampler(network), rng, progress=False).matrix
             margins = [
                 _Margin.of(c, values, rng) for c, values in zip(columns, draws.T, strict=True)
             ]
@@ -98,6 +97,14 @@ class Guide:
             )
         guide: Guide = network.memo[cls]
         return guide
+
+    @staticmethod
+    def _cells(cases: Cases) -> Array:
+        """The free cells that it proposes. Those with few values keep their own law's scores."""
+        columns = range(len(cases.network.owner))
+        return np.asarray(
+            cases.free & [few_values(cases.network, cases.evidence, k) is None for k in columns]
+        )
 
     def conditioned(self, cases: Cases) -> Mixtures:
         """Each case's mixture over its free cells, given those observed."""
@@ -122,7 +129,10 @@ class Guide:
         logs = np.linalg.slogdet(precisions)[1][:, None] + np.linalg.slogdet(covariances)[1]
         logs = log_shares[:, None] + 0.5 * (logs - np.vecdot(gaps, pulls) + np.vecdot(pull, shifts))
         best = np.argsort(-logs, axis=0)[:_KEPT].T, np.arange(len(known))[:, None]
-        free, d = cases.used[:, None], cases.width
+        free, d = (
+            np.take_along_axis(self._cells(cases), order, axis=1)[:, None, : cases.width],
+            cases.width,
+        )
         covariances = np.where(
             free[..., None] & free[:, :, None], covariances[best][..., :d, :d], np.eye(d)
         )
@@ -134,17 +144,25 @@ class Guide:
     def values(self, cases: Cases, points: Array) -> Array:
         """Rows of shape (cases, points, columns) with the free cells at these scores, else NaN."""
         matrix = np.full((*points.shape[:2], len(self.margins)), np.nan)
-        for position, margin in enumerate(self.margins):
-            rows = np.flatnonzero(cases.free[:, position])
+        for position, (margin, chosen) in enumerate(
+            zip(self.margins, self._cells(cases).T, strict=True)
+        ):
+            rows = np.flatnonzero(chosen)
             matrix[rows, :, position] = margin.values(points[rows, :, cases.slots[rows, position]])
         return matrix
 
-    def place(self, cases: Cases, matrix: Array, points: Array, drawn: slice) -> Array:
+    def place(
+        self, cases: Cases, matrix: Array, points: Array, swept: Array, drawn: slice
+    ) -> Array:
         """Turn the `drawn` particles' points into their scores, in place, and give the log-density
-        of every particle under independent margins."""
-        logs = np.zeros(points.shape[:2])
-        for position, margin in enumerate(self.margins):
-            rows = np.flatnonzero(cases.free[:, position])
+        of every particle's cells under independent margins, less that under the sweep."""
+        cells = self._cells(cases)
+        nodes = np.column_stack([cells[:, own].any(axis=1) for own in cases.network.own])
+        logs = -swept.sum(axis=2, where=nodes[:, None])
+        for position, (margin, chosen) in enumerate(
+            zip(self.margins, self._cells(cases).T, strict=True)
+        ):
+            rows = np.flatnonzero(chosen)
             values, slots = matrix[rows, :, position], cases.slots[rows, position]
             # These digits of a rank are as good as a fresh uniform number.
             uniform = special.ndtr(points[rows, drawn, slots]) * 2.0**20 % 1

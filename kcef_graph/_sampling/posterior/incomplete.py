@@ -1,18 +1,20 @@
 """Rows with missing cells: their density, and draws of those cells."""
 
+from functools import partial
+
 import numpy as np
 
 from kcef_graph._common.errors import SamplingWarning, warn
 from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.engine import Effort, complete, impossible
+from kcef_graph._sampling.posterior.engine import Effort, complete, impossible, latin, sobol
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
 
 SCORING = Effort((256, 256, 512, 512, 1024, 2048, 4096), 64, guided=False)
-DRAWING = Effort((32, 64, 128, 256, 256, 512, 1024), 6, guided=True)
+DRAWING = Effort((16, 48, 128, 256, 512, 1024), 5, guided=True)
 _ROWS_AT_ONCE = 20_000
 
 
@@ -57,7 +59,7 @@ def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
         return terms, poor
     rows, cases = _cases(network, matrix)
     seen = np.column_stack([cases.evidence.observed[:, own].any(axis=1) for own in network.own])
-    for found in complete(cases, SCORING, None):
+    for found in complete(cases, SCORING, sobol):
         counted, factors = (cases.active & seen)[found.rows], found.factors
         # A later node's factor is left out of a weight, so that the sum is the evidence so far.
         with np.errstate(invalid="ignore"):
@@ -90,7 +92,7 @@ def draw_latent(
         for block in blocks(len(matrix), _ROWS_AT_ONCE):
             rows, cases = _cases(network, matrix[block])
             bar.update(block.stop - block.start - len(rows))
-            for found in complete(cases, effort, rng):
+            for found in complete(cases, effort, partial(latin, rng)):
                 effective[block][rows[found.rows]] = found.effective
                 bar.update(len(found.rows))
                 if not found.effective.all():

@@ -12,7 +12,7 @@ from kcef_graph._numerics.bases import StudentBase
 from kcef_graph._sampling.posterior.weights import normalised
 
 FARTHEST_SCORE = 25.0
-_FLAT_SHARE = 0.2
+_FLAT_SHARE = 0.25
 """Few values are proposed evenly this often, so that a rare one is never overlooked."""
 _THIN = 1e-9
 """A cdf this near 1 has too few digits left to invert."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -16,6 +17,7 @@ from kcef_graph._sampling.posterior.engine import (
     Proposal,
     combinations,
     impossible,
+    independent,
     summed,
 )
 from kcef_graph._sampling.posterior.sweep import Cases
@@ -46,7 +48,7 @@ class Posterior:
         proposal = replace(Proposal.wide(cases, row), condition=condition)
         count, tried = min(_PILOT + _PILOT_A_CELL * cases.width, _MOST_PILOT), list[Posterior]()
         while len(tried) < _MOST_ROUNDS:
-            tried.append(cls(cases, proposal, proposal.draw(count, rng)))
+            tried.append(cls(cases, proposal, proposal.draw(count, partial(independent, rng))))
             *earlier, now = (trial.efficiency for trial in tried)
             settled = (
                 now * count > 40 * cases.width
@@ -77,7 +79,7 @@ class Posterior:
     @property
     def efficiency(self) -> float:
         """The share of the particles that counts."""
-        return min(float(self.pilot.effective[0]) / self.pilot.log_weights.shape[1], 1.0)
+        return min(float(self.pilot.effective[0]) / self.pilot.count, 1.0)
 
     def particles(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
         """Blocks of at least `count` fresh particles in all, in random order, with log-weights
@@ -91,5 +93,8 @@ class Posterior:
                     np.full(size, np.logaddexp.reduce(self.pilot.log_weights[0])),
                 )
             else:
-                found, order = self.proposal.draw(size, rng), rng.permutation(size)
+                found, order = (
+                    self.proposal.draw(size, partial(independent, rng)),
+                    rng.permutation(size),
+                )
                 yield found.matrix[0, order], found.log_weights[0, order] + np.log(size)

@@ -88,7 +88,7 @@ class Particles(NamedTuple):
     Attributes:
         matrix: The rows, with their latent cells filled.
         factors: Each node's log-factor of the weight.
-        proposal: The log-density of the latent cells under the sweep, if it was asked for.
+        proposal: Each latent node's log-density under the sweep, if any cells were preset.
         scores: The scores, with those of preset cells worked out, if that was asked for.
     """
 
@@ -193,7 +193,7 @@ class _Pass:
                     drawn = self._draw(index, batch, rows, some)
                 factors[some, index] = drawn.factor
                 if drawn.proposal is not None:
-                    proposal[some] += drawn.proposal
+                    proposal[some, index] = drawn.proposal
                     factors[some[~(drawn.proposal > -np.inf)], index] = -np.inf
                 matrix[np.ix_(some, own)] = network.act(index, drawn.values.reshape(len(some), -1))
             alive &= factors[:, index] > -np.inf
@@ -229,7 +229,7 @@ def sweep(
         np.zeros((len(origin), len(network.nodes))),
         scores.reshape(len(origin), -1).copy(),
     )
-    particles = Particles(np.asfortranarray(matrix), factors, np.zeros(len(origin)), flat)
+    particles = Particles(np.asfortranarray(matrix), factors, np.zeros(factors.shape), flat)
     work = _Pass(cases, origin, particles, flatten, preset is not None, inverting)
     unsolved = frozenset(range(len(network.nodes) * (preset is not None)))
     patterns = np.hstack([cases.latent, cases.evidence.observed]) & cases.constrained[:, None]
