@@ -182,7 +182,7 @@ class Proposal:
 def _sizes(cases: Cases) -> Array:
     """How many values each cell may take, or 0 for many."""
     listed = (few_values(cases.network, cases.evidence, k) for k in range(cases.free.shape[1]))
-    return np.array([0 if codes is None else len(codes) for codes in listed]) * cases.latent
+    return np.where(cases.latent, [0 if codes is None else len(codes) for codes in listed], 0)
 
 
 def combinations(cases: Cases) -> Array:

@@ -172,7 +172,8 @@ def solve(
         return some
 
     def miss(values: Array, which: Array) -> Array:
-        return _value(network, equation, filled(values, which)) - target[which.astype(np.intp)]
+        found = _value(network, equation, filled(values, which))
+        return np.asarray(found - target[which.astype(np.intp)])
 
     def satisfies(values: Array, which: Array) -> Array:
         gaps = miss(values, which) + (target - recorded)[which]
