@@ -3,13 +3,14 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import cloudpickle
 import joblib
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from kcef_graph._common.types import Seed
@@ -38,9 +39,15 @@ def progress_bar(label: str, total: int | None, progress: bool | None) -> Any:
     return tqdm(desc=label, total=total, disable=not shown, delay=delay, leave=False)
 
 
+@cache
+def _blas() -> Any:
+    """NumPy's and SciPy's libraries. Finding them takes longer than scoring a row does."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 def single_threaded(function: Callable[..., T], *arguments: Any) -> T:
     """Call with one BLAS thread, so that rounding does not depend on the number of cores."""
-    with threadpool_limits(1):
+    with _blas().limit(limits=1):
         return function(*arguments)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,16 @@ class Column:
         if isinstance(self.kind, Categorical) and len(self.levels) == 1:
             return "constant"
         return type(self.kind).__name__.lower()
+
+    @property
+    def plain_range(self) -> tuple[float, float, bool]:
+        """The range of numbers that are their own codes, if any, and whether they must be whole."""
+        kind, largest, probe = self.kind, float(np.finfo(float).max), np.zeros(0)
+        if isinstance(kind, Categorical) or self._as_stored(probe) is not probe:
+            return largest, -largest, False
+        lower = -largest if kind.lower is None else max(kind.lower, -largest)
+        upper = largest if kind.upper is None else min(kind.upper, largest)
+        return lower, upper, isinstance(kind, Integer)
 
     def encode(self, values: Any, *, strict: bool = False) -> Array:
         """Turn a scalar or sequence into a new (n,) float64 array, with NaN for missing cells.
@@ -193,10 +204,31 @@ class Schema:
                 f"The table lacks {listing(absent)}, which the model needs; add or rename "
                 f"{'it' if len(absent) == 1 else 'them'}. {suggest(absent[0], frame.columns)}"
             )
-        matrix = np.empty((len(frame), len(self.columns)))
-        for target, column in enumerate(self.columns):
+        matrix, done = self._plain_numbers(frame, [positions[name] for name in self.names])
+        for target in np.flatnonzero(~done):
+            column = self.columns[target]
             matrix[:, target] = column.encode(frame.iloc[:, positions[column.name]], strict=strict)
         return matrix
+
+    @cached_property
+    def _limits(self) -> Array:
+        """Rows: the least and greatest value that needs no remark, and whether it must be whole."""
+        return np.array([column.plain_range for column in self.columns]).reshape(-1, 3).T
+
+    def _plain_numbers(self, frame: pd.DataFrame, positions: list[int]) -> tuple[Array, Array]:
+        """A matrix, and which of its columns are already their codes.
+
+        Taking them at once spares pandas' cost for each column, which is most of a short table's.
+        """
+        types, (lower, upper, whole) = frame.dtypes.tolist(), self._limits
+        numeric = [isinstance(types[k], np.dtype) and types[k].kind in "iuf" for k in positions]
+        done = np.array(numeric, dtype=bool) & (lower <= upper)
+        chosen = np.compress(done, positions).tolist()
+        block = frame if chosen == list(range(len(types))) else frame.take(chosen, axis=1)
+        matrix = np.zeros((len(frame), len(positions)))
+        matrix[:, done] = block.to_numpy(dtype=np.float64)
+        faults = (matrix < lower) | (matrix > upper) | ((whole > 0) & (np.floor(matrix) < matrix))
+        return matrix, done & ~faults.any(axis=0)
 
     def decode(self, matrix: Array, index: Any = None) -> pd.DataFrame:
         """Turn an (n, k) matrix back into a table with the original names and dtypes."""

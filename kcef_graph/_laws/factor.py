@@ -47,6 +47,8 @@ def warn_outside(
 ) -> None:
     """Warn once, naming each numeric column that has values outside its training range."""
     far = outside(ranges, codes, margin)
+    if not far.any():
+        return
     found = [
         f"{column.name!r} was trained on {low:.4g} to {high:.4g} but reaches "
         f"{codes[rows, k][np.argmax(np.abs(codes[rows, k] - low))]:.4g} "

@@ -30,16 +30,21 @@ class InflatedBatch:
         self._atoms, self._gate, self._body = law.atoms, law.gate.given(x), law.body.given(x)
         self._masses, self._rest = self._gate.probabilities[:, :-1], self._gate.probabilities[:, -1]
 
+    def logpdf(self, y: Array, rows: Array) -> Array:
+        return self.gated(y, rows, self._body.logpdf(y, rows))
+
     def _level(self, y: Array) -> tuple[Array, Array]:
         """The gate's level for each value, and whether that is the body's."""
         level = self._atoms.searchsorted(y)
         in_body = self._atoms.take(level, mode="clip") != y
         return np.where(in_body, len(self._atoms), level), in_body
 
-    def logpdf(self, y: Array, rows: Array) -> Array:
+    def gated(self, y: Array, rows: Array, body_logs: Array) -> Array:
+        """`logpdf`, given the body's."""
         level, in_body = self._level(y)
-        body = np.where(in_body, self._body.logpdf(y, rows), 0.0)
-        return np.asarray(self._gate.log_probabilities[rows, level] + body)
+        return np.asarray(
+            self._gate.log_probabilities[rows, level] + np.where(in_body, body_logs, 0)
+        )
 
     def logpdf_and_gradient(self, y: Array) -> Gradient:
         level, in_body = self._level(y)

@@ -14,10 +14,12 @@ from kcef_graph._data.dag import Dag
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor, warn_outside
+from kcef_graph._laws.fused import Fused
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._laws.protocol import Batch, ScalarBatch
 
 BLOCK_ROWS = 5000
+FEW_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Network:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "memo"}
+        return {k: value for k, value in vars(self).items() if k not in ("memo", "_fused")}
 
     def _positions(self, groups: Iterable[tuple[Hashable, ...]]) -> list[Array]:
         position = {name: index for index, name in enumerate(self.schema.names)}
@@ -119,6 +121,20 @@ class Network:
             rows = matrix[block]
             batch = self.batch(index, rows)
             result[block] = batch.logpdf(self.values(index, rows), np.arange(len(rows)))
+        return result
+
+    @cached_property
+    def _fused(self) -> Fused:
+        return Fused(self.schema, self.nodes)
+
+    def node_logpdfs(self, matrix: Array) -> Array:
+        """Every node's factor at complete rows, of shape (rows, nodes)."""
+        result, left = np.empty((len(matrix), len(self.nodes))), set(range(len(self.nodes)))
+        if 0 < len(matrix) <= FEW_ROWS and self._fused.nodes:
+            result[:, self._fused.nodes] = self._fused.logpdfs(matrix).T
+            left -= set(self._fused.nodes)
+        for index in sorted(left):
+            result[:, index] = self.node_logpdf(index, matrix)
         return result
 
     def warn_extrapolation(self, nodes: list[int], matrix: Array) -> None:

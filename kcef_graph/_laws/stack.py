@@ -46,7 +46,7 @@ class Stack:
             for c in components
         ]
         pairs = list(zip(components, padded, strict=True))
-        self._matrices = [matrix[:1] if c.is_rigid else matrix for c, matrix in pairs]
+        self.matrices = [matrix[:1] if c.is_rigid else matrix for c, matrix in pairs]
         shapes = [matrix[:, len(c.features.centres)] for c, matrix in pairs if c.is_rigid]
         self._shapes = np.reshape(shapes, (-1, self._height)).T.copy()
 
@@ -58,23 +58,35 @@ class Stack:
 
     def given(self, predictions: Sequence[Prediction]) -> tuple[ComponentBatch, Array]:
         """The batch for one prediction a member, and what `pullback` needs to know of it."""
-        size, count = len(predictions[0].location), len(predictions)
-        runs = np.where(self._rigid, 1, size)[self._order]
-        starts = np.empty(count, dtype=np.intp)
-        starts[self._order] = runs.cumsum() - runs
-        values, settings = np.empty((self._height, runs.sum())), np.empty((3, count, size))
-        values[:, values.shape[1] - self._shapes.shape[1] :] = self._shapes
-        for k, (component, matrix, prediction, start) in enumerate(
-            zip(self._components, self._matrices, predictions, starts.tolist(), strict=True)
-        ):
-            out = None if component.is_rigid else values[:, start : start + size]
+        size = len(predictions[0].location)
+        values, settings = self.blank(size), np.empty((3, len(predictions), size))
+        start = 0
+        for k, (component, matrix) in enumerate(zip(self._components, self.matrices, strict=True)):
+            out, prediction = None, predictions[k]
+            if not component.is_rigid:
+                out, start = values[:, start : start + size], start + size
             settings[0, k], settings[1, k] = prediction.location, prediction.excess
             settings[2, k] = component.features.times(matrix, prediction.inputs, out)[0]
+        return self.batch(values, settings), settings
+
+    def blank(self, size: int) -> Array:
+        """Room for the products of `matrices` with the features, with the rigid shapes in place."""
+        varying = size * (len(self._components) - self._shapes.shape[1])
+        values = np.empty((self._height, varying + self._shapes.shape[1]))
+        values[:, varying:] = self._shapes
+        return values
+
+    def batch(self, values: Array, settings: Array) -> ComponentBatch:
+        """From a filled `blank`, and each member's predicted location, excess and log-scale."""
+        size = settings.shape[2]
+        runs = np.where(self._rigid, 1, size)[self._order]
+        starts = np.empty(len(runs), dtype=np.intp)
+        starts[self._order] = runs.cumsum() - runs
         density = self._shared or SplineDensity(self._axis, values[1:], self._order.repeat(runs))
         source = starts[:, None] + ~self._rigid[:, None] * np.arange(size)
         (lower, upper), ends = self._bounds, (self._placement.lower, self._placement.upper)
         placed = self._placement(*settings)
-        return ComponentBatch(density, source, self._warp, *placed, (lower, upper), ends), settings
+        return ComponentBatch(density, source, self._warp, *placed, (lower, upper), ends)
 
     def pullback(
         self, predictions: Sequence[Prediction], settings: Array, gradient: Sensitivity
@@ -85,7 +97,7 @@ class Stack:
             centre, excess, log_scale, gradient.location, gradient.scale
         )
         result, start = [], 0
-        for k, (component, matrix) in enumerate(zip(self._components, self._matrices, strict=True)):
+        for k, (component, matrix) in enumerate(zip(self._components, self.matrices, strict=True)):
             d_values = d_log_scale[k : k + 1]
             if not component.is_rigid:
                 d_values = np.vstack([d_values, gradient.coefficients[:, start : start + size]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
 _NO_MASS = 1e-20
+_LONG_ROW = 300
+"""From this length, adding whole rows is quicker than `cumsum` down the columns."""
 
 
 class _Place(NamedTuple):
@@ -54,27 +57,40 @@ class SplineDensity:
         beyond = np.log(self._tails[0] + self._tails[1])
         self.log_normaliser = np.logaddexp(self._top + np.log(total), beyond)
 
+    def _slots(self, out: Array) -> Array:
+        """The masses, with a row for each slot."""
+        unit = self._width * np.exp(self._top - self.log_normaliser)
+        np.multiply(self._integrals, unit, out=out[1:-1])
+        out[0], out[-1] = np.exp(np.log(self._tails) - self.log_normaliser)
+        return out
+
     @cached_property
     def masses(self) -> Array:
-        masses = np.empty((len(self._top), len(self._integrals) + 2))
-        unit = self._width * np.exp(self._top - self.log_normaliser)
-        np.multiply(self._integrals.T, unit[:, None], out=masses[:, 1:-1])
-        masses[:, 0], masses[:, -1] = np.exp(np.log(self._tails) - self.log_normaliser)
-        return masses
+        return self._slots(np.empty((len(self._integrals) + 2, len(self._top)))).T
+
+    def _running(self, order: int) -> Array:
+        """The mass on one side of each edge between slots, summed from that side's end, so that
+        small tails keep their digits."""
+        result = np.empty((len(self._integrals) + 3, len(self._top)))
+        self._slots(result[1:] if order > 0 else result[:-1])
+        sums = result[::order]
+        sums[0] = 0.0
+        if len(self._top) < _LONG_ROW:
+            np.cumsum(sums, axis=0, out=sums)
+        else:
+            for before, row in pairwise(sums):
+                row += before
+        return result
 
     @cached_property
     def _below(self) -> Array:
         """The mass before each slot."""
-        below = np.zeros_like(self.masses)
-        np.cumsum(self.masses[:, :-1], axis=1, out=below[:, 1:])
-        return below
+        return self._running(1)[:-1]
 
     @cached_property
     def _above(self) -> Array:
-        """The mass after each slot, summed from the right so that small tails keep their digits."""
-        above = np.zeros_like(self.masses)
-        above[:, :-1] = np.cumsum(self.masses[:, :0:-1], axis=1)[:, ::-1]
-        return above
+        """The mass after each slot."""
+        return self._running(-1)[1:]
 
     def _locate(self, u: Array) -> _Place:
         position = (u - self.axis.start) / self.axis.width
@@ -138,7 +154,7 @@ class SplineDensity:
     def _tail(self, u: Array, rows: Array, place: _Place, cubic: Array, upper: bool) -> Array:
         piece = restrict(cubic, place.t, from_right=upper).reshape(4, -1)
         length = (1 - place.t if upper else place.t) * self.axis.width
-        whole = (self._above if upper else self._below)[rows, place.cell + 1]
+        whole = (self._above if upper else self._below)[1:].take(place.cell * len(self._top) + rows)
         inner = whole + length * np.exp(log_integrals(piece)).reshape(u.shape)
         return self._in_tails(inner, place.outside, partial(self._outer_tail, upper), u, rows)
 
@@ -172,18 +188,17 @@ class SplineDensity:
 
     def coarse_cdf(self, u: Array, rows: Array) -> Array:
         cell, t, outside = self._locate(u)
-        inner = self._below[rows, cell + 1] + t * self.masses[rows, cell + 1]
+        inner = self._below[cell + 1, rows] + t * self.masses[rows, cell + 1]
         return self._in_tails(inner, outside, partial(self._outer_tail, False), u, rows)
 
     def coarse_quantile(self, q: Array, rows: Array) -> Array:
         """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
-        axis, slots = self.axis, self.masses.shape[1]
-        below, first = self._below.ravel(), rows * slots
-        found, last = first, first + (slots - 1)
-        for power in reversed(range(slots.bit_length())):
-            trial = np.minimum(found + (1 << power), last)
+        axis, below, size = self.axis, self._below, len(self._top)
+        found, last = rows, rows + (len(below) - 1) * size
+        for power in reversed(range((len(below) - 1).bit_length())):
+            trial = np.minimum(found + (size << power), last)
             found = np.where(below.take(trial) <= q, trial, found)
-        mass, slot = np.maximum(self.masses.take(found), 1e-300), found - first
+        mass, slot = np.maximum(self.masses.T.take(found), 1e-300), found // size
         share = np.minimum((q - below.take(found)) / mass, 1.0)
 
         def in_tail(share: Array, slot: Array) -> Array:

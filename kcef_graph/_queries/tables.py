@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from kcef_graph._common.parallel import parallel_map, shares
+from kcef_graph._common.parallel import parallel_map, shares, single_threaded
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.factor import warn_outside
-from kcef_graph._laws.network import Network
+from kcef_graph._laws.network import FEW_ROWS, Network
 from kcef_graph._queries import counterfactual as ranks
 from kcef_graph._queries.interventions import Do
 from kcef_graph._sampling.ancestral import complete, exact_sampler
@@ -26,17 +26,19 @@ def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Ar
     """The frame's codes. A column that an intervention has set may be left out."""
     network.require_density("density")
     schema, is_set = network.schema, ~np.isnan(network.fixed)
+    if not is_set.any():
+        return schema.encode(frame, strict=strict)
     present = locate(schema.names, frame.columns)
     needed = [k for k, name in enumerate(schema.names) if name in present or not is_set[k]]
     matrix = np.tile(network.fixed, (len(frame), 1))
     matrix[:, needed] = Schema(tuple(schema.columns[k] for k in needed)).encode(
         frame, strict=strict
     )
-    return np.where(np.isnan(matrix), network.fixed, matrix) if is_set.any() else matrix
+    return np.where(np.isnan(matrix), network.fixed, matrix)
 
 
 def _warn_of_parents(network: Network, matrix: Array) -> None:
-    is_parent = np.isin(np.arange(matrix.shape[1]), np.concatenate(network.inputs))
+    is_parent = np.bincount(np.concatenate(network.inputs), minlength=matrix.shape[1]) > 0
     warn_outside(network.schema, np.where(is_parent, network.limits, np.nan), matrix)
 
 
@@ -46,6 +48,8 @@ def logpdf(
     """Each node's term of each row's log-density."""
     matrix = encode(network, frame)
     _warn_of_parents(network, matrix)
+    if len(matrix) <= FEW_ROWS and not progress and not np.isnan(matrix).any():
+        return single_threaded(network.node_logpdfs, matrix)
     score, tasks = partial(logpdf_by_node, network), [(matrix[s],) for s in shares(len(matrix))]
     parts = parallel_map(score, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
     terms, poor = map(np.concatenate, zip(*parts, strict=True))

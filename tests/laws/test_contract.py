@@ -157,6 +157,20 @@ def test_a_row_does_not_depend_on_its_batch(model, law):
         assert alone.cdf(y[row]) == pytest.approx(law.cdf(y)[row], abs=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::kcef_graph.DataWarning")
+@pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
+def test_a_few_rows_score_as_they_do_among_many(model, described):
+    """Few rows take one pass over all nodes, and many go node by node."""
+    rows = model.sample(100, rng=1)
+    rows.loc[:5, "x"] = [-1e9, -30, -6, 6, 30, 1e9]
+    if not described.levels:
+        rows["y"] = np.r_[rows["y"][:6], -1e6, -1, 0, 0.5, 1, 1e6, rows["y"][12:]]
+    expected = model.logpdf(rows, by_node=True)
+    for some in (slice(0, 30), slice(8, 9), slice(40, 41)):
+        found = model.logpdf(rows[some], by_node=True)
+        np.testing.assert_allclose(found, expected[some], rtol=1e-9, atol=1e-6)
+
+
 def gradient_errors(factor, parents, y):
     """Against five-point differences of `logpdf`, as a share of each derivative's size.
 
