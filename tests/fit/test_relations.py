@@ -93,6 +93,7 @@ NOT_RELATIONS = {
     "rare label": lambda t: t.c > t.c.nlargest(5).min(),
     "noisy threshold": lambda t: np.digitize(t.c + 0.5 * noise(t), [40, 65]),
     "one mixed key": lambda t: t.code.mask((t.code == "p") & (noise(t) > 1.3), "q"),
+    "a small unlisted part": lambda t: t.age + t.n + (noise(t) > 1.6),
     "another formula": lambda t: (t.b * (t.c + 1)).round(2),
 }
 
@@ -145,6 +146,13 @@ def test_typing_errors_are_counted_in_a_warning(n_jobs):
     with pytest.warns(kg.DataWarning, match=r"'y' is the formula a \+ b, except in 10 of 600"):
         model = kg.fit(table, estimator={"a": QUICK, "b": QUICK}, n_jobs=n_jobs)
     assert model.summary().loc["y", ["type", "settings"]].tolist() == ["formula", "a + b"]
+
+
+def test_slips_in_the_last_digit_are_not_taken_for_rounding():
+    table = parents().assign(y=lambda t: t.age + t.n)
+    table.loc[:5, "y"] += 1
+    found = search(table)
+    assert (found.description, found.broken) == ("n + age", 6)
 
 
 def test_gaps_in_other_parents_cost_no_rows():

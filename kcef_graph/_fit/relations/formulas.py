@@ -7,6 +7,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.schema import Column
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit.relations.evidence import Evidence, Relation, commonness, convincing, excusable
 from kcef_graph._fit.relations.numbers import Precision, epsilon_of, spell
@@ -29,6 +30,12 @@ class _Formula(NamedTuple):
     function: Sum | Product
     terms: Array
     rounding: str
+
+    @property
+    def numbers(self) -> Array:
+        return (
+            self.function.coefficients if isinstance(self.function, Sum) else self.function.powers
+        )
 
 
 def sum_text(function: Sum, names: list[str]) -> str:
@@ -99,82 +106,117 @@ def _envelope(slack: Array, y: Array) -> tuple[float, float]:
     )
 
 
+class _Tolerance(NamedTuple):
+    """How far each row may be from a formula.
+
+    Attributes:
+        level: 0 for arithmetic alone, 1 with the column's rounding, 2 with `inherited` too.
+    """
+
+    level: int
+    arithmetic: Array
+    unit: Array
+    inherited: Array
+
+    @property
+    def margin(self) -> Array:
+        return (
+            self.arithmetic + (self.level > 0) * self.unit / 2 + (self.level > 1) * self.inherited
+        )
+
+
+def _tolerance(gap: Array, arithmetic: Array, unit: Array, units: Array) -> _Tolerance | None:
+    """The least that rounding calls for. `units` holds the effect of each parent's last digit."""
+    blur = np.sqrt((units**2).sum(axis=1) / 12)
+    worst = np.minimum(units.sum(axis=1) / 2, 5 * blur)
+    expected = np.hypot(blur, unit / np.sqrt(12)) + arithmetic
+    near = (gap <= unit + worst + arithmetic) & (expected > 0)
+    variance = np.sum((gap / expected)[near] ** 2) / max(near.sum(), 1)
+    # Rounded parents leave errors of a known variance. Far smaller ones have some other cause.
+    rounded = variance > 0.3 and np.median(blur - _INHERITED_STEPS * unit - arithmetic) <= 0
+    # An eighth of a step is for constants, such as pounds to the kilogram, known only roughly.
+    options = [_Tolerance(k, arithmetic, unit, rounded * worst + unit / 8) for k in range(3)]
+    exact, own, wide = (np.sum(gap > option.margin) for option in options)
+    if own - wide > 2:
+        return options[2] if variance < 1.3 else None
+    return options[int(exact > own)]
+
+
+def _digits(value: float) -> int:
+    return 0 if abs(value) == 1 else len(spell(abs(value)).strip("0."))
+
+
+def _plausible(formula: _Formula, level: int, x: Array, y: Array) -> bool:
+    """Whether a formula is too simple, for the room that it has, to be mimicking something else."""
+    numbers, is_sum = formula.numbers, isinstance(formula.function, Sum)
+    if level == 2:
+        simple = len(numbers) == 1 or max(map(_digits, numbers)) <= 3
+        if formula.rounding != "{}" or not (simple if is_sum else np.all(numbers % 1 == 0)):
+            return False
+    # A line through a few clusters rounds to their labels, and some formula fits any few points.
+    if level and len(np.unique(y)) <= FEW_VALUES:
+        return False
+    plain = level == 0 and is_sum and bool(np.all(np.abs(numbers) == 1))
+    return plain or len(np.unique(x[:_TRAINING_ROWS], axis=0)) >= 2 * len(numbers) + 6
+
+
+def _bounded(column: Column, formula: _Formula, step: float, codes: Array, y: Array) -> Bounded:
+    lower, upper = (
+        getattr(column.kind, "lower", 0),
+        getattr(column.kind, "upper", len(column.levels) - 1),
+    )
+    lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+    undefined = ~np.isfinite(formula.function(codes))
+    usual = np.quantile(y[undefined] if undefined.any() else y, 0.5, method="lower")
+    return Bounded(formula.function, _ROUNDINGS[formula.rounding] * step, lower, upper, usual)
+
+
 def _judged(
     rows: Evidence, own: Precision, training: int, formula: _Formula
 ) -> tuple[tuple[int, ...], Relation] | None:
-    """A formula's rank among its like and its relation, at the least tolerance that it needs."""
-    function, terms, rounding = formula
+    """A formula's rank among its like and its relation, if the rows confirm it."""
+    (function, terms, rounding), numbers = formula, formula.numbers
     complete = np.flatnonzero(~np.isnan(rows.x[:, terms]).any(axis=1))
     codes, x, y = rows.codes[complete], rows.x[complete][:, terms], rows.y[complete]
-    raw, kind = function(codes), rows.column.kind
-    lower, upper = (0, len(rows.column.levels) - 1) if rows.column.levels else _bounds(rows)
-    odd = np.sort(y if np.isfinite(raw).all() else y[~np.isfinite(raw)])
-    bounded = Bounded(function, _ROUNDINGS[rounding] * own.step, lower, upper, odd[len(odd) // 2])
-    values = bounded(codes)
-    gap, unit = np.abs(y - values), own.unit(y)
-
+    bounded = _bounded(rows.column, formula, own.step, codes, y)
+    is_sum = isinstance(function, Sum)
     if isinstance(function, Sum):
-        numbers, text = function.coefficients, sum_text(function, rows.names(terms))
+        last, text = function.constant, sum_text(function, rows.names(terms))
         slopes = np.abs(numbers) * np.ones(x.shape)
     else:
-        numbers, text = function.powers, _product_text(function, rows.names(terms))
+        last, text = function.factor, _product_text(function, rows.names(terms))
         slopes = np.nan_to_num(np.abs(numbers * y[:, None] / x), posinf=0.0)
     precisions = [rows.precision(t) for t in terms]
-    inherited = slopes * np.column_stack([p.unit(v) for p, v in zip(precisions, x.T, strict=True)])
-    blur = np.sqrt((inherited**2).sum(axis=1) / 12)
+    units = slopes * np.column_stack([p.unit(v) for p, v in zip(precisions, x.T, strict=True)])
     epsilon = 4 * max(p.epsilon for p in (own, *precisions))
     arithmetic = epsilon * (np.abs(y) + (slopes * np.abs(x)).sum(axis=1))
-    # An eighth of a step is for constants, such as pounds to the kilogram, known only roughly.
-    blurred = np.minimum(inherited.sum(axis=1) / 2, 5 * blur) + unit / 8
-    slacks = [0 * unit, unit / 2, unit / 2 + blurred]
-    misses = [gap > slack + arithmetic for slack in slacks]
-    # A tolerance is too tight if a wider one explains more rows than a slip or two would.
-    slips = misses[1].sum() - misses[2].sum()
-    level = 2 if slips > 2 else int(np.any(misses[0] & ~misses[1]))
-    agrees, margin = ~misses[level], slacks[level] + arithmetic
-    if not excusable(~agrees, y):
+    gap = np.abs(y - (values := bounded(codes)))
+    if (tolerance := _tolerance(gap, arithmetic, own.unit(y), units)) is None:
         return None
-    # A line through a few clusters would round to their labels.
-    if level and len(np.unique(y)) <= FEW_VALUES:
+    level, margin = tolerance.level, tolerance.margin
+    agrees, held = gap <= margin, rows.independent[complete] & (complete >= training)
+    if not (excusable(~agrees, y) and _plausible(formula, level, x, y)):
         return None
-    if level == 2:
-        # With so much room, odd powers can mimic some other formula.
-        if rounding != "{}" or (isinstance(function, Product) and np.any(numbers % 1)):
-            return None
-        expected = np.sqrt(blur**2 + unit**2 / 12) + arithmetic
-        too_wide = np.mean((gap / expected)[agrees & (expected > 0)] ** 2) > 1.3
-        if too_wide or np.median(blur - _INHERITED_STEPS * unit - arithmetic) > 0:
-            return None
-    # Through a handful of points some formula always passes, however often each is repeated.
-    plain = level == 0 and np.all(np.abs(numbers) == 1) and isinstance(function, Sum)
-    if not plain and len(np.unique(x[:_TRAINING_ROWS], axis=0)) < 2 * len(terms) + 6:
-        return None
-    held, width = rows.independent[complete] & (complete >= training), np.maximum(margin, unit / 2)
-    tight = np.minimum(width / (_RIVAL_NOISE * y[agrees].std()), 0.5)
-    chance = np.maximum(commonness(y, values, 2 * width * (level > 0) + arithmetic), tight)
+    tight = np.maximum(margin, tolerance.unit / 2) / (_RIVAL_NOISE * y[agrees].std())
+    chance = np.maximum(commonness(y, values, 2 * margin), np.minimum(tight, 0.5))
     # Neighbouring rows of a smooth series are barely held out, so each fitted digit is a try too.
-    last = function.constant if isinstance(function, Sum) else function.factor
-    digits = min(sum(len(spell(abs(v)).strip("0.")) for v in (*numbers, last) if abs(v) != 1), 99)
-    if not convincing(agrees[held], chance[held], _TRIES * 10.0 ** (digits * (level > 0))):
+    digits = min(sum(map(_digits, (*numbers, last))), 99) if level else 0
+    if not convincing(agrees[held], chance[held], _TRIES * 10.0**digits):
         return None
 
-    step = own.step if level else float(not isinstance(kind, Continuous))
-    absolute, relative = _envelope(blurred[agrees], y[agrees]) if level == 2 else (0.0, 0.0)
-    absolute += 2 * float(arithmetic[agrees].max()) if isinstance(function, Sum) else 0.0
-    relative += epsilon * (1 + np.abs(numbers).sum() * isinstance(function, Product))
+    step = own.step if level else float(not isinstance(rows.column.kind, Continuous))
+    absolute, relative = _envelope((level > 1) * tolerance.inherited[agrees], y[agrees])
+    absolute += 2 * float(arithmetic[agrees].max()) * is_sum
+    relative += epsilon * (1 if is_sum else 1 + float(np.abs(numbers).sum()))
     relative += 5 * 10.0**-own.digits * (level > 0)
     text = rounding.format(text if step == 1 or rounding == "{}" else f"{text}, {step:g}")
-    if np.any((np.abs(raw.clip(lower, upper) - raw) > margin + unit / 2) & agrees):
-        text = f"clip({text}, {lower:g}, {upper:g})"
-    law = Exact(bounded, step, absolute, float(relative))
-    return (level, int((~agrees).sum()), last not in (0, 1), len(text)), rows.relation(
-        law, text, terms
-    )
-
-
-def _bounds(rows: Evidence) -> tuple[float, float]:
-    lower, upper = (getattr(rows.column.kind, side) for side in ("lower", "upper"))
-    return -np.inf if lower is None else lower, np.inf if upper is None else upper
+    raw = function(codes)
+    if np.any(
+        agrees & (np.abs(raw.clip(bounded.lower, bounded.upper) - raw) > margin + 0.6 * step)
+    ):
+        text = f"clip({text}, {bounded.lower:g}, {bounded.upper:g})"
+    rank = level, int((~agrees).sum()), last not in (0, 1), len(text)
+    return rank, rows.relation(Exact(bounded, step, absolute, relative), text, terms)
 
 
 def find_formula(rows: Evidence) -> Relation | None:

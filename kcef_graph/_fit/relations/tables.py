@@ -124,7 +124,8 @@ def _lookup(rows: Evidence, parent: int) -> tuple[tuple[int, ...], Relation] | N
     ]
     values = seen[pairs[commonest] % len(seen)]
     agrees = values[key] == y
-    if not excusable(~agrees, y):
+    # One row of each key agrees whatever the truth, and so excuses no error.
+    if not excusable(~agrees, y) or (~agrees).sum() > ERROR_SHARE * (len(y) - len(keys)):
         return None
     # Typing errors do not gather at one key, and runs of whole numbers had their chance as bands.
     gathered = special.bdtrc(sizes - counts[commonest] - 1, sizes, ERROR_SHARE).min() < 0.01 / len(
