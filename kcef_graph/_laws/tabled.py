@@ -6,6 +6,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._laws.functions import Lookup
 from kcef_graph._laws.point_mass import Exact, PointMassBatch
 from kcef_graph._laws.protocol import ConditionalLaw, ScalarBatch, Stratum
 
@@ -26,7 +27,8 @@ class Tabled:
         if not len(unseen):
             return exact
         learned = self.learned.given(codes[unseen][:, list(self.inputs)])
-        return TabledBatch(exact, cast(ScalarBatch, learned), unseen)
+        atoms = np.unique(cast(Lookup, self.exact.function).values)
+        return TabledBatch(exact, cast(ScalarBatch, learned), unseen, atoms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class TabledBatch:
     exact: PointMassBatch
     learned: ScalarBatch
     unseen: Array
+    atoms: Array
 
     @property
     def size(self) -> int:
@@ -48,7 +51,11 @@ class TabledBatch:
         return result
 
     def logpdf(self, y: Array, rows: Array) -> Array:
-        return self._either("logpdf", y, rows)
+        result = self._either("logpdf", y, rows)
+        # At a tabled value other rows give a probability, so a density must become one as well.
+        dense = np.isin(rows, self.unseen) & np.isin(y, self.atoms) & ~self.learned.is_atom(y)
+        result[dense] = np.minimum(result[dense] + np.log(np.diff(self.atoms).min()), 0.0)
+        return result
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return self._either("grad_logpdf", y, rows)
@@ -63,7 +70,7 @@ class TabledBatch:
         return self._either("ppf", q, rows)
 
     def is_atom(self, y: Array) -> Array:
-        return np.asarray(np.isin(y, self.exact.values) | self.learned.is_atom(y))
+        return np.asarray(np.isin(y, self.atoms) | self.learned.is_atom(y))
 
     def moments(self) -> tuple[Array, Array]:
         mean, variance = np.array(self.exact.moments())

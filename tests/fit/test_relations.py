@@ -191,6 +191,21 @@ def test_a_key_never_seen_gets_a_distribution(scale):
     np.testing.assert_allclose(law.mean(), values[[3, 15, 20]], atol=10 * scale)
 
 
+def test_the_chance_of_a_tabled_value_at_a_new_key_is_free_of_units():
+    months = np.tile(np.arange(1, 31), 10)
+    scores = []
+    for unit in (1.0, 1e-3):
+        table = pd.DataFrame({"month": months, "y": (months * 7 % 31 + 0.5) * unit})
+        scores.append(node_of(table).given([31]).logpdf(table.y[1])[0])
+    assert scores[0] == pytest.approx(scores[1], abs=0.01)
+    assert -6 < scores[0] < -2
+
+
+def test_intervals_say_which_band_holds_a_cut():
+    law = node_of(parents().assign(y=lambda t: pd.cut(t.c, [0, 40, 65, 90]))[["c", "y"]])
+    assert law.given([40.0]).sample(rng=0)[0] == pd.Interval(0, 40)
+
+
 def test_a_refit_keeps_the_relation():
     table = parents().assign(y=lambda t: t.a * t.b)
     rng, schema = np.random.default_rng(0), infer_schema(table)

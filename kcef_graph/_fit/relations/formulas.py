@@ -120,9 +120,8 @@ class _Tolerance(NamedTuple):
 
     @property
     def margin(self) -> Array:
-        return (
-            self.arithmetic + (self.level > 0) * self.unit / 2 + (self.level > 1) * self.inherited
-        )
+        parts = [self.arithmetic, self.unit / 2, self.inherited]
+        return np.asarray(sum(parts[: self.level + 1]))
 
 
 def _tolerance(gap: Array, arithmetic: Array, unit: Array, units: Array) -> _Tolerance | None:

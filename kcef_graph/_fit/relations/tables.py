@@ -34,7 +34,7 @@ def _exact(function: Bands | Lookup, column: Column) -> Exact:
     return Exact(function, 0.0, 0.0, epsilon_of(column.dtype))
 
 
-def _cut(below: Array, above: Array) -> tuple[float, bool] | None:
+def _cut(below: Array, above: Array, closed_right: bool) -> tuple[float, bool] | None:
     """The simplest point that best parts two sorted bands, and whether the upper one holds it."""
     points = np.union1d(below, above)
     if len(points) < 3:
@@ -48,7 +48,7 @@ def _cut(below: Array, above: Array) -> tuple[float, bool] | None:
     top = int(np.log10(max(abs(low), abs(high))) // 1) + 1
     for step in (part * 10.0**k for k in range(top, top - 15, -1) for part in (1, 0.5)):
         if low <= (cut := float(f"{round((low + high) / 2 / step) * step:.12g}")) <= high:
-            return cut, cut > low
+            return cut, cut == high if closed_right else cut > low
     return float(high), True
 
 
@@ -60,7 +60,8 @@ def _bands(rows: Evidence, terms: list[int], tries: int) -> Relation | None:
     x, y = np.round(x[known], -int(np.log10(error) // 1) - 1), rows.y[known]
     members = {value: np.sort(x[y == value]) for value in np.unique(y)}
     values = np.array(sorted(members, key=lambda value: np.median(members[value])))
-    found = [cut for a, b in pairwise(values) if (cut := _cut(members[a], members[b]))]
+    right = bool(rows.column.intervals) and "right" in rows.column.category_dtype
+    found = [cut for a, b in pairwise(values) if (cut := _cut(members[a], members[b], right))]
     cuts = np.array([cut + (-error if upper else error) for cut, upper in found])
     if not 0 < len(cuts) == len(values) - 1 or np.any(np.diff(cuts) <= 0):
         return None
