@@ -5,6 +5,7 @@ nav:
   - Using it:
       - Columns: columns.md
       - Table and graph files: files.md
+      - Stating a model: stating.md
       - Queries: queries.md
       - Diagnostics: diagnostics.md
       - Learning a graph: structure.md

@@ -32,7 +32,7 @@ class ExtrapolationWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line that is the caller's own code."""
-    package = str(Path(__file__).parent)
+    package = str(Path(__file__).parents[1])
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

@@ -75,14 +75,15 @@ class NodeTask:
         step = partial(_node_rows, self.inputs + self.outputs, self._columns(self.inputs))
         return replace(table.map(step), memo={})
 
-    def _relation(self, table: Rows, rng: np.random.Generator) -> "TunedNode":
+    def _relation(self, table: Rows, options: KCEF | None, rng: np.random.Generator) -> "TunedNode":
         estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
         with _naming(self.name):
             found = estimator.tune(table, rng)
         missing = (table.store.rows if table.store else len(table.held)) - found.rows
         report = Report(found.rows, missing, found.gain, found.description, ())
         response, parents = map(self._columns, (self.outputs, self.inputs))
-        factor = Factor(self.name, response, parents, table.ranges(self.inputs), found.law, report)
+        ranges, chosen = table.ranges(self.inputs), None if response.columns[0].levels else options
+        factor = Factor(self.name, response, parents, ranges, found.law, report, chosen)
         return TunedNode(factor, self, estimator, found)
 
     def tune_and_fit(
@@ -94,7 +95,7 @@ class NodeTask:
         free = not (self.declared or has_fixed_base(options or KCEF()))
         if free and self.inputs and len(self.outputs) == 1:
             with suppress(NoRelationError):
-                return self._relation(table, rng)
+                return self._relation(table, options, rng)
         rows, response, parents = (
             self._rows(table),
             *map(self._columns, (self.outputs, self.inputs)),

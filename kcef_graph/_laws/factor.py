@@ -11,7 +11,9 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.point_mass import Exact
 from kcef_graph._laws.protocol import Batch, ConditionalLaw, Gradient
+from kcef_graph._laws.tabled import Tabled
 from kcef_graph._numerics.differences import central_difference, steps_at
 
 _RANGE_MARGIN = 0.25
@@ -116,6 +118,11 @@ class Factor:
     def limits(self) -> Array:
         """The ranges beyond which the node extrapolates. A stated one has none, so they are NaN."""
         return np.full(self.ranges.shape, np.nan) if self.stated else self.ranges
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether the parents settle the node's value, so that no sampler can move it alone."""
+        return isinstance(self.law, Exact | Tabled)
 
     def require_values(self, codes: Array) -> None:
         """A stated law gives NaN at parents that only an intervention could bring about."""

@@ -7,8 +7,6 @@ import pandas as pd
 from kcef_graph._data.names import name_index
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
-from kcef_graph._laws.point_mass import Exact
-from kcef_graph._laws.tabled import Tabled
 
 
 def _row(node: Factor) -> dict[str, Any]:
@@ -16,7 +14,7 @@ def _row(node: Factor) -> dict[str, Any]:
     widths = zip(node.parents, report.bandwidths, strict=False)
     kind = column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}"
     return {
-        "type": "formula" if isinstance(node.law, Exact | Tabled) else kind,
+        "type": "formula" if node.is_formula else kind,
         "lower": getattr(column.kind, "lower", None),
         "upper": getattr(column.kind, "upper", None),
         "atoms": getattr(column.kind, "atoms", ()),

@@ -11,6 +11,7 @@ from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import FEW_ROWS, Network
+from kcef_graph._laws.point_mass import Exact
 from kcef_graph._queries import counterfactual as ranks
 from kcef_graph._queries.interventions import Do
 from kcef_graph._sampling.ancestral import complete, exact_sampler
@@ -23,18 +24,26 @@ from kcef_graph._sampling.posterior.incomplete import (
 
 
 def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Array:
-    """The frame's codes. A column that an intervention has set may be left out."""
+    """The frame's codes. A column that is set, or is a stated formula, may be left out."""
     network.require_density("density")
-    schema, is_set = network.schema, ~np.isnan(network.fixed)
-    if not is_set.any():
+    schema, present = network.schema, locate(network.schema.names, frame.columns)
+    formulas = {
+        index: node.law.function
+        for index, node in enumerate(network.nodes)
+        if node.stated and isinstance(node.law, Exact) and node.name not in present
+    }
+    if not formulas and np.isnan(network.fixed).all():
         return schema.encode(frame, strict=strict)
-    present = locate(schema.names, frame.columns)
-    needed = [k for k, name in enumerate(schema.names) if name in present or not is_set[k]]
+    optional = ~np.isnan(network.fixed) | np.isin(network.owner, list(formulas))
+    needed = [k for k, name in enumerate(schema.names) if name in present or not optional[k]]
     matrix = np.tile(network.fixed, (len(frame), 1))
     matrix[:, needed] = Schema(tuple(schema.columns[k] for k in needed)).encode(
         frame, strict=strict
     )
-    return np.where(np.isnan(matrix), network.fixed, matrix)
+    matrix = np.where(np.isnan(matrix), network.fixed, matrix)
+    for index, formula in formulas.items():
+        matrix[:, network.own[index][0]] = formula(matrix[:, network.inputs[index]])
+    return matrix
 
 
 def _warn_of_parents(network: Network, matrix: Array) -> None:

@@ -49,7 +49,8 @@ def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object
         **kwargs: Passed to `pm.CustomDist`: `observed`, `shape`, `dims`, `initval` and so on.
 
     Raises:
-        DataError: A parent is absent or invalid, or the node has point masses and is not observed.
+        DataError: A parent is absent or invalid; or the node is a formula, or has point masses
+            and is not observed.
     """
     if not isinstance(fitted_node, Node):
         raise TypeError(
@@ -61,6 +62,11 @@ def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object
 
 def _variable(name: str, fitted: Factor, parents: Parents, **kwargs: Any) -> Variable:
     inputs = [_parent(fitted, k, v) for k, v in enumerate(_ordered(fitted, parents))]
+    if fitted.is_formula:
+        raise DataError(
+            f"Node {fitted.name!r} is a formula, which PyMC's samplers cannot move. Write it with "
+            "pm.Deterministic, and add the other nodes one by one with node()."
+        )
     if kwargs.get("observed") is None:
         _require_movable(fitted)
     else:
@@ -87,7 +93,7 @@ def prior(model: Model) -> dict[Hashable, Variable]:
     that an intervention has set is a constant.
 
     Raises:
-        DataError: A node has point masses, or is under an intervention that is a function.
+        DataError: A node is a formula, has point masses, or is under a bare function.
     """
     network = network_of(model)
     network.require_density("density")

@@ -37,7 +37,7 @@ def conditional(
     """Draw a node's distribution along one parent, with the data on top.
 
     A numeric node is shown by the smallest regions that hold 50%, 80% and 95% of its probability,
-    one with few values by their probabilities, and a root by its density.
+    one with few values by their probabilities, a formula by a line, and a root by its density.
 
     Args:
         node: A fitted node, such as `model["response"]`.
@@ -77,6 +77,9 @@ def conditional(
         entries = panels.marginal(ax, profile, y, rows[:, -1])
     elif y.levels:
         entries = panels.shares(ax, profile, x, y, rows[:, [along, -1]])
+    elif factor.is_formula and not response.levels:
+        averaged = np.isnan(held).sum() > 1
+        entries = panels.formula(ax, profile, x, y, rows[:, [along, -1]], averaged, rng)
     else:
         entries = panels.regions(ax, profile, x, y, rows[:, [along, -1]], rng)
     style.legend(ax, entries)

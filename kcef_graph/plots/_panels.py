@@ -1,4 +1,4 @@
-"""The three forms of a conditional plot. `data` holds the observed (parent, response) codes."""
+"""The forms of a conditional plot. `data` holds the observed (parent, response) codes."""
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -37,6 +37,7 @@ def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
     for atom, mass in zip(atoms, profile.probabilities(atoms)[:, 0], strict=True):
         seen = f" (data {np.mean(values == atom):.0%})" if len(values) else ""
         entries.append((ax.axvline(atom, color=_ATOM), f"{mass:.0%} at {atom:.4g}{seen}"))
+    ax.update_datalim([(y.low, 0.0)])
     ax.set(ylim=(0, None), ylabel="probability" if y.discrete else "density")
     y.frame(ax.xaxis)
     return entries
@@ -67,6 +68,36 @@ def _ribbon(ax: Axes, x: Scale, atom: float, half_widths: Array) -> None:
         ax.fill_between(grid, atom - half_widths, atom + half_widths, color=_ATOM, alpha=0.5, lw=0)
 
 
+def _points(ax: Axes, x: Scale, y: Scale, data: Array, rng: np.random.Generator) -> Entries:
+    if not len(data):
+        return []
+    data = thinned(data, rng)
+    style.points(ax, x.jittered(data[:, 0], rng), y.jittered(data[:, 1], rng), style.DATA)
+    return [(style.dot(style.DATA), "data")]
+
+
+def formula(
+    ax: Axes,
+    profile: Profile,
+    x: Scale,
+    y: Scale,
+    data: Array,
+    averaged: bool,
+    rng: np.random.Generator,
+) -> Entries:
+    """An exact node's value, or its mean if other parents are `averaged` over."""
+    values = profile.weights @ profile.distribution.mean()
+    values[~profile.weights.any(axis=1)] = np.nan
+    [line] = ax.plot(x.grid(GRID), values, "o" if x.coarse else "-", color=style.MODEL, linewidth=2)
+    entries = [
+        (line, "mean of the formula" if averaged else "formula"),
+        *_points(ax, x, y, data, rng),
+    ]
+    x.frame(ax.xaxis, 0.01)
+    y.frame(ax.yaxis, 0.01)
+    return entries
+
+
 def regions(
     ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array, rng: np.random.Generator
 ) -> Entries:
@@ -80,10 +111,7 @@ def regions(
         _ribbon(ax, x, atom, 0.04 * (y.high - y.low) * masses)
     if atoms:
         entries.append((Patch(color=_ATOM, alpha=0.5, linewidth=0), "atom"))
-    if len(data):
-        data = thinned(data, rng)
-        style.points(ax, x.jittered(data[:, 0], rng), y.jittered(data[:, 1], rng), style.DATA)
-        entries.append((style.dot(style.DATA), "data"))
+    entries += _points(ax, x, y, data, rng)
     x.frame(ax.xaxis, 0.01)
     y.frame(ax.yaxis, 0.05 if atoms else 0.01)
     return entries

@@ -5,9 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import kcef_graph as kg
+from kcef_graph import plots
 from kcef_graph._model.node import factor_of
 
 QUICK = kg.KCEF.paper(1.0, 1.0, 0.1)
@@ -20,6 +22,10 @@ def test_fit_keeps_what_is_stated_and_computes_a_formula(table):
     assert model.summary().rows.to_dict() == {"dose": 290, "square": 0, "arm": 0, "response": 290}
     assert model["arm"].given().pdf("b") == pytest.approx(0.9)
     assert model["response"].given({"square": 16, "arm": "b"}).mean() == pytest.approx(10.5, abs=1)
+    rows = table[table.arm != "c"][:5]
+    np.testing.assert_array_equal(
+        model.logpdf(rows), model.logpdf(rows.assign(square=rows.dose**2))
+    )
     assert model.refit(table[:100], "response").summary().rows["response"] == 100
 
 
@@ -93,6 +99,28 @@ def test_gradients_match_differences(mixed, name, parent):
     up, down = (node.given(rows.assign(**{parent: rows[parent] + h})) for h in (1e-2, -1e-2))
     expected = (up.logpdf(y) - down.logpdf(y)) / 2e-2
     assert slopes[:, node.parents.index(parent)] == pytest.approx(expected, abs=1e-2)
+
+
+def test_a_found_relation_stays_exact_under_other_codes(table, tmp_path):
+    priced = table.assign(fee=table.arm.map({"a": 2.5, "b": 7.25, "c": 1.0}))
+    fee = kg.fit(priced, [("arm", "fee")])["fee"]
+    kg.define({"arm": {"c": 0.5, "b": 0.5}, "fee": fee}).save(tmp_path / "m")
+    model = kg.load(tmp_path / "m")
+    assert set(model.sample(50, rng=0).itertuples(index=False)) == {("c", 1.0), ("b", 7.25)}
+    assert model.summary().type["fee"] == "formula"
+
+
+def test_a_formula_is_drawn_as_its_curve():
+    model = kg.define({"x": stats.uniform(1, 2), "y": kg.Formula(lambda x: x**2)})
+    x, y = plots.conditional(model["y"], ax=Figure().subplots()).lines[0].get_data()
+    assert (x[0], x[-1]) == pytest.approx((1, 3), abs=0.02)
+    np.testing.assert_allclose(y, x**2)
+
+
+def test_a_warning_points_at_the_callers_line(mixed):
+    with pytest.warns(kg.ExtrapolationWarning) as caught:
+        mixed.replace({"dose": stats.uniform(0, 20)})
+    assert caught[0].filename == __file__
 
 
 def test_workers_and_dask_give_the_same_numbers(mixed):
