@@ -98,7 +98,7 @@ def survey(
     wanted = [*(names or ()), *(declared or ())]
     positions = locate(wanted, as_frame(table._meta).columns)
     if names is not None and positions.keys() >= set(wanted):
-        table = table[table.columns[sorted(set(positions.values()))]]
+        table = table[list(table.columns[sorted(set(positions.values()))])]
     pieces = table.to_delayed()
     *offsets, rows = accumulate(dask().compute(*map(dask().delayed(len), pieces)), initial=0)
     seed = rng.bit_generator.seed_seq

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model, network_of
@@ -31,7 +33,8 @@ def pairs(
     Args:
         model: A fitted model.
         data: A table with the chosen columns.
-        columns: The k columns to show; by default the model's first six.
+        columns: The k columns to show; by default the model's first six, without any stated
+            node that the table lacks.
         draws: A table to show in place of new draws, such as those under an intervention.
         axes: A k × k array of axes to draw on. Those above the diagonal are left blank.
         rng: A seed or a NumPy generator.
@@ -42,8 +45,11 @@ def pairs(
     >>> kg.plots.pairs(model, table).shape
     (2, 2)
     """
-    known = network_of(model).schema
-    names = known.names[: style.DEFAULT_COLUMNS] if columns is None else list(columns)
+    network, data = network_of(model), as_frame(data)
+    known, present = network.schema, locate(model.columns, data.columns)
+    unobserved = {node.name for node in network.nodes if node.stated} - set(present)
+    usual = [name for name in known.names if name not in unobserved] or known.names
+    names = usual[: style.DEFAULT_COLUMNS] if columns is None else list(columns)
     if not names:
         raise DataError("columns= is empty. Name at least one column.")
     schema, rng = Schema(tuple(known[name] for name in names)), np.random.default_rng(rng)

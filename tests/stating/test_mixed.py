@@ -117,6 +117,18 @@ def test_a_formula_is_drawn_as_its_curve():
     np.testing.assert_allclose(y, x**2)
 
 
+def test_pairs_leaves_out_stated_nodes_that_the_table_lacks(mixed, table):
+    assert plots.pairs(mixed, table, axes=Figure().subplots(4, 4)).shape == (4, 4)
+
+
+def test_a_dask_frame_is_fitted_around_statements_and_refitted(table):
+    dd = pytest.importorskip("dask.dataframe")
+    lazy, options = dd.from_pandas(table, npartitions=2), {"nodes": {"dose": stats.uniform(0, 6)}}
+    model = kg.fit(lazy, [("dose", "response")], **options).refit(lazy)
+    expected = kg.fit(table, [("dose", "response")], **options).logpdf(table)
+    np.testing.assert_allclose(model.logpdf(table), expected)
+
+
 def test_a_warning_points_at_the_callers_line(mixed):
     with pytest.warns(kg.ExtrapolationWarning) as caught:
         mixed.replace({"dose": stats.uniform(0, 20)})
