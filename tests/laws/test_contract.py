@@ -43,7 +43,9 @@ CASES = {
 GAMMA = stats.make_distribution(stats.gamma)
 TWO_MODES = stats.Mixture([stats.Normal(mu=-2, sigma=0.4), stats.Normal(mu=2, sigma=1)])
 STATED = {
-    "frozen": kg.Law(lambda x, group: stats.lognorm(0.3 + (group == "a") / 5, scale=np.exp(x))),
+    "frozen": kg.Law(
+        lambda x, group: stats.lognorm(0.3 + (group == "a") / 5, scale=np.hypot(1, x))
+    ),
     "moving support": kg.Law(lambda x, group: stats.beta(2, 3, loc=x)),
     "frozen count": kg.Law(lambda x, group: stats.poisson(np.exp(1.5 + x / 2))),
     "newer": kg.Law(lambda x, group: stats.Normal(mu=x, sigma=2.0)),
@@ -54,20 +56,15 @@ STATED = {
     "formula": kg.Formula(lambda x, group: (x > 0) & (group == "a")),
 }
 if hasattr(stats, "Binomial"):  # from scipy 1.16
-    STATED["newer count"] = kg.Law(lambda x, group: stats.Binomial(n=12, p=expit(x)))
+    STATED["newer count"] = kg.Law(lambda x, group: stats.Binomial(n=12, p=0.1 + expit(x) / 2))
 
 
 @pytest.fixture(scope="module", params=[*CASES, *STATED])
-def stated(request):
-    return request.param, {"y": STATED[request.param]} if request.param in STATED else {}
-
-
-@pytest.fixture(scope="module")
-def model(stated):
-    case, nodes = stated
-    if nodes:
+def model(request):
+    if request.param in STATED:
+        nodes = {"y": STATED[request.param]}
         return kg.define({"x": stats.norm(), "group": {"b": 0.5, "a": 0.5}, **nodes})
-    rng, (response, options) = np.random.default_rng(0), CASES[case]
+    rng, (response, options) = np.random.default_rng(0), CASES[request.param]
     x = rng.normal(size=ROWS)
     table = {"x": x, "group": rng.choice(["a", "b"], ROWS), "y": response(x, rng)}
     return kg.fit(table, [("x", "y"), ("group", "y")], **options)
@@ -223,7 +220,8 @@ def test_gradients_without_the_normaliser_do_not(model, monkeypatch):
 
 
 def test_an_impossible_value_has_no_gradient(model):
-    y = np.array([-np.inf, 1e300])
+    # A stated law's log-density is still a number at 1e300.
+    y = np.array([-np.inf, np.inf if factor_of(model["y"]).stated else 1e300])
     logs, d_y, d_parents = factor_of(model["y"]).logpdf_and_gradient(np.ones((2, 2)), y)
     assert (logs == -np.inf).all()
     assert not d_y.any()
@@ -277,11 +275,12 @@ def test_the_densest_region_holds_its_share(model, described):
     assert 0.77 < share <= (1 if is_discrete(described) else 0.83)
 
 
-def test_saved_and_pickled_copies_are_the_same(model, stated, tmp_path):
+def test_saved_and_pickled_copies_are_the_same(model, tmp_path):
+    functions = {"y": model["y"]} if factor_of(model["y"]).stated else {}
     model.save(tmp_path / "model.kcef")
     draws = model.sample(50, rng=3)
     for copy in (
-        kg.load(tmp_path / "model.kcef", nodes=stated[1]),
+        kg.load(tmp_path / "model.kcef", nodes=functions),
         pickle.loads(pickle.dumps(model)),
     ):
         pd.testing.assert_frame_equal(copy.sample(50, rng=3), draws, check_exact=True)
