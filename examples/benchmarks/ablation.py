@@ -44,7 +44,7 @@ TRIALS = {
     "nothing (the default's own figure)": ({}, None),
     "the nonlinear location": ({}, (f"{DEFAULT}.estimator.tune_process", no_process)),
     "the varying scale": ({}, ("kcef_graph._fit.constants.SCALE_PENALTIES", (1e5,))),
-    "a bandwidth per parent": ({}, ("kcef_graph._fit.network.design_groups", one_bandwidth)),
+    "a bandwidth per parent": ({}, ("kcef_graph._fit.node.design_groups", one_bandwidth)),
     "the tilt of the residuals": (
         {},
         ("kcef_graph._fit.constants.RESIDUAL", RESIDUAL._replace(penalties=())),

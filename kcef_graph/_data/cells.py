@@ -109,3 +109,19 @@ def first(series: pd.Series, rows: Array) -> str:
         text += f" in row {label!r}" + (" (counting from 0)" if label == position else "")
     more = int(rows.sum()) - 1
     return text + (f", and {more} more like it" if more else "")
+
+
+def blanked(series: pd.Series, codes: tuple[Any, ...]) -> pd.Series:
+    """The column without the cells that are one of these codes, however they are spelled."""
+    if not codes:
+        return series
+    wanted = {spelling(code) for code in codes}
+    if series.dtype.kind in "iuf":
+        figures = np.array([code for code in wanted if isinstance(code, float)])
+        marked = series.isin(
+            [*figures, *figures.astype(np.float32)] if series.dtype == "f4" else figures
+        )
+    else:
+        rows, values = distinct(series, series.name)
+        marked = np.array([*(spelling(value) in wanted for value in values), False])[rows]
+    return series.mask(marked) if marked.any() else series

@@ -28,6 +28,7 @@ class Column:
         category_dtype: The dtype of those categories.
         intervals: Their (left, right) ends, if they are intervals as from `pandas.cut`.
         declared: Whether the user chose the kind, so that a refit must keep it.
+        missing: The codes that mean a missing cell.
     """
 
     name: Hashable
@@ -39,6 +40,7 @@ class Column:
     category_dtype: str = "object"
     intervals: tuple[tuple[Any, Any], ...] = ()
     declared: bool = field(default=False, compare=False)
+    missing: tuple[Any, ...] = field(default=(), compare=False)
 
     def describe(self) -> str:
         """Name the column's type in one word."""
@@ -63,7 +65,7 @@ class Column:
         take passes through with a `DataWarning`, or raises `DataError` if `strict`.
         """
         is_level = isinstance(values, tuple) and values in self.levels
-        series = as_series([values] if is_level else values, self.name)
+        series = cells.blanked(as_series([values] if is_level else values, self.name), self.missing)
         if isinstance(self.kind, Categorical):
             codes = self.level_codes(series)
             faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]

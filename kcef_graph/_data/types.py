@@ -23,3 +23,7 @@ Table: TypeAlias = pd.DataFrame | ForeignFrame | Mapping[Any, object] | ArrayLik
 Kinds: TypeAlias = Mapping[Any, Kind] | None
 Edges: TypeAlias = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
 Graph: TypeAlias = Edges | str
+PerRow: TypeAlias = Hashable | ArrayLike | None
+"""A column's name, or one value for each row."""
+Codes: TypeAlias = Hashable | Iterable[Hashable] | Mapping[Any, object] | None
+"""A value or a list of values for every column, or a mapping from columns to their own."""

@@ -1,151 +1,34 @@
-"""Fitting every node of a graph to a table."""
+"""Fitting every node of a graph to a table, by Monte Carlo EM where it has gaps."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
-from kcef_graph._common.parallel import parallel_map, streams
+from kcef_graph._common.errors import DataError, GraphError, warn
+from kcef_graph._common.parallel import parallel_map, progress_bar, single_threaded, streams
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous
-from kcef_graph._data.limits import MIN_ROWS
-from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Kinds
-from kcef_graph._fit.columns import estimator_for
-from kcef_graph._fit.options import KCEF, has_fixed_base
-from kcef_graph._fit.protocol import Design, Estimator, Settings
-from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
+from kcef_graph._fit.gaps import Gaps
+from kcef_graph._fit.node import NodeTask, TunedNode
+from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.rows import Rows, Sample
-from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
-from kcef_graph._laws.protocol import ConditionalLaw
-from kcef_graph._numerics.flags import trusting_matmul
+from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.network import Network
 
 Estimators = KCEF | Mapping[Any, KCEF] | None
 
-
-def _node_rows(columns: list[int], parents: Schema, sample: Sample) -> Sample:
-    """The design and the response, in the rows that have all of these columns."""
-    values, count = sample.values[:, columns], len(parents.columns)
-    complete = ~np.isnan(values).any(axis=1)
-    x, y = np.hsplit(values[complete], [count])
-    return sample[complete].having(np.column_stack([design_matrix(parents, x), y]))
-
-
-@contextmanager
-def _naming(name: Hashable) -> Iterator[None]:
-    try:
-        with trusting_matmul():
-            yield
-    except DataError as error:
-        raise DataError(f"Node {name!r}: {error}") from None
-
-
-@dataclass(frozen=True, eq=False)
-class NodeTask:
-    """One node of a table's graph. `inputs` and `outputs` are positions of columns.
-
-    Attributes:
-        declared: Whether the user gave the column's kind, which rules out an exact relation.
-    """
-
-    name: Hashable
-    schema: Schema
-    inputs: list[int]
-    outputs: list[int]
-    declared: bool = False
-
-    @classmethod
-    def of(cls, schema: Schema, dag: Dag, index: int, kinds: Kinds = None) -> "NodeTask":
-        columns = dict(zip(dag.nodes, dag.columns, strict=True))
-        position = {column: k for k, column in enumerate(schema.names)}
-        inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
-        outputs = [position[column] for column in dag.columns[index]]
-        declared = outputs[0] in locate(kinds or {}, schema.names).values()
-        return cls(dag.nodes[index], schema, inputs, outputs, declared)
-
-    def _columns(self, positions: list[int]) -> Schema:
-        return Schema(tuple(self.schema.columns[k] for k in positions))
-
-    def _rows(self, table: Rows) -> Rows:
-        step = partial(_node_rows, self.inputs + self.outputs, self._columns(self.inputs))
-        return replace(table.map(step), memo={})
-
-    def _relation(self, table: Rows, options: KCEF | None, rng: np.random.Generator) -> "TunedNode":
-        estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
-        with _naming(self.name):
-            found = estimator.tune(table, rng)
-        missing = (table.store.rows if table.store else len(table.held)) - found.rows
-        report = Report(found.rows, missing, found.gain, found.description, ())
-        response, parents = map(self._columns, (self.outputs, self.inputs))
-        ranges, chosen = table.ranges(self.inputs), None if response.columns[0].levels else options
-        factor = Factor(self.name, response, parents, ranges, found.law, report, chosen)
-        return TunedNode(factor, self, estimator, found)
-
-    def tune_and_fit(
-        self, table: Rows, options: KCEF | None, rng: np.random.Generator
-    ) -> "TunedNode":
-        """Find an exact relation, or fit the rows complete for the node and its parents."""
-        if not isinstance(options, KCEF | None):
-            raise TypeError(f"An estimator must be a kg.KCEF(...), not {options!r}.")
-        free = not (self.declared or has_fixed_base(options or KCEF()))
-        if free and self.inputs and len(self.outputs) == 1:
-            with suppress(NoRelationError):
-                return self._relation(table, options, rng)
-        rows, response, parents = (
-            self._rows(table),
-            *map(self._columns, (self.outputs, self.inputs)),
-        )
-        count, total = rows.exact_count(), table.store.rows if table.store else len(table.held)
-        if count < MIN_ROWS:
-            raise DataError(
-                f"Node {self.name!r} has only {count} rows that are complete for it and its "
-                f"parents, and needs {MIN_ROWS}. Give it fewer parents, or fill the missing cells."
-            )
-        design = Design(*design_groups(parents))
-        with _naming(self.name):
-            estimator = estimator_for(response, design, options or KCEF(), rows)
-            settings = estimator.tune(rows, rng)
-            law = estimator.fit(rows, settings)
-        first = np.searchsorted(design.parent, np.arange(design.parents))
-        bandwidths = tuple((1 / np.maximum(settings.relevance[first], 1e-6)).tolist())
-        report = Report(count, total - count, settings.gain, settings.description, bandwidths)
-        chosen = None if response.columns[0].levels else options
-        ranges = table.ranges(self.inputs)
-        factor = Factor(self.name, response, parents, ranges, law, report, chosen)
-        return TunedNode(factor, self, estimator, settings)
-
-    def fit(self, table: Rows, estimator: Estimator, settings: Settings) -> ConditionalLaw:
-        with _naming(self.name):
-            return estimator.fit(self._rows(table), settings)
-
-
-class TunedNode(NamedTuple):
-    """A fitted node, with all that is needed to fit it again without tuning."""
-
-    factor: Factor
-    task: NodeTask
-    estimator: Estimator
-    settings: Settings
-
-    def refit(self, table: Rows) -> Factor:
-        return replace(self.factor, law=self.task.fit(table, self.estimator, self.settings))
-
-    def announced(self) -> Factor:
-        """The factor, after any warning about it. A worker's own warnings would be lost."""
-        if isinstance(found := self.settings, RelationSettings) and found.broken:
-            warn(
-                f"Node {self.factor.name!r} is the formula {found.description}, except in "
-                f"{found.broken:,} of {found.rows:,} rows, to which the model gives probability "
-                "zero. Correct those rows, or declare the column's kind in columns= to learn a "
-                "distribution instead.",
-                DataWarning,
-            )
-        return self.factor
+_ROUNDS = ((1, False), (1, True), (3, False))
+"""For each round of EM, the completions of a row, and whether the nodes are tuned again. The first
+tuning sees only linear completions, which hide curves."""
+_REPLICATE_ROUNDS = (2, 2, 3)
+"""Each round carries a replicate's weights further into the completions."""
 
 
 def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
@@ -173,37 +56,108 @@ def with_vector_nodes(schema: Schema, dag: Dag, declared: Mapping[Any, Any] | No
     )
 
 
-def fit_factors(
-    schema: Schema,
-    dag: Dag,
-    table: Rows,
-    estimator: Estimators,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-    progress: bool | None,
-    kinds: Kinds = None,
-    kept: Container[Hashable] = (),
-) -> tuple[Factor, ...]:
-    """Fit the nodes that are not `kept` independently, each from its own random stream."""
+def node_tasks(
+    schema: Schema, dag: Dag, estimator: Estimators, kinds: Kinds, kept: Container[Hashable] = ()
+) -> dict[int, NodeTask]:
+    """The nodes that are not `kept` as they are, by their places in the graph."""
     chosen = estimator if isinstance(estimator, Mapping) else dict.fromkeys(dag.nodes, estimator)
-    for name in chosen:
+    for name, options in chosen.items():
         if name not in dag.nodes:
             hint = suggest(name, dag.nodes, "nodes")
             raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
-        if name in kept:
-            continue
-        labelled = schema[dag.columns[dag.nodes.index(name)][0]].levels
-        if labelled and chosen is estimator and chosen[name] not in (None, KCEF()):
+        if not isinstance(options, KCEF | None):
+            raise TypeError(f"An estimator must be a kg.KCEF(...), not {options!r}.")
+        named = chosen is estimator and name not in kept and options not in (None, KCEF())
+        if named and schema[dag.columns[dag.nodes.index(name)][0]].levels:
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
-    tasks = [
-        (NodeTask.of(schema, dag, index, kinds), table, chosen.get(dag.nodes[index]), stream)
-        for index, stream in enumerate(streams(rng, len(dag.nodes)))
-        if dag.nodes[index] not in kept
-    ]
-    if table.store:
-        n_jobs = 1  # the store's own workers take each pass
-    # Later nodes tend to have more parents, and workers finish together if those start first.
-    tuned = parallel_map(
-        NodeTask.tune_and_fit, tasks[::-1], n_jobs=n_jobs, label="Fitting", progress=progress
-    )
-    return tuple(node.announced() for node in tuned)[::-1]
+    return {
+        index: NodeTask.of(schema, dag, index, kinds, chosen.get(name))
+        for index, name in enumerate(dag.nodes)
+        if name not in kept
+    }
+
+
+def _reweighted(salt: int, sample: Sample) -> Sample:
+    """Rubin's Bayesian bootstrap: a group's weights are multiplied by one exponential number."""
+    bits = pd.util.hash_array(sample.group.view(np.uint64) ^ np.uint64(salt), categorize=False)
+    return replace(sample, weight=sample.weight * -np.log((bits + 1.0) / (2.0**64 + 2.0**12)))
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Fitted nodes, with all that is needed to fit them again. `build` makes them a network."""
+
+    nodes: list[TunedNode]
+    table: Rows
+    gaps: Gaps | None
+    build: Callable[[Sequence[Factor]], Network]
+
+    @classmethod
+    def run(
+        cls,
+        tasks: Mapping[int, NodeTask],
+        table: Rows,
+        build: Callable[[Sequence[Factor]], Network],
+        rng: np.random.Generator,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> "Training":
+        """Each node has a random stream of its own, so the workers never change a result."""
+        *own, shared = streams(rng, max(tasks, default=0) + 2)
+        listed, n_jobs = list(tasks.values()), 1 if table.store else n_jobs  # a store has its own
+        gaps = single_threaded(Gaps.of, listed, table, shared) if listed else None
+        # Later nodes tend to have more parents, and workers finish together if those start first.
+        work = [(task, table, _completed(gaps, task), own[k]) for k, task in tasks.items()][::-1]
+        nodes = parallel_map(
+            NodeTask.tune_and_fit, work, n_jobs=n_jobs, label="Fitting", progress=progress
+        )
+        training = cls(list(nodes)[::-1], table, gaps, build)
+        if gaps and training._affected:
+            with progress_bar("Learning from incomplete rows", len(_ROUNDS), progress) as bar:
+                for draws, retune in _ROUNDS:
+                    training = single_threaded(training._round, draws, retune, shared, n_jobs)
+                    bar.update()
+            gaps.warn_if_undetermined([training.nodes[k].task for k in training._affected])
+        for node in training.nodes:
+            node.announce()
+        return training
+
+    @property
+    def network(self) -> Network:
+        return self.build([node.factor for node in self.nodes])
+
+    @property
+    def _affected(self) -> list[int]:
+        return [k for k, node in enumerate(self.nodes) if node.factor.report.completed]
+
+    def _round(
+        self, draws: int, retune: bool, rng: np.random.Generator, n_jobs: int | None = None
+    ) -> "Training":
+        assert self.gaps
+        gaps, nodes = self.gaps.redrawn(self.network, draws, rng), list(self.nodes)
+        affected = self._affected[::-1]
+        work = [
+            (nodes[k], gaps.rows_for(nodes[k].task), stream if retune else None)
+            for k, stream in zip(affected, streams(rng, len(affected)), strict=True)
+        ]
+        for k, node in zip(
+            affected, parallel_map(TunedNode.again, work, n_jobs=n_jobs), strict=True
+        ):
+            nodes[k] = node
+        return replace(self, nodes=nodes, gaps=gaps)
+
+    def replicate(self, rng: np.random.Generator) -> list[Factor]:
+        """The nodes as fitted under random weights, at the same settings."""
+        step, affected = partial(_reweighted, int(rng.integers(2**63))), self._affected
+        table = self.table.map(step)
+        nodes = [node if k in affected else node.again(table) for k, node in enumerate(self.nodes)]
+        training = replace(self, nodes=nodes)
+        if self.gaps and affected:
+            training = replace(training, gaps=replace(self.gaps, sample=step(self.gaps.sample)))
+            for draws in _REPLICATE_ROUNDS:
+                training = training._round(draws, False, rng)
+        return [node.factor for node in training.nodes]
+
+
+def _completed(gaps: Gaps | None, task: NodeTask) -> Rows | None:
+    return gaps.rows_for(task) if gaps and gaps.completed(task).any() else None

@@ -152,6 +152,7 @@ class Rows:
         steps: Maps applied to each block. They may drop rows.
         after: Groups up to this have been split off, and enter no count or total.
         memo: What tuning has worked out from these rows, so that a fit to them need not again.
+        recorded: The rows as they came, if copies have since been merged; to count them.
     """
 
     held: Sample
@@ -159,6 +160,7 @@ class Rows:
     steps: tuple[Step, ...] = ()
     after: float = -1.0
     memo: dict[object, Any] = field(default_factory=dict)
+    recorded: "Rows | None" = None
 
     @classmethod
     def of(cls, sample: Sample, store: Store | None = None) -> "Rows":
@@ -179,6 +181,11 @@ class Rows:
             return self.exact_count()
         share = replace(self, store=None, after=-1.0).count / len(self.held)
         return round(share * self.store.rows * min(1 - self.after, 1.0))
+
+    @property
+    def size(self) -> int:
+        """The number of rows before any step."""
+        return self.store.rows if self.store else len(self.held)
 
     def exact_count(self) -> int:
         return int(sum(self.total(_size)))

@@ -67,13 +67,15 @@ def warn_outside(
 
 @dataclass(frozen=True)
 class Report:
-    """What a node's fit used and chose."""
+    """What a node's fit used and chose. Of the `missing` rows, which lack the node or a parent,
+    it learnt from those `completed`."""
 
     rows: int
     missing: int
     gain: float
     settings: str
     bandwidths: tuple[float, ...]
+    completed: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,5 +190,9 @@ class Factor:
     def describe(self) -> str:
         kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"
         given = f" | {', '.join(map(str, self.parents))}" if self.parents else ""
-        source = self.report.settings if self.stated else f"{self.report.rows:,} rows"
+        source = (
+            self.report.settings
+            if self.stated
+            else f"{self.report.rows + self.report.completed:,} rows"
+        )
         return f"{self.name}{given}: {kind}, {source}"

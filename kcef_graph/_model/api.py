@@ -11,8 +11,10 @@ from kcef_graph._common.parallel import single_threaded, streams
 from kcef_graph._common.types import Seed
 from kcef_graph._data.dag import build_dag
 from kcef_graph._data.frames import aligned, as_frame, from_columns
-from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.network import Estimators, NodeTask, with_vector_nodes
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.network import Estimators, node_tasks, with_vector_nodes
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model import training
 from kcef_graph._model.model import Model
@@ -49,6 +51,9 @@ def fit(
     nodes: Nodes | None = None,
     columns: Kinds = None,
     estimator: Estimators = None,
+    weights: PerRow = None,
+    groups: PerRow = None,
+    na_values: Codes = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -67,6 +72,10 @@ def fit(
         columns: A `kg.Continuous`, `kg.Integer` or `kg.Categorical` for any column whose type
             should not be inferred. A declared column is never taken for an exact formula.
         estimator: One `kg.KCEF`, or a mapping from nodes to their own.
+        weights: A column's name, or one number for each row. A weight of 3 counts as three copies.
+        groups: A column's name, or one label for each row. Rows of one group are held out together.
+        na_values: Codes that mean missing, for all columns or as a mapping by column. The model
+            remembers them, and reads them as missing in every later table.
         rng: A seed or a NumPy generator.
         n_jobs: How many nodes to fit at once, as in joblib. It never changes the result.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -79,7 +88,10 @@ def fit(
     ['y', 'x']
     """
     stated = {} if nodes is None else forms_of(nodes)
-    return Model(training.fit(data, graph, stated, columns, estimator, rng, n_jobs, progress))
+    roles = Roles(weights, groups, na_values)
+    return Model(
+        training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
+    )
 
 
 def fit_conditional(
@@ -88,6 +100,8 @@ def fit_conditional(
     *,
     columns: Kinds = None,
     estimator: KCEF | None = None,
+    weights: PerRow = None,
+    groups: PerRow = None,
     rng: Seed = 0,
 ) -> Node:
     """Fit one node, p(y | X). Rows are paired by index if both have one, else by position.
@@ -101,6 +115,8 @@ def fit_conditional(
             the columns of a 2-D array "y0", "y1", ...
         columns: Column types by name, as in `kg.fit`.
         estimator: The choices for the fit; the tuned default if not given.
+        weights: A column of X, or one number for each row, as in `kg.fit`.
+        groups: Likewise.
         rng: A seed or a NumPy generator.
 
     >>> kg.fit_conditional(table[["x"]], table["y"]).parents
@@ -117,21 +133,26 @@ def fit_conditional(
         response = aligned(response, parents.index, "y")
     if shared := [name for name in names if name in list(parents.columns)]:
         raise DataError(f"Column {shared[0]!r} is in both X and y. Rename it in one of them.")
+    roles = Roles(weights, groups).beside(parents.index)
+    reserved = roles.named(parents.columns)
     labels, index = [*parents.columns, *names], pd.RangeIndex(len(response))
     series = [
         column.set_axis(index) for table in (parents, response) for _, column in table.items()
     ]
     frame = from_columns(dict(zip(labels, series, strict=True)), index)
     node = names[0] if len(names) == 1 else tuple(names)
-    graph = nx.DiGraph([(parent, node) for parent in parents.columns])
+    graph = nx.DiGraph([(parent, node) for parent in parents.columns if parent not in reserved])
     graph.add_node(node, columns=names)
     order, stream = streams(rng, 2)
-    schema, source = training.training_rows(frame, labels, columns, order)
+    schema, source = training_rows(
+        frame, [n for n in labels if n not in reserved], columns, roles, order
+    )
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    task = NodeTask.of(schema, dag, len(dag.nodes) - 1, columns)
-    factor = single_threaded(task.tune_and_fit, source, estimator, stream).announced()
-    return Node(factor, source.ranges(task.outputs))
+    (task,) = node_tasks(schema, dag, estimator, columns, kept=dag.nodes[:-1]).values()
+    tuned = single_threaded(task.tune_and_fit, source, None, stream)
+    tuned.announce()
+    return Node(tuned.factor, source.ranges(task.outputs))
 
 
 def load(path: str | os.PathLike[str], *, nodes: Nodes | None = None) -> Model:

@@ -15,7 +15,8 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import generate, is_partitioned, map_rows
-from kcef_graph._data.types import Table
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.types import PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model import training
 from kcef_graph._model.node import Node
@@ -241,6 +242,8 @@ class Model:
         data: Table,
         nodes: Iterable[Hashable] | None = None,
         *,
+        weights: PerRow = None,
+        groups: PerRow = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -261,7 +264,44 @@ class Model:
         >>> model.refit(table[:50], ["y"])["y"]
         <Node y | x: continuous, 50 rows>
         """
-        return Model(training.refit(self._network, data, nodes, rng, n_jobs, progress))
+        roles = Roles(weights, groups)
+        return Model(
+            training.refit(self._network, data, nodes, roles, rng, n_jobs, progress).network
+        )
+
+    def bootstrap(
+        self,
+        data: Table,
+        count: int,
+        *,
+        weights: PerRow = None,
+        groups: PerRow = None,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> list["Model"]:
+        """Refits under random weights. The spread of an answer over them is its uncertainty.
+
+        Stated nodes stay as they are. The other arguments are as in `kg.fit`.
+
+        Args:
+            data: The table that the model was fitted to.
+            count: How many models to return.
+            weights: The weights that it was fitted with.
+            groups: Its groups, each of which gets one random weight.
+
+        Raises:
+            DataError: The model has no fitted node, or the table cannot be used.
+
+        >>> medians = [m["x"].given().median()[0] for m in model.bootstrap(table, 3)]
+        >>> len(set(medians))
+        3
+        """
+        check_count("count", count, 1)
+        roles = Roles(weights, groups)
+        return list(
+            map(Model, training.bootstrap(self._network, data, count, roles, rng, n_jobs, progress))
+        )
 
     def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
         """What each row would have been under `do`, had every node kept its conditional rank.

@@ -2,25 +2,26 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
-from kcef_graph._common.parallel import streams
-from kcef_graph._common.types import Seed
+from kcef_graph._common.parallel import parallel_map, streams
+from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import Dag, build_dag, explicit_graph, graph_columns
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.names import locate
 from kcef_graph._data.partitions import is_partitioned
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.network import Estimators, fit_factors, with_vector_nodes
+from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.network import Estimators, Training, node_tasks, with_vector_nodes
 from kcef_graph._fit.options import KCEF
-from kcef_graph._fit.partitions import survey
-from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
@@ -32,16 +33,6 @@ from kcef_graph._structure.constraints import parse
 from kcef_graph._structure.search import learn
 
 Forms = Mapping[Hashable, Form]
-
-
-def training_rows(
-    data: Table, names: Sequence[Hashable] | None, columns: Kinds, rng: np.random.Generator
-) -> tuple[Schema, Rows]:
-    if is_partitioned(data):
-        return survey(data, names, columns, rng)
-    frame = as_frame(data)
-    schema = infer_schema(frame, names, columns)
-    return schema, Rows.of(Sample.of(schema.encode(frame), rng))
 
 
 def _with_formulas(
@@ -85,8 +76,8 @@ def _to_fit(graph: Graph, stated: Forms, available: Iterable[Hashable]) -> nx.Di
     return result
 
 
-def _placed(factors: Iterable[Factor], schema: Schema, table: Rows) -> dict[Hashable, Form]:
-    return {f.name: Placed(f, table.ranges([*map(schema.index, f.columns)])) for f in factors}
+def _placed(factors: Iterable[Factor], schema: Schema, ranges: Array) -> dict[Hashable, Form]:
+    return {f.name: Placed(f, ranges[:, [*map(schema.index, f.columns)]]) for f in factors}
 
 
 def _check_whole(dag: Dag, stated: Forms) -> None:
@@ -105,6 +96,7 @@ def fit(
     stated: Forms,
     columns: Kinds,
     estimator: Estimators,
+    roles: Roles,
     rng: Seed,
     n_jobs: int | None,
     progress: bool | None,
@@ -117,7 +109,7 @@ def fit(
             return assemble(EMPTY, stated)
         if not is_partitioned(data):
             data = _with_formulas(as_frame(data), graph, stated, columns)
-    schema, table = training_rows(data, graph_columns(graph), columns, order)
+    schema, table = training_rows(data, graph_columns(graph), columns, roles, order)
     names = schema.names
     if isinstance(graph, str):
         # A keyword must leave each stated node after the columns that it depends on.
@@ -132,11 +124,16 @@ def fit(
     schema = with_vector_nodes(schema, dag, columns)
     if stated:
         _check_whole(dag, stated)
-    factors = fit_factors(schema, dag, table, estimator, stream, n_jobs, progress, columns, stated)
-    if not stated:
-        return Network(schema, dag, factors, table.ranges(list(range(len(names)))))
-    network = assemble(EMPTY, {**_placed(factors, schema, table), **stated})
-    return in_column_order(network, schema.names)
+    ranges = table.ranges(list(range(len(names))))
+
+    def build(factors: Sequence[Factor]) -> Network:
+        if not stated:
+            return Network(schema, dag, tuple(factors), ranges)
+        network = assemble(EMPTY, {**_placed(factors, schema, ranges), **stated})
+        return in_column_order(network, schema.names)
+
+    tasks = node_tasks(schema, dag, estimator, columns, stated)
+    return Training.run(tasks, table, build, stream, n_jobs, progress).network
 
 
 def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
@@ -159,10 +156,11 @@ def refit(
     network: Network,
     data: Table,
     names: Iterable[Hashable] | None,
+    roles: Roles,
     rng: Seed,
     n_jobs: int | None,
     progress: bool | None,
-) -> Network:
+) -> Training:
     chosen = _fitted(network, names)
     as_fitted = [recoding.factor if (recoding := recoding_of(f)) else f for f in chosen]
     kinds = {c.name: type(c.kind)() for factor in as_fitted for c in factor.predictors.columns}
@@ -174,11 +172,43 @@ def refit(
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
         data = _with_formulas(as_frame(data), needed, formulas, kinds)
     order, _, stream = streams(rng, 3)
-    schema, table = training_rows(data, needed, kinds, order)
+    codes = {c.name: c.missing for c in network.schema.columns if c.missing and c.name in needed}
+    roles = roles._replace(na_values=codes or None)
+    schema, table = training_rows(data, needed, kinds, roles, order)
     present = tuple(tuple(c for c in some if c in needed) for some in network.dag.columns)
     options = {f.name: f.estimator for f in chosen if isinstance(f.estimator, KCEF)}
     kept = set(network.dag.nodes) - {factor.name for factor in chosen}
     dag = replace(network.dag, columns=present)
     schema = with_vector_nodes(schema, dag, kinds)
-    factors = fit_factors(schema, dag, table, options, stream, n_jobs, progress, kinds, kept)
-    return assemble(network, _placed(factors, schema, table))
+    tasks, ranges = (
+        node_tasks(schema, dag, options, kinds, kept),
+        table.ranges(list(range(len(needed)))),
+    )
+    return Training.run(
+        tasks, table, partial(_replaced, network, schema, ranges), stream, n_jobs, progress
+    )
+
+
+def _replaced(
+    network: Network, schema: Schema, ranges: Array, factors: Sequence[Factor]
+) -> Network:
+    return assemble(network, _placed(factors, schema, ranges))
+
+
+def bootstrap(
+    network: Network,
+    data: Table,
+    count: int,
+    roles: Roles,
+    rng: Seed,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> list[Network]:
+    """A file holds no settings, so the nodes are tuned once more, for all replicates."""
+    first, *own = streams(rng, count + 1)
+    training = refit(network, data, None, roles, first, n_jobs, progress)
+    n_jobs, tasks = 1 if training.table.store else n_jobs, [(stream,) for stream in own]
+    replicates = parallel_map(
+        training.replicate, tasks, n_jobs=n_jobs, label="Bootstrapping", progress=progress
+    )
+    return list(map(training.build, replicates))

@@ -25,6 +25,7 @@ def _row(node: Factor) -> dict[str, Any]:
         "gain": report.gain,
         "bandwidths": {name: float(f"{width:.3g}") for name, width in widths},
         "settings": report.settings,
+        "completed_rows": report.completed,
     }
 
 

@@ -73,6 +73,7 @@ RECORDS = {
         category_dtype=str,
         intervals=tuple,
         declared=bool,
+        missing=tuple,
     ),
     "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
     "integer": Record(Integer, lower=_BOUND, upper=_BOUND),
@@ -104,7 +105,9 @@ RECORDS = {
         tuning=str,
         standardize=_SWITCH,
     ),
-    "report": Record(Report, rows=int, incomplete=int, gain=Real, settings=str, bandwidths=tuple),
+    "report": Record(
+        Report, rows=int, incomplete=int, gain=Real, settings=str, bandwidths=tuple, completed=int
+    ),
     # Laws
     "point_mass": Record(PointMass, value=_ARRAY),
     "rounded": Record(Rounded, latent=Mixture),

@@ -22,12 +22,14 @@ _FIELDS = {
     "component": {"view": "regression"},
 }
 _IMPLIED: dict[str, dict[str, Any]] = {
-    "column": {"declared": True},  # not recorded, and a refit must not drop a bound that was
+    # Whether a kind was declared is not recorded, and a refit must not drop a bound that was.
+    "column": {"declared": True, "missing": ()},
     "component": {"log_scale_range": (-15.0, 5.0), "reach": 3.0},
     "features": {"limit": 4.0},
     "levels": {"farthest": 1e12},
     "location": {"least_count": 0.01},
     "node": {"estimator": None, "stated": False},
+    "report": {"completed": 0},
     "view": {"farthest": 1e12},
 }
 """What 0.1.0 kept in its code, and not in the file."""

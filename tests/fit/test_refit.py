@@ -12,7 +12,7 @@ from kcef_graph._data.infer import infer_schema
 from kcef_graph._fit import constants
 from kcef_graph._fit.default.process import gaussian_process, straight_line
 from kcef_graph._fit.marginal import Covariance
-from kcef_graph._fit.network import NodeTask
+from kcef_graph._fit.node import NodeTask
 from kcef_graph._fit.paper.exact import solve_exact
 from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._fit.score import Family
@@ -34,9 +34,11 @@ RESPONSES = {
 
 def tuned(table, options=None, **fields):
     rng, schema = np.random.default_rng(0), infer_schema(table)
-    task = NodeTask.of(schema, build_dag("full", schema.names), len(schema.names) - 1)
+    task = NodeTask.of(
+        schema, build_dag("full", schema.names), len(schema.names) - 1, None, options
+    )
     sample = replace(Sample.of(schema.encode(table), rng), **fields)
-    return task.tune_and_fit(Rows.of(sample), options, rng), sample
+    return task.tune_and_fit(Rows.of(sample), None, rng), sample
 
 
 @pytest.mark.parametrize("kind", RESPONSES)
@@ -46,12 +48,13 @@ def test_a_refit_repeats_the_fit_and_follows_new_weights(kind):
     table = pd.DataFrame({"x": x, "y": response(x + noise)})
     node, sample = tuned(table, options)
     first, again = (
-        Node(f).given(table).logpdf(table.y) for f in (node.factor, node.refit(Rows.of(sample)))
+        Node(f).given(table).logpdf(table.y)
+        for f in (node.factor, node.again(Rows.of(sample)).factor)
     )
     np.testing.assert_allclose(again, first, atol=1e-3)
 
     weight = np.exp(0.5 * noise - 0.125)  # which moves the noise's mean to 0.5
-    shifted = Node(node.refit(Rows.of(replace(sample, weight=weight))))
+    shifted = Node(node.again(Rows.of(replace(sample, weight=weight))).factor)
     expected = np.average(table.y, weights=weight)
     assert shifted.given(table).mean().mean() == pytest.approx(expected, abs=0.1 * table.y.std())
 

@@ -10,7 +10,7 @@ import kcef_graph as kg
 from kcef_graph._data.dag import build_dag
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._fit import constants
-from kcef_graph._fit.network import NodeTask
+from kcef_graph._fit.node import NodeTask
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator
 from kcef_graph._fit.rows import Rows, Sample
 
@@ -211,7 +211,7 @@ def test_a_refit_keeps_the_relation():
     rng, schema = np.random.default_rng(0), infer_schema(table)
     rows = Rows.of(Sample.of(schema.encode(table), rng))
     node = NodeTask.of(schema, build_dag("full", schema.names), 8).tune_and_fit(rows, None, rng)
-    assert node.refit(Rows.of(rows.held[:10])).law is node.factor.law
+    assert node.again(Rows.of(rows.held[:10])).factor.law is node.factor.law
 
 
 def test_a_dask_frame_is_confirmed_on_all_rows(monkeypatch):

@@ -1,0 +1,69 @@
+"""A quick first filling of a table's gaps, by chained linear regressions."""
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+from kcef_graph._data.schema import Schema
+from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.scaling import standardiser, straighten
+from kcef_graph._numerics.ridge import Ridge
+
+_SWEEPS, _MOST_LEVELS, _MOST_PREDICTORS = 8, 10, 60
+_PENALTIES = np.logspace(0, -5, 6)
+
+
+def _features(values: Array, labelled: bool) -> Array:
+    """Indicators of a column's commonest levels, or its straightened numbers."""
+    if labelled:
+        levels, counts = np.unique(values, return_counts=True)
+        return np.asarray(
+            values[:, None] == levels[np.argsort(-counts)[:_MOST_LEVELS]], dtype=float
+        )
+    standard = standardiser(values)(values)
+    warp = straighten(standard)
+    return np.clip(warp(standard) if warp else standard, -8, 8)[:, None]
+
+
+def _donors(
+    x: Array, own: Array, seen: Array, weight: Array, labelled: bool, rng: np.random.Generator
+) -> Array:
+    """For each gap, the observed row whose value it takes: a prediction plus a random residual."""
+    ridge = Ridge(x[seen], seen.sum() * _PENALTIES, weight[seen])
+    fits = [ridge.fit(target) for target in own.T]
+    predicted = np.column_stack([fit.intercept + x[~seen] @ fit.slope for fit in fits])
+    if labelled:
+        noisy = np.log(np.maximum(predicted, 0.01)) + rng.gumbel(size=predicted.shape)
+        return np.asarray(own.argmax(axis=0)[noisy.argmax(axis=1)])
+    order = np.argsort(own[:, 0])
+    middles = (own[order[1:], 0] + own[order[:-1], 0]) / 2
+    noisy = predicted[:, 0] + rng.choice(fits[0].residuals, len(predicted))
+    return np.asarray(order[np.searchsorted(middles, noisy)])
+
+
+def chained_filling(schema: Schema, sample: Sample, rng: np.random.Generator) -> Array:
+    """The values, with each gap holding one of its column's observed values."""
+    values, seen = sample.values.copy(), ~np.isnan(sample.values)
+    labelled = [bool(column.levels) for column in schema.columns]
+    own = [
+        _features(v[rows], flag) for v, rows, flag in zip(values.T, seen.T, labelled, strict=True)
+    ]
+    owner = np.repeat(np.arange(len(own)), [part.shape[1] for part in own])
+    design = np.empty((len(values), len(owner)))
+    for k, (part, rows) in enumerate(zip(own, seen.T, strict=True)):
+        design[np.ix_(rows, owner == k)], design[np.ix_(~rows, owner == k)] = (
+            part,
+            part.mean(axis=0),
+        )
+    centred = design - design.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=0) + 1e-12
+    strengths = np.abs(centred.T @ centred)
+    for _ in range(_SWEEPS):
+        for k in np.flatnonzero(~seen.all(axis=0)).tolist():
+            ranked = np.argsort(-strengths[owner == k].max(axis=0), kind="stable")
+            x, rows = design[:, ranked[owner[ranked] != k][:_MOST_PREDICTORS]], seen[:, k]
+            donors = _donors(x, own[k], rows, sample.weight, labelled[k], rng)
+            design[np.ix_(~rows, owner == k)], values[~rows, k] = (
+                own[k][donors],
+                values[rows, k][donors],
+            )
+    return values

@@ -1,0 +1,131 @@
+"""Rows that repeat: each counts, but a copy must not pass for a prediction of its original."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataWarning, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data.names import listing
+from kcef_graph._data.schema import Schema
+from kcef_graph._data.support import FEW_VALUES
+from kcef_graph._fit.rows import Sample
+
+_LEAST_RECORDS, _IDENTIFYING = 30, 0.95
+"""Repeats are beyond chance if this share of records differ without some many-valued column."""
+_REPEATING = 0.8
+"""Near copies matter once there are no more records than this share of the rows."""
+_MOST_CELLS, _KEY_COLUMNS = 20_000_000, 8
+_MOST_PIECES = 20_000
+
+
+def _distinct(hashes: Array) -> int:
+    return len(pd.unique(hashes))
+
+
+def _are_records(hashes: Array, many: Array, columns: Array) -> bool:
+    """Whether rows that agree in these columns are one record, and not alike by chance.
+
+    Where chance makes rows agree in all of them, it makes far more agree in all but one.
+    """
+    whole = hashes[:, columns].sum(axis=1)
+    count = _distinct(whole)
+    others = (_distinct(whole - hashes[:, k]) for k in np.flatnonzero(many & columns))
+    return count >= _LEAST_RECORDS and any(other >= _IDENTIFYING * count for other in others)
+
+
+def _repeating_columns(sample: Sample, hashes: Array, counts: Array) -> Array | None:
+    """Most of the columns, in which records repeat while the others vary, as after a join."""
+    size, many, whole = len(hashes), counts > FEW_VALUES, hashes.sum(axis=1)
+    tied = np.flatnonzero(many & (counts <= _REPEATING * size))
+    if len(tied) < 2:
+        return None
+    candidates = [np.arange(len(counts)) != k for k in np.flatnonzero(counts > 1)]
+    for key in tied[np.argsort(-counts[tied])][:_KEY_COLUMNS]:
+        candidates.append(
+            np.array([_distinct(hashes[:, key] - 2 * h) for h in hashes.T]) <= 1.1 * counts[key]
+        )
+    for columns in candidates:
+        if 2 * columns.sum() <= len(columns) or columns.all():
+            continue
+        records = whole - hashes[:, ~columns].sum(axis=1)
+        if _distinct(records) <= _REPEATING * size and _are_records(hashes, many, columns):
+            # Two units of one quantity repeat together too, but are in the same order.
+            ranks = pd.DataFrame(sample.values[:2000, columns & many]).corr("spearman")
+            if (ranks.abs() < 0.99).any(axis=None):
+                return np.asarray(columns)
+    return None
+
+
+def _in_pieces(sample: Sample, rng: np.random.Generator) -> Sample:
+    """A table of frequencies as independent rows, or as pieces of several if it is large."""
+    counts = np.ceil(sample.weight / max(sample.weight.sum() / _MOST_PIECES, 1.0)).astype(np.intp)
+    pieces = Sample.of(sample.values.repeat(counts, axis=0), rng)
+    return replace(pieces, weight=(sample.weight / counts).repeat(counts))
+
+
+def effective(weight: Array) -> Array:
+    """Weights that sum to Kish's effective number of rows."""
+    scaled = weight / weight.max()
+    return np.asarray(scaled * (scaled.sum() / (scaled @ scaled)))
+
+
+def _cell_hashes(values: Array) -> Array:
+    factors = (
+        2 * np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64) + 1
+    )
+    cells = pd.util.hash_array(
+        np.where(np.isnan(values), np.nan, values + 0.0).ravel(), categorize=False
+    )
+    return np.asarray(cells.reshape(values.shape) * factors)
+
+
+def with_copies_together(
+    schema: Schema, sample: Sample, grouped: bool, rng: np.random.Generator
+) -> Sample:
+    """Merge copies of a record into its weight and, unless the user has `grouped` the rows, group
+    near copies. Rows that agree by chance, as labels do, stay independent."""
+    if sample.values.size > _MOST_CELLS:
+        return replace(sample, weight=effective(sample.weight))
+    hashes = _cell_hashes(sample.values)
+    counts = np.array([_distinct(column) for column in hashes.T])
+    labelled = np.array([bool(column.levels) for column in schema.columns])
+    many, whole = (counts > FEW_VALUES) & ~labelled, hashes.sum(axis=1)
+    repeated, weighted = _distinct(whole) < len(whole), bool(np.any(sample.weight != 1))
+    if (
+        (repeated or weighted)
+        and not grouped
+        and not _are_records(hashes, many, np.ones(len(many), bool))
+    ):
+        frequencies = weighted and not repeated and not (sample.weight % 1).any() and not many.any()
+        return (
+            _in_pieces(sample, rng)
+            if frequencies
+            else replace(sample, weight=effective(sample.weight))
+        )
+    if repeated and not grouped:
+        _, first, copy = np.unique(whole, return_index=True, return_inverse=True)
+        sample, hashes = (
+            replace(sample[first], weight=np.bincount(copy, sample.weight)),
+            hashes[first],
+        )
+    columns = (
+        None
+        if grouped
+        else _repeating_columns(sample, hashes, np.where(labelled, counts.clip(0, 2), counts))
+    )
+    if columns is not None and not many[~columns].any():
+        _, first, record = np.unique(
+            hashes[:, columns].sum(axis=1), return_index=True, return_inverse=True
+        )
+        sample = replace(sample, group=sample.group[first][record])
+    elif columns is not None:
+        names = listing(schema.names[k] for k in np.flatnonzero(columns))
+        warn(
+            f"Rows repeat in the columns {names}, as if one unit were recorded several times. The "
+            "model will suit new rows of the same units, and be too sure of new units. For those, "
+            "say which rows belong together with groups=.",
+            DataWarning,
+        )
+    return replace(sample, weight=effective(sample.weight))

@@ -1,0 +1,132 @@
+"""Incomplete rows as training rows: their completions, and what each node learns from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from kcef_graph._common.errors import DataWarning, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._fit.chained import chained_filling
+from kcef_graph._fit.node import NodeTask
+from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._laws.network import Network
+from kcef_graph._sampling.posterior.engine import Effort, complete, latin
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.posterior.weights import resample
+
+_MOST_ROWS, _NEGLIGIBLE = 20_000, 0.01
+"""Completions are drawn for a sample of this size. A larger table that is incomplete in under this
+share of its rows keeps all of the others instead."""
+_GUIDED_CELLS = 3000
+"""From this many gaps, a guide to the proposals is worth making for each round."""
+_FEW_TOGETHER = 10
+
+
+def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
+    """The missing cells that have an observed descendant. The others tell a fit nothing."""
+    relevant = ~missing
+    for task in tasks[::-1]:
+        rows = np.flatnonzero(relevant[:, task.outputs].any(axis=1))
+        relevant[np.ix_(rows, task.family)] = True
+    return np.asarray(relevant & missing)
+
+
+def _translated(codes: Array, source: Column, target: Column) -> Array:
+    return codes if source.levels == target.levels else target.encode(source.decode(codes))
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """A sample with gaps, and `filled`, its completions, of shape (rows, draws, columns)."""
+
+    schema: Schema
+    sample: Sample
+    latent: Array
+    filled: Array
+
+    @classmethod
+    def of(cls, tasks: Sequence[NodeTask], table: Rows, rng: np.random.Generator) -> "Gaps | None":
+        """None if the complete rows of each node are all that there is to learn from."""
+        if not np.isnan(table.held.values).any():
+            return None
+        (sample, rest), schema = table.split(_MOST_ROWS), tasks[0].schema
+        latent = _latent(tasks, np.isnan(sample.values))
+        if (
+            latent.any(axis=1).mean() <= _NEGLIGIBLE * bool(rest)
+            or np.isnan(sample.values).all(axis=0).any()
+        ):
+            return None
+        filled = np.where(latent, chained_filling(schema, sample, rng), sample.values)
+        return cls(schema, sample, latent, filled[:, None])
+
+    def completed(self, task: NodeTask) -> Array:
+        """The rows that a node learns from only once they are completed."""
+        known = self.latent | ~np.isnan(self.sample.values)
+        return np.asarray(
+            known[:, task.family].all(axis=1) & self.latent[:, task.family].any(axis=1)
+        )
+
+    def rows_for(self, task: NodeTask) -> Rows:
+        """A row's completions share its weight and its group."""
+        counts = np.where(self.completed(task), self.filled.shape[1], 1)
+        origin = np.repeat(np.arange(len(counts)), counts)
+        draw = np.arange(len(origin)) - np.repeat(np.cumsum(counts) - counts, counts)
+        rows = self.sample[origin]
+        return Rows(
+            replace(rows, values=self.filled[origin, draw], weight=rows.weight / counts[origin])
+        )
+
+    def redrawn(self, network: Network, draws: int, rng: np.random.Generator) -> "Gaps":
+        """The E-step. A row that the network finds impossible keeps a completion that it had."""
+        rows, pairs = np.flatnonzero(self.latent.any(axis=1)), []
+        known = np.tile(network.fixed, (len(rows), 1))
+        for k, column in enumerate(self.schema.columns):
+            position = network.schema.index(column.name)
+            pairs.append((k, position, column, network.schema.columns[position]))
+            known[:, position] = _translated(self.sample.values[rows, k], *pairs[-1][2:])
+        filled = self.filled[:, np.arange(draws) % self.filled.shape[1]]
+        guided = self.latent.sum() > _GUIDED_CELLS or self.latent.sum() > 1.5 * len(rows)
+        effort = Effort((16, 48) if guided else (32, 96), 3, guided)
+        for found in complete(Cases.of(network, Evidence.of(known)), effort, partial(latin, rng)):
+            if len((found := found.take(found.effective > 0)).rows):
+                picks = resample(found.weights, draws, rng)[:, :, None]
+                drawn, own = np.take_along_axis(found.matrix, picks, axis=1), rows[found.rows]
+                for k, position, column, other in pairs:
+                    if (gap := self.latent[own, k]).any():
+                        codes = _translated(drawn[gap, :, position].ravel(), other, column)
+                        filled[own[gap], :, k] = codes.reshape(-1, draws)
+        return replace(self, filled=filled)
+
+    def warn_if_undetermined(self, tasks: Sequence[NodeTask]) -> None:
+        """Name the nodes of which some part rests on completions alone."""
+        seen, faults = ~np.isnan(self.sample.values), []
+        for task in tasks:
+            own = seen[:, task.outputs].all(axis=1)
+            for k in task.inputs:
+                column, codes = self.schema.columns[k], self.sample.values[:, k]
+                if (count := (own & seen[:, k]).sum()) < min(_FEW_TOGETHER, len(own) / 2):
+                    faults.append(
+                        f"{task.name!r} is observed with {column.name!r} in only {count} rows"
+                    )
+                    break
+                levels = (
+                    np.bincount(codes[seen[:, k]].astype(np.intp)) if column.levels else np.empty(0)
+                )
+                if (
+                    unmet := np.setdiff1d(np.flatnonzero(levels >= _FEW_TOGETHER), codes[own])
+                ).size:
+                    where = f"{column.name!r} is {column.levels[unmet[0]]!r}"
+                    faults.append(f"{task.name!r} is never observed where {where}")
+                    break
+        if faults:
+            more = f"; and so on for {len(faults) - 5} more" * (len(faults) > 5)
+            warn(
+                f"The table barely determines some nodes: {'; '.join(faults[:5])}{more}. The model "
+                "guesses there. If a blank means that a question does not apply, fill it with a "
+                "value that says so; otherwise give the node fewer parents.",
+                DataWarning,
+            )

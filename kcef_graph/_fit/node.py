@@ -1,0 +1,182 @@
+"""Fitting one node of a graph to a table."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from kcef_graph._common.errors import DataError, DataWarning, warn
+from kcef_graph._data.dag import Dag
+from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.names import locate
+from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Kinds
+from kcef_graph._fit.columns import estimator_for
+from kcef_graph._fit.options import KCEF, has_fixed_base
+from kcef_graph._fit.protocol import Design, Estimator, Settings
+from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
+from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
+from kcef_graph._laws.protocol import ConditionalLaw
+from kcef_graph._numerics.flags import trusting_matmul
+
+
+def _node_rows(columns: list[int], parents: Schema, sample: Sample) -> Sample:
+    """The design and the response, in the rows that have all of these columns."""
+    values, count = sample.values[:, columns], len(parents.columns)
+    complete = ~np.isnan(values).any(axis=1)
+    x, y = np.hsplit(values[complete], [count])
+    return sample[complete].having(np.column_stack([design_matrix(parents, x), y]))
+
+
+@contextmanager
+def _naming(name: Hashable) -> Iterator[None]:
+    try:
+        with trusting_matmul():
+            yield
+    except DataError as error:
+        raise DataError(f"Node {name!r}: {error}") from None
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTask:
+    """One node of a table's graph. `inputs` and `outputs` are positions of columns.
+
+    Attributes:
+        declared: Whether the user gave the column's kind, which rules out an exact relation.
+    """
+
+    name: Hashable
+    schema: Schema
+    inputs: list[int]
+    outputs: list[int]
+    declared: bool
+    options: KCEF | None
+
+    @classmethod
+    def of(
+        cls, schema: Schema, dag: Dag, index: int, kinds: Kinds = None, options: KCEF | None = None
+    ) -> "NodeTask":
+        columns = dict(zip(dag.nodes, dag.columns, strict=True))
+        position = {column: k for k, column in enumerate(schema.names)}
+        inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
+        outputs = [position[column] for column in dag.columns[index]]
+        declared = outputs[0] in locate(kinds or {}, schema.names).values()
+        return cls(dag.nodes[index], schema, inputs, outputs, declared, options)
+
+    @property
+    def family(self) -> list[int]:
+        return self.inputs + self.outputs
+
+    def _columns(self, positions: list[int]) -> Schema:
+        return Schema(tuple(self.schema.columns[k] for k in positions))
+
+    def rows(self, table: Rows) -> Rows:
+        """Those that are complete for the node and its parents."""
+        return replace(
+            table.map(partial(_node_rows, self.family, self._columns(self.inputs))), memo={}
+        )
+
+    def learn(
+        self, table: Rows, rng: np.random.Generator
+    ) -> tuple[Estimator, Settings, ConditionalLaw]:
+        rows, design = self.rows(table), Design(*design_groups(self._columns(self.inputs)))
+        with _naming(self.name):
+            estimator = estimator_for(
+                self._columns(self.outputs), design, self.options or KCEF(), rows
+            )
+            settings = estimator.tune(rows, rng)
+            return estimator, settings, estimator.fit(rows, settings)
+
+    def _relation(
+        self, table: Rows, rng: np.random.Generator
+    ) -> tuple[Estimator, Settings, ConditionalLaw] | None:
+        if (
+            self.declared
+            or has_fixed_base(self.options or KCEF())
+            or not self.inputs
+            or self.outputs[1:]
+        ):
+            return None
+        estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
+        with _naming(self.name), suppress(NoRelationError):
+            found = estimator.tune(table, rng)
+            return estimator, found, found.law
+        return None
+
+    def tune_and_fit(
+        self, table: Rows, completed: Rows | None, rng: np.random.Generator
+    ) -> "TunedNode":
+        """Find an exact relation in the table, or fit its rows: as `completed`, if they need it."""
+        recorded = table.recorded or table
+        count, total, extra = self.rows(recorded).exact_count(), recorded.size, 0
+        if (found := self._relation(table, rng)) is None:
+            used = self.rows(completed).count if completed else count
+            own = replace(self, inputs=[]).rows(recorded).exact_count() if completed else count
+            if min(own, used) < MIN_ROWS:
+                raise DataError(
+                    f"Node {self.name!r} is observed in only {min(own, used)} rows, and needs "
+                    f"{MIN_ROWS}. Leave it out, or fill the missing cells."
+                )
+            found = self.learn(completed or table, rng)
+            if completed:
+                sample = table.split(len(completed.held))[0]
+                extra = used - self.rows(Rows(sample)).count
+                count = count if len(sample) == table.count else used - extra
+        response, parents = map(self._columns, (self.outputs, self.inputs))
+        report, ranges = (
+            Report(count, total - count, np.nan, "", (), extra),
+            table.ranges(self.inputs),
+        )
+        options = None if response.columns[0].levels else self.options
+        return TunedNode.of(
+            Factor(self.name, response, parents, ranges, found[2], report, options), self, *found
+        )
+
+
+class TunedNode(NamedTuple):
+    """A fitted node, with all that is needed to fit it again without tuning."""
+
+    factor: Factor
+    task: NodeTask
+    estimator: Estimator
+    settings: Settings
+
+    @classmethod
+    def of(
+        cls,
+        factor: Factor,
+        task: NodeTask,
+        estimator: Estimator,
+        settings: Settings,
+        law: ConditionalLaw,
+    ) -> "TunedNode":
+        first = np.unique(design_groups(factor.predictors)[0], return_index=True)[1]
+        relevance = settings.relevance[first] if settings.relevance.size else settings.relevance
+        bandwidths = tuple((1 / np.maximum(relevance, 1e-6)).tolist())
+        report = replace(
+            factor.report, gain=settings.gain, settings=settings.description, bandwidths=bandwidths
+        )
+        return cls(replace(factor, law=law, report=report), task, estimator, settings)
+
+    def again(self, table: Rows, rng: np.random.Generator | None = None) -> "TunedNode":
+        """The node as fitted to other rows, at the same settings unless there is a generator."""
+        if rng is not None:
+            return self.of(self.factor, self.task, *self.task.learn(table, rng))
+        with _naming(self.task.name):
+            law = self.estimator.fit(self.task.rows(table), self.settings)
+        return self._replace(factor=replace(self.factor, law=law))
+
+    def announce(self) -> None:
+        """Give any warning about the fit. A worker's own would be lost."""
+        if isinstance(found := self.settings, RelationSettings) and found.broken:
+            warn(
+                f"Node {self.factor.name!r} is the formula {found.description}, except in "
+                f"{found.broken:,} of {found.rows:,} rows, to which the model gives probability "
+                "zero. Correct those rows, or declare the column's kind in columns= to learn a "
+                "distribution instead.",
+                DataWarning,
+            )
