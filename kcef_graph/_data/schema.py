@@ -52,7 +52,7 @@ class Column:
     def plain_range(self) -> tuple[float, float, bool]:
         """The range of numbers that are their own codes, if any, and whether they must be whole."""
         kind, largest, probe = self.kind, float(np.finfo(float).max), np.zeros(0)
-        if isinstance(kind, Categorical) or self._as_stored(probe) is not probe:
+        if isinstance(kind, Categorical) or self.missing or self._as_stored(probe) is not probe:
             return largest, -largest, False
         lower = -largest if kind.lower is None else max(kind.lower, -largest)
         upper = largest if kind.upper is None else min(kind.upper, largest)

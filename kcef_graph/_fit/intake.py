@@ -53,7 +53,8 @@ def training_rows(
             schema.encode(frame), weight[kept], (keys if group is None else group)[kept], keys[kept]
         )
         together = with_copies_together(schema, recorded, group is not None, rng)
-        rows = replace(Rows.of(together), recorded=Rows(recorded))
+        changed = together.values is not recorded.values or together.group is not recorded.group
+        rows = replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)
     if len(rows.held.starts) < 2 and roles.groups is not None:
         raise DataError(
             "All rows are in one group, so none can be held out. Give at least two groups, or none."

@@ -113,7 +113,7 @@ class NodeTask:
         """Find an exact relation in the table, or fit its rows: as `completed`, if they need it."""
         recorded = table.recorded or table
         count, total, extra = self.rows(recorded).exact_count(), recorded.size, 0
-        if (found := self._relation(table, rng)) is None:
+        if (found := self._relation(recorded, rng)) is None:
             used = self.rows(completed).count if completed else count
             own = replace(self, inputs=[]).rows(recorded).exact_count() if completed else count
             if min(own, used) < MIN_ROWS:

@@ -152,7 +152,7 @@ class Rows:
         steps: Maps applied to each block. They may drop rows.
         after: Groups up to this have been split off, and enter no count or total.
         memo: What tuning has worked out from these rows, so that a fit to them need not again.
-        recorded: The rows as they came, if copies have since been merged; to count them.
+        recorded: The rows as they came, if copies have since been merged or grouped.
     """
 
     held: Sample

@@ -129,7 +129,7 @@ def _locate(sample: Sample, rest: Rows | None, settings: LocationSettings) -> Lo
     else:
         rest = rest and rest.map(partial(_warped_inliers, settings))
         fit = gaussian_process(settings.covariance, warped[inliers], rest, rng)
-    y_warp, box = settings.warp.columns(-1), settings.box[:, :-1]
+    y_warp, box = settings.warp.columns(-1), settings.box[:, :-1].copy()
     regression = Regression(x_warp, y_warp, box, fit.location, c.FARTHEST)
     inputs = regression(sample.x, (sample.group, sample.group[inliers[fit.centres]])).inputs
     inputs[inliers, -3] = fit.held_out

@@ -38,7 +38,7 @@ class TiltSettings(NamedTuple):
         taper = np.minimum(np.minimum(index + 1, index[::-1] + 1) / 4, 1.0)
         values, vectors = np.linalg.eigh(kernel * np.outer(taper, taper))
         shapes = (vectors * np.sqrt(np.abs(values)))[:, values > 1e-4 * values[-1]][:, ::-1]
-        return cls(axis, shapes, prior.points_per_cell)
+        return cls(axis, shapes.copy(), prior.points_per_cell)
 
 
 @dataclass(frozen=True, eq=False)
