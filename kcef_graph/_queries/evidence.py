@@ -113,7 +113,7 @@ def parse_evidence(network: Network, given: Given) -> Evidence:
         if not allowed or setting < lower[position] or setting > upper[position]:
             raise DataError(f"The evidence on {column.name!r} contradicts the value it is set to.")
     nearest = np.clip(network.ranges.mean(axis=0), lower, upper)
-    warn_outside(network.schema, network.ranges, nearest[None], margin=0.0)
+    warn_outside(network.schema, network.limits, nearest[None], margin=0.0)
     is_set = ~np.isnan(network.fixed)
     lower[is_set] = upper[is_set] = network.fixed[is_set]
     return Evidence(lower[None], upper[None], among)
