@@ -238,12 +238,13 @@ class ComponentBatch:
         mass, logs = self.density.cdf_and_logpdf(u, _at(self.source, rows))
         return self._renormalised(mass, rows, False), np.exp(logs) * slope / _at(self._kept, rows)
 
-    def bracket(self, q: Array, rows: Array) -> Array:
-        """A value below each quantile, a guess at it, and a value above it."""
-        target = _at(self._lost[0], rows) + q * _at(self._kept, rows)
-        u = self.density.coarse_quantile(target, _at(self.source, rows))
-        width = self.density.axis.width
-        return self.value(np.array([u - width, u, u + width]), rows)
+    def bracket(self, q: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
+        """A value below each quantile, a guess at it, one above it, and a rough density there."""
+        kept, width = _at(self._kept, rows), self.density.axis.width
+        target = _at(self._lost[0], rows) + q * kept
+        u, mass = self.density.rough_quantile(target, _at(self.source, rows))
+        below, guess, above = self.value(np.array([u - width, u, u + width]), rows)
+        return below, guess, above, 2 * mass / kept / np.maximum(above - below, 1e-200)
 
     # Gradients, at one value for each row. The law is a ratio of two unnormalised quantities, so
     # each pullback is of a numerator, and `normaliser_pullback` is of the denominator.

@@ -10,7 +10,7 @@ from kcef_graph._laws.component import Bounds, Component, ComponentBatch, Sensit
 from kcef_graph._laws.protocol import Gradient, Stratum, choose
 from kcef_graph._laws.regression import Prediction, Regression
 from kcef_graph._laws.stack import Member, Stack
-from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
+from kcef_graph._numerics.roots import rank_gap, rank_tolerance, solve_increasing
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,15 +141,17 @@ class MixtureBatch:
 
     def ppf(self, q: Array, rows: Array) -> Array:
         weights = self._law.weights
-        below, guesses, above = self._parts.bracket(q, rows)
+        below, guesses, above, heights = self._parts.bracket(q, rows)
         lower, upper = below.min(axis=0), above.max(axis=0)
 
         def miss(y: Array, which: Array) -> tuple[Array, Array]:
             cdf, pdf = self._parts.cdf_and_pdf(y, rows[which])
-            return weights @ cdf - q[which], weights @ pdf
+            return rank_gap(weights @ cdf, weights @ pdf, q[which])
 
         ends = (q <= 0) | (q >= 1)
-        start = (weights @ guesses).clip(lower, upper)
+        # Where the components' cdfs, each taken as straight, average to q.
+        heights = weights[:, None] * np.fmax(heights, 1e-200)
+        start = (heights / heights.sum(axis=0) * guesses).sum(axis=0).clip(lower, upper)
         y = solve_increasing(miss, start, lower, np.where(ends, lower, upper), rank_tolerance(q))
         return np.where(ends, np.where(q <= 0, *self._law.bounds), y)
 

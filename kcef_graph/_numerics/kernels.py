@@ -82,7 +82,7 @@ class RationalKernel:
     def raised(self, values: Array, done: int = 0) -> Array:
         """The values, already squared `done` times, to the kernel's power, in place."""
         for _ in range(self.squarings - done):
-            np.square(values, out=values)
+            values *= values
         return values
 
 

@@ -63,7 +63,7 @@ _PANELS_IN_CACHE = 26_000
 
 _GENTLE_SLOPE = 2.0
 """Up to this many nats across a panel, four Gauss nodes give its expectations to about 1e-5."""
-_SPLITS = np.array([1, 8, 64, 512])
+_SPLITS = np.array([1, 4, 32, 512])
 _STEEPEST = np.arange(4.0)
 
 
@@ -111,8 +111,9 @@ def _products(weights: Array, windows: Array) -> Array:
     return result
 
 
-def _first_pass(coefficients: Array, highest: Array) -> tuple[Array, Array, Array]:
+def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
     """Each cell's integral over the highest knot's value, whether it is in doubt, and that knot."""
+    highest = coefficients.max(axis=0)
     cells, size = len(coefficients) - 3, coefficients.shape[1]
     shifted = np.empty((cells + 4, size), np.float32)
     np.subtract(coefficients, highest, out=shifted[:-1], casting="same_kind")
@@ -126,13 +127,13 @@ def _first_pass(coefficients: Array, highest: Array) -> tuple[Array, Array, Arra
     values = _SPLINES_AT_NODES @ splines
     np.exp(values, out=values)
     mass, gap = _products(_SINGLE_RULES, _windows(values.reshape(-1, size), cells, 5, 4))
-    doubtful = np.abs(gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
-    rise = np.abs(bend)
+    doubtful = np.abs(gap, out=gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
+    rise = np.abs(bend, out=bend)
     if rise.max() > _SAFE_RISE:
         rise = np.maximum(rise[1:], rise[:-1])
         # A cell's highest node has a weight of at least a twentieth.
         doubtful |= (rise > _SAFE_RISE) & (np.log(20 * mass) + rise > -_NEGLIGIBLE)
-    return mass, doubtful, top
+    return mass, doubtful, highest + top
 
 
 def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[Array, Array]:
@@ -144,16 +145,15 @@ def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[A
     to 1e-6 where the mass is; doubtful cells go on to the long rule of `log_integrals`.
     """
     width, size = coefficients.shape
-    masses, top = np.zeros((width - 3, size), np.float32), coefficients.max(axis=0)
+    masses, top = np.zeros((width - 3, size), np.float32), np.empty(size)
     doubtful = np.zeros(masses.shape, bool)
     for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
         most = width - 3 if cells is None else cells[block].max()
-        mass, doubt, knot = _first_pass(coefficients[: most + 3, block], top[block])
+        mass, doubt, top[block] = _first_pass(coefficients[: most + 3, block])
         if cells is not None and cells[block].min() < most:
             real = np.arange(most)[:, None] < cells[block]
             mass, doubt = mass * real, doubt & real
         masses[:most, block], doubtful[:most, block] = mass, doubt
-        top[block] += knot
     if (found := np.flatnonzero(doubtful)).size:
         owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
         for block in blocks(len(found), _PANELS_IN_CACHE // 8):
@@ -197,8 +197,8 @@ def cell_expectations(coefficients: Array, shift: Array, matters: Array) -> Arra
     # A cell's slope is an average of the three steps between its coefficients.
     steps = np.abs(shifted[1:] - shifted[:-1]) > _GENTLE_SLOPE
     steep = (steps[:-2] | steps[1:-1] | steps[2:]) & matters
-    values = at_nodes @ _windows(shifted, cells, 4, 1)
-    np.exp(values.clip(*_SINGLE_RANGE, out=values), out=values)
+    values = at_nodes @ _windows(shifted.clip(*_SINGLE_RANGE, out=shifted), cells, 4, 1)
+    np.exp(values, out=values)
     result = _products(at_nodes.T * weights.astype(np.float32), values)
     result *= matters
     if (found := np.flatnonzero(steep)).size:

@@ -14,6 +14,13 @@ def rank_tolerance(q: Array) -> Array:
     return np.asarray(1e-4 * np.minimum(q, 1 - q) + 4e-16 * q)
 
 
+def rank_gap(cdf: Array, pdf: Array, q: Array) -> tuple[Array, Array]:
+    """cdf - q to first order, and its slope, but in log-odds, where tails are nearly straight."""
+    cdf, unit = cdf.clip(1e-300, 1 - 1e-16), q * (1 - q)
+    odds = cdf * (1 - q) / (q * (1 - cdf) + 1e-300)
+    return unit * np.log(odds), pdf * (unit / (cdf * (1 - cdf))).clip(max=1e100)
+
+
 def solve_increasing(
     evaluate: Callable[[Array, Array], tuple[Array, Array]],
     start: Array,

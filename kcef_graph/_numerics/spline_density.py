@@ -17,9 +17,10 @@ from kcef_graph._numerics.quadrature import (
     restrict,
     spline_integrals,
 )
-from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
+from kcef_graph._numerics.roots import rank_gap, rank_tolerance, solve_increasing
 
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
+_RISE_FORM = POWER_FORM[1:].sum(axis=0, keepdims=True)
 _NO_MASS = 1e-20
 _LONG_ROW = 300
 """From this length, adding whole rows is quicker than `cumsum` down the columns."""
@@ -191,29 +192,44 @@ class SplineDensity:
         inner = self._below[cell + 1, rows] + t * self.masses[rows, cell + 1]
         return self._in_tails(inner, outside, partial(self._outer_tail, False), u, rows)
 
-    def coarse_quantile(self, q: Array, rows: Array) -> Array:
-        """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
-        axis, below, size = self.axis, self._below, len(self._top)
+    def _slot_of(self, q: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """The slot that holds each quantile, its mass, and the share of that below the quantile."""
+        below, size = self._below, len(self._top)
         found, last = rows, rows + (len(below) - 1) * size
         for power in reversed(range((len(below) - 1).bit_length())):
             trial = np.minimum(found + (size << power), last)
             found = np.where(below.take(trial) <= q, trial, found)
-        mass, slot = np.maximum(self.masses.T.take(found), 1e-300), found // size
-        share = np.minimum((q - below.take(found)) / mass, 1.0)
+        mass = np.maximum(self.masses.T.take(found), 1e-300)
+        return found // size, mass, np.minimum((q - below.take(found)) / mass, 1.0)
+
+    def coarse_quantile(self, q: Array, rows: Array) -> Array:
+        """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
+        slot, _, share = self._slot_of(q, rows)
+        return self._within(slot, share)
+
+    def rough_quantile(self, q: Array, rows: Array) -> tuple[Array, Array]:
+        """A closer guess in that cell, given the density's slope; and the slot's mass."""
+        slot, mass, share = self._slot_of(q, rows)
+        cell = (slot - 1).clip(0, self.axis.cells - 1)
+        rise = self._polynomial(_RISE_FORM, cell, rows)[0].clip(-1, 1) * (cell == slot - 1)
+        return self._within(slot, share + rise / 2 * share * (1 - share)), mass
+
+    def _within(self, slot: Array, share: Array) -> Array:
+        axis = self.axis
 
         def in_tail(share: Array, slot: Array) -> Array:
             from_top = 1 - (1 - share) * axis.tails[1]
             return axis.base_quantile(np.where(slot == 0, share * axis.tails[0], from_top))
 
         inner = axis.start + (slot - 1 + share) * axis.width
-        return self._in_tails(inner, (slot == 0) | (found == last), in_tail, share, slot)
+        return self._in_tails(inner, (slot == 0) | (slot > axis.cells), in_tail, share, slot)
 
     def quantile(self, q: Array, rows: Array) -> Array:
         def miss(u: Array, which: Array) -> tuple[Array, Array]:
             cdf, logpdf = self.cdf_and_logpdf(u, rows[which])
-            return cdf - q[which], np.exp(logpdf)
+            return rank_gap(cdf, np.exp(logpdf), q[which])
 
-        start, width = self.coarse_quantile(q, rows), self.axis.width
+        start, width = self.rough_quantile(q, rows)[0], self.axis.width
         return solve_increasing(miss, start, start - width, start + width, rank_tolerance(q))
 
     @cached_property
