@@ -68,3 +68,15 @@ def test_a_warp_inverts_and_knows_its_slope(y, centre, width):
     value, slope = warp.with_slope(np.array(y))
     assert warp.inverse(value) == pytest.approx(y, rel=1e-9, abs=1e-9)
     assert slope == pytest.approx((warp(y + step) - warp(y - step)) / (2 * step), rel=1e-3)
+
+
+@pytest.mark.parametrize("roughness", [0.3, 3, 30])
+@pytest.mark.parametrize("ends", [(-np.inf, np.inf), (-1.1, 0.7), (0.3, 0.4), (-9, -0.2), (5, 6)])
+def test_the_splines_expectations_match_simpsons_rule(roughness, ends):
+    axis = Axis(StudentBase(4), Warp.affine(), -3.0, 0.5, 12)
+    tilt = roughness * np.random.default_rng(0).normal(size=(1, 9))
+    density, row = SplineDensity(axis, axis.coefficients(tilt)), np.zeros(1, int)
+    u = np.linspace(*np.clip(ends, -3, 3), 40_001)
+    weighted = axis.basis(u).T * np.exp(density.logpdf(u, row.repeat(len(u))))
+    found = density.pullback_between(*np.array(ends, float)[:, None], row, np.ones(1))
+    assert found[3:-3, 0] == pytest.approx(integrate.simpson(weighted, dx=u[1] - u[0]), abs=2e-5)
