@@ -18,7 +18,8 @@ from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
 from kcef_graph._numerics.bases import BaseDensity, NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
-from kcef_graph._queries.evidence import Between
+from kcef_graph._queries.estimate import Estimate
+from kcef_graph._queries.evidence import Between, OneOf
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF
@@ -37,6 +38,7 @@ __all__ = [
     "DataWarning",
     "Distribution",
     "Emcee",
+    "Estimate",
     "ExtrapolationWarning",
     "Formula",
     "GaussianKernel",
@@ -49,6 +51,7 @@ __all__ = [
     "ModelFileError",
     "Node",
     "NormalBase",
+    "OneOf",
     "SamplingWarning",
     "StudentBase",
     "compare",

@@ -208,6 +208,39 @@ def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unp
 @program.command()
 @click.argument("model")
 @click.argument("data")
+@option(
+    "-o",
+    "--output",
+    type=Output(*TABLES),
+    help="A .csv, .tsv or .parquet table (default: CSV on standard output).",
+)
+@seed(None)
+@progress
+def impute(
+    model: str, data: str, output: Path | None, seed: int | None, progress: bool | None
+) -> None:
+    """Fill each missing cell of DATA with a draw from MODEL.
+
+    Each is drawn given the rest of its row. Run it with several seeds for multiple imputation.
+    """
+    protect_inputs(output, model, data)
+    from kcef_graph._data.files.tables import read_table
+    from kcef_graph._data.names import listing
+
+    fitted, table = kg.load(model), read_table(data, numbered=True)
+    filled = fitted.impute(table, rng=seed, progress=progress)
+    _emit(filled, output)
+    gaps = filled.isna().sum()
+    echo(
+        f"Filled {table.isna().sum().sum() - gaps.sum():,} cells in {len(table):,} rows.", err=True
+    )
+    if gaps.any():
+        echo(f"The model lacks {listing(gaps.index[gaps > 0])}, whose gaps remain.", err=True)
+
+
+@program.command()
+@click.argument("model")
+@click.argument("data")
 @option("-o", "--output", type=Output(), required=True, help="The HTML file to write.")
 @seed(0)
 @jobs

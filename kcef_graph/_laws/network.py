@@ -11,12 +11,14 @@ from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.dag import Dag
+from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor, warn_outside
 from kcef_graph._laws.fused import Fused
-from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.protocol import Batch, ScalarBatch
+from kcef_graph._laws.tabled import Tabled
 
 BLOCK_ROWS = 5000
 FEW_ROWS = 32
@@ -93,6 +95,18 @@ class Network:
 
     def is_scalar(self, index: int) -> bool:
         return len(self.own[index]) == 1
+
+    def is_computed(self, position: int) -> bool:
+        """Whether a function gives a column's values, so that its kind may not list every atom."""
+        index = int(self.owner[position])
+        return isinstance(self.nodes[index].law, Exact | Tabled) or index in dict(self.policies)
+
+    def has_mass(self, position: int, codes: Array) -> Array:
+        """Whether each code of a column may have a probability of its own."""
+        kind = self.schema.columns[position].kind
+        if isinstance(kind, Continuous) and not self.is_computed(position):
+            return np.isin(codes, kind.atoms)
+        return np.ones(len(codes), dtype=bool)
 
     @cached_property
     def fixed(self) -> Array:

@@ -1,19 +1,23 @@
 """The evidence that a user gives, as ranges of codes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
-from kcef_graph._common.errors import DataError
+from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.names import listing, locate
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.interventions import check_mapping, encode_setting
 from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.formulas import is_formula
 
 Given = Mapping[Any, Any] | None
 
@@ -32,8 +36,37 @@ class Between:
     upper: Any = None
 
 
+@dataclass(frozen=True)
+class OneOf:
+    """Evidence, or an event, that a node has any one of these values.
+
+    Args:
+        values: Levels or numbers. Values of a continuous column count by their densities.
+
+    Raises:
+        DataError: `values` is empty, or is not a collection.
+
+    >>> sorted(set(model.sample(50, given={"x": kg.OneOf([-1, 1])}, rng=0)["x"]))
+    [-1.0, 1.0]
+    """
+
+    values: Iterable[Hashable]
+
+    def __post_init__(self) -> None:
+        several = isinstance(self.values, Iterable) and not isinstance(self.values, str | bytes)
+        if not (several and (values := tuple(self.values))):
+            raise DataError(
+                f"kg.OneOf needs a list of values, like ['a', 'b'], not {self.values!r}."
+            )
+        object.__setattr__(self, "values", values)
+
+
+class Impossible(DataError):
+    """A range that holds no value of its column: an error as evidence, and 0 as an event."""
+
+
 def _impossible(column: Column, between: Between) -> DataError:
-    return DataError(
+    return Impossible(
         f"The evidence {between} is impossible: {column.name!r} ({column.kind}) has no value there."
     )
 
@@ -49,7 +82,9 @@ def _levels_between(column: Column, between: Between) -> Array:
             for end, last in ((between.lower, 0), (between.upper, values[-1]))
         )
     else:
-        raise DataError(f"The levels of {column.name!r} have no order. Give one level as evidence.")
+        raise DataError(
+            f"The levels of {column.name!r} have no order. Give one level, or a kg.OneOf."
+        )
     codes = np.flatnonzero((values >= low) & (values <= high))
     if not codes.size:
         raise _impossible(column, between)
@@ -76,7 +111,7 @@ def _range(column: Column, between: Between) -> tuple[float, float]:
     return lower, upper
 
 
-def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
+def evidence_cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
     """Column positions with their evidence. A vector-valued node may be named as a whole."""
     cells = []
     for name, value in given.items():
@@ -90,30 +125,115 @@ def _cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int, Any]]:
     return cells
 
 
+def _listed(network: Network, position: int, choice: OneOf) -> Array:
+    column = network.schema.columns[position]
+    codes = np.unique(column.encode(pd.Series(list(choice.values), dtype=object), strict=True))
+    if np.isnan(codes).any():
+        raise DataError(f"The kg.OneOf for {column.name!r} holds a missing value. Remove it.")
+    if len(codes) > 1 and not network.is_scalar(network.owner[position]):
+        raise DataError(f"{column.name!r} is part of a vector, and takes a value or a kg.Between.")
+    # Beside a value that has a probability, one that has only a density never occurs.
+    return codes[massive] if (massive := network.has_mass(position, codes)).any() else codes
+
+
+def allowed_codes(network: Network, position: int, value: Any) -> tuple[float, float, Array | None]:
+    """The least and the greatest code that a piece of evidence allows, and any list of them."""
+    column = network.schema.columns[position]
+    if isinstance(value, OneOf):
+        codes = _listed(network, position, value)
+    elif isinstance(value, Between) and isinstance(column.kind, Categorical):
+        codes = _levels_between(column, value) + 0.0
+    elif isinstance(value, Between):
+        if network.owner[position] in dict(network.policies):  # which may cross the bounds
+            column = replace(column, kind=Continuous())
+        return *_range(column, value), None
+    else:
+        codes = np.empty(0) if isinstance(value, Set) else column.encode(value, strict=True)
+        if len(codes) != 1 or np.isnan(codes[0]):
+            raise DataError(
+                f"Give one value or a kg.Between for {column.name!r}, not {value!r}. "
+                "A choice of values is a kg.OneOf, and several cases are a DataFrame."
+            )
+    return codes[0], codes[-1], codes if len(codes) > 1 else None
+
+
+def _require_unacted(network: Network, position: int) -> None:
+    if network.owner[position] in dict(network.policies):
+        name = network.schema.names[position]
+        raise DataError(f"{name!r} is both given and under an intervention. Drop one.")
+
+
+def _require_formulas(network: Network, known: Array) -> None:
+    """The engine never weighs a node that is given along with its parents."""
+    for index, node in enumerate(network.nodes):
+        cells = known[:, np.r_[network.own[index], network.inputs[index]]]
+        given = is_formula(network, index) and not np.isnan(cells).any()
+        if given and network.node_logpdf(index, known)[0] == -np.inf:
+            raise DataError(
+                f"The evidence on {node.name!r} contradicts its formula at the given "
+                f"{listing(node.parents)}. Correct or drop one of them."
+            )
+
+
 def parse_evidence(network: Network, given: Given) -> Evidence:
     """One row of evidence, with the values that interventions have set. Impossible ones raise."""
+    if is_table(given):
+        raise TypeError(
+            "Only model.sample and model.marginal take a table as given. Here, given must map "
+            "node names to values, as in {'x': 1.5}."
+        )
     (lower, upper), among = np.outer([-np.inf, np.inf], np.ones(len(network.fixed))), {}
-    for position, value in _cells(network, check_mapping("given", given)):
+    for position, value in evidence_cells(network, check_mapping("given", given)):
         column, setting = network.schema.columns[position], network.fixed[position]
-        if any(index == network.owner[position] for index, _ in network.policies):
-            raise DataError(f"{column.name!r} is both given and under an intervention. Drop one.")
-        if isinstance(value, Between) and isinstance(column.kind, Categorical):
-            among[position] = codes = _levels_between(column, value) + 0.0
-            lower[position], upper[position] = codes[0], codes[-1]
-        elif isinstance(value, Between):
-            lower[position], upper[position] = _range(column, value)
-        else:
-            codes = column.encode(value, strict=True)
-            if len(codes) != 1 or np.isnan(codes[0]):
-                raise DataError(
-                    f"Give one value or a kg.Between for {column.name!r}, not {value!r}."
-                )
-            lower[position] = upper[position] = codes[0]
-        allowed = np.isnan(setting) or setting in among.get(position, [setting])
+        _require_unacted(network, position)
+        lower[position], upper[position], codes = allowed_codes(network, position, value)
+        allowed = np.isnan(setting) or codes is None or setting in codes
         if not allowed or setting < lower[position] or setting > upper[position]:
             raise DataError(f"The evidence on {column.name!r} contradicts the value it is set to.")
+        if codes is not None and np.isnan(setting):
+            among[position] = codes
     nearest = np.clip(network.ranges.mean(axis=0), lower, upper)
     warn_outside(network.schema, network.limits, nearest[None], margin=0.0)
     is_set = ~np.isnan(network.fixed)
     lower[is_set] = upper[is_set] = network.fixed[is_set]
-    return Evidence(lower[None], upper[None], among)
+    evidence = Evidence(lower[None], upper[None], among)
+    _require_formulas(network, evidence.known)
+    return evidence
+
+
+def is_table(given: object) -> bool:
+    """A mapping or a Series is one case, and a frame of any library holds one in each row."""
+    return not isinstance(given, Mapping | pd.Series) and hasattr(given, "columns")
+
+
+def _warn_of_near_names(absent: list[Hashable], unused: list[Hashable]) -> None:
+    spelled = {str(name).casefold().strip(): name for name in unused}
+    for name in absent:
+        for text in get_close_matches(str(name).casefold().strip(), spelled, 1, 0.85):
+            warn(
+                f"The table has {spelled[text]!r} but not {name!r}, which counts as unobserved. "
+                "Rename it if they are the same, or else drop it.",
+                DataWarning,
+            )
+
+
+def table_evidence(network: Network, frame: pd.DataFrame) -> Evidence:
+    """One case for each row. A blank cell is unobserved, and so is a column that is not there."""
+    schema = network.schema
+    if not (present := locate(schema.names, frame.columns)):
+        raise DataError(f"The table has none of the model's columns: {listing(schema.names)}.")
+    unused = [name for k, name in enumerate(frame.columns) if k not in present.values()]
+    _warn_of_near_names([name for name in schema.names if name not in present], unused)
+    matrix = np.tile(network.fixed, (len(frame), 1))
+    for name, place in present.items():
+        position = schema.index(name)
+        codes = schema.columns[position].encode(frame.iloc[:, place], strict=True)
+        if (seen := ~np.isnan(codes)).any():
+            _require_unacted(network, position)
+        if (np.abs(codes - network.fixed[position]) > 0).any():
+            raise DataError(
+                f"The table's {name!r} contradicts the value it is set to. Drop that column."
+            )
+        matrix[seen, position] = codes[seen]
+    warn_outside(schema, np.where(np.isnan(network.fixed), network.limits, np.nan), matrix)
+    return Evidence.of(matrix)

@@ -46,7 +46,7 @@ def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Ar
     return matrix
 
 
-def _warn_of_parents(network: Network, matrix: Array) -> None:
+def warn_of_parents(network: Network, matrix: Array) -> None:
     is_parent = np.bincount(np.concatenate(network.inputs), minlength=matrix.shape[1]) > 0
     warn_outside(network.schema, np.where(is_parent, network.limits, np.nan), matrix)
 
@@ -56,7 +56,7 @@ def logpdf(
 ) -> Array:
     """Each node's term of each row's log-density."""
     matrix = encode(network, frame)
-    _warn_of_parents(network, matrix)
+    warn_of_parents(network, matrix)
     if len(matrix) <= FEW_ROWS and not progress and not np.isnan(matrix).any():
         return single_threaded(network.node_logpdfs, matrix)
     score, tasks = partial(logpdf_by_node, network), [(matrix[s],) for s in shares(len(matrix))]
@@ -110,7 +110,7 @@ def impute(
     network: Network, frame: pd.DataFrame, rng: np.random.Generator, progress: bool | None
 ) -> pd.DataFrame:
     matrix = encode(network, frame)
-    _warn_of_parents(network, matrix[np.isnan(matrix).any(axis=1)])
+    warn_of_parents(network, matrix[np.isnan(matrix).any(axis=1)])
     changed = np.isnan(matrix) | (matrix == network.fixed)
     return _rewritten(network.schema, frame, _filled(network, matrix, rng, progress), changed)
 
@@ -120,7 +120,13 @@ def counterfactual(
 ) -> pd.DataFrame:
     """Missing cells are drawn first, and stay missing unless the intervention changes them."""
     matrix = encode(network, frame, strict=True)
-    _warn_of_parents(network, matrix)
+    warn_of_parents(network, matrix)
     factual = _filled(network, matrix, rng, None)
     altered = ranks.counterfactual(network, factual, frame.index, do, rng)
     return _rewritten(network.schema, frame, altered, altered != factual)
+
+
+def draw_index(rows: pd.Index, draws: int) -> pd.MultiIndex:
+    """The index of this many draws for each row."""
+    levels = [rows.to_flat_index().repeat(draws), np.tile(np.arange(draws), len(rows))]
+    return pd.MultiIndex.from_arrays(levels, names=["row", "draw"])

@@ -56,7 +56,7 @@ def labels(names: Iterable[Hashable]) -> list[str]:
     return [result[k] for k in range(len(names))]
 
 
-def _variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict[str, str]]:
+def variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict[str, str]]:
     """Numbers as they are, and other levels as codes, since ArviZ cannot summarise text."""
     attributes = {"column": str(column.name)}
     if isinstance(column.kind, Categorical):
@@ -137,7 +137,7 @@ def inference_data(
 
     names, nodes = labels(network.schema.names), labels(network.dag.nodes)
     draws = result.run.matrix.T.reshape(len(names), result.chains, -1)
-    variables = map(_variable, network.schema.columns, draws)
+    variables = map(variable, network.schema.columns, draws)
     groups = {
         "posterior": dataset(dict(zip(names, variables, strict=True))),
         "sample_stats": dataset(_statistics(network, result, rng), node=nodes),
@@ -163,5 +163,12 @@ def inference_data(
         groups["fixed_parents"] = dataset(
             values, site=np.arange(len(owners)), node=("site", owners)
         )
+    return from_groups(groups)
+
+
+def from_groups(groups: dict[str, Any]) -> Any:
+    """Datasets by the name of their group, in the container of the installed ArviZ."""
+    import xarray as xr
+
     tree, az = xr.DataTree.from_dict(groups), arviz()
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree

@@ -1,6 +1,6 @@
 """Drawing whole rows, under interventions and evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,9 +16,13 @@ from kcef_graph._sampling.hmc.transition import RECORD, no_records
 from kcef_graph._sampling.posterior import ensemble
 from kcef_graph._sampling.posterior.chains import Chains, run_chains, sample
 from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.incomplete import DRAWING, draw_latent, warn_poor
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
+
+_MOST_SHARED_DRAWS = 500
+"""For more draws than this, each case of a table repays a proposal of its own."""
 
 
 class ChainRun(NamedTuple):
@@ -100,8 +104,26 @@ class Query:
             return run_chains(Posterior.required(self._cases, rng), self._chain_settings, *sizes)
         return Chains(self._repeated(chains * draws), no_records(chains * draws))
 
+    def _draws_by_case(self, size: int, rng: np.random.Generator) -> Array:
+        known = self.evidence.known
+        if isinstance(self.sampler, Emcee):
+            raise ValueError("kg.Emcee() takes one case of evidence. Use kg.HMC() for a table.")
+        if size > _MOST_SHARED_DRAWS and len(known):
+            cases = (replace(self, evidence=Evidence.of(row[None])) for row in known)
+            return np.vstack([Query._posterior_draws(case, size, rng) for case in cases])
+        if not size * len(known):
+            return known[:0]
+        first = 16 * -(-size // 4)
+        counts = tuple(max(first * 2 ** (k // 2), least) for k, least in enumerate(DRAWING.counts))
+        effort = DRAWING._replace(counts=counts, enough=max(2 * size, DRAWING.enough))
+        drawn, effective = draw_latent(self.network, known, size, rng, self.progress, effort)
+        warn_poor(effective < max(size / 5, DRAWING.enough / 3), "sample")
+        return drawn.reshape(-1, known.shape[1])
+
     def sample(self, size: int, rng: np.random.Generator) -> Array:
-        known = single_threaded(self._posterior_draws, size, rng)
+        """`size` rows for each case of the evidence, one case after another."""
+        posterior = self._posterior_draws if len(self.evidence) == 1 else self._draws_by_case
+        known = single_threaded(posterior, size, rng)
         run, faults = self._complete(known, WATCHED_ROWS, CHECKED, rng), {}
         for k, (node, inputs) in enumerate(
             zip(self.network.nodes, self.network.inputs, strict=True)

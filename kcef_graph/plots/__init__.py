@@ -3,6 +3,7 @@
 from kcef_graph.plots._calibration import calibration
 from kcef_graph.plots._conditional import conditional
 from kcef_graph.plots._graph import graph
+from kcef_graph.plots._marginal import marginal
 from kcef_graph.plots._pairs import pairs
 
-__all__ = ["calibration", "conditional", "graph", "pairs"]
+__all__ = ["calibration", "conditional", "graph", "marginal", "pairs"]

@@ -20,13 +20,18 @@ _ATOM = "#7a5195"
 Entries = list[tuple[Artist, str]]
 
 
+def curve(ax: Axes, profile: Profile, y: Scale, colour: str) -> Line2D:
+    """One distribution's density or probabilities, without its atoms."""
+    edges = y.edges(_CELLS)
+    masses = profile.probabilities(y.levels) if y.labelled else profile.masses(edges, y.atoms)
+    heights, centres = masses[:, 0] / np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    return ax.plot(centres, heights, "o" if y.coarse else "-", color=colour, linewidth=2)[0]
+
+
 def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
     """A root's density or probabilities, over a histogram of its values."""
-    edges, atoms = y.edges(_CELLS), y.atoms
-    masses = profile.probabilities(y.levels) if y.labelled else profile.masses(edges, atoms)
-    heights, centres = masses[:, 0] / np.diff(edges), (edges[1:] + edges[:-1]) / 2
-    [line] = ax.plot(centres, heights, "o" if y.coarse else "-", color=style.MODEL, linewidth=2)
-    entries: Entries = [(line, "model")]
+    entries: Entries = [(curve(ax, profile, y, style.MODEL), "model")]
+    atoms = y.atoms
     if len(values):
         bins = y.edges(26 if y.coarse else int(np.clip(2 * len(values) ** 0.5, 10, 50)))
         shares = np.histogram(values[~np.isin(values, atoms)], bins)[0] / len(values)

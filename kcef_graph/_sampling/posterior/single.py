@@ -29,6 +29,10 @@ _PLAIN_SHARE = 1 / 16
 _MOST_COMBINATIONS = 50_000
 
 
+def is_summable(cases: Cases) -> bool:
+    return bool(combinations(cases)[0] <= _MOST_COMBINATIONS)
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """`pilot` is the last round of adaptation or, with no `proposal`, every combination."""
@@ -43,7 +47,7 @@ class Posterior:
     ) -> "Posterior":
         """Its pilot has no weight at all if the evidence seems impossible."""
         row = np.zeros(1, dtype=np.intp)
-        if combinations(cases)[0] <= _MOST_COMBINATIONS:
+        if is_summable(cases):
             return cls(cases, None, summed(cases, row, condition))
         proposal = replace(Proposal.wide(cases, row), condition=condition)
         count, tried = min(_PILOT + _PILOT_A_CELL * cases.width, _MOST_PILOT), list[Posterior]()

@@ -1,0 +1,145 @@
+"""Weighted rows under one case of evidence, from which questions are answered."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import DataError, SamplingWarning, warn
+from kcef_graph._common.types import Array
+from kcef_graph._data.frames import aligned
+from kcef_graph._laws.network import Network
+from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.posterior.evidence import Evidence, latent_cells
+from kcef_graph._sampling.posterior.single import Posterior, is_summable
+from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.posterior.weights import normalised
+
+DRAWS, LEAST_DRAWS = 20_000, 500
+LEAST_EFFECTIVE = 100
+"""With fewer effective draws than this, a standard error is itself too rough to trust."""
+_MOST_SPARE, _RECHECKED_ROWS = 10, 7
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """The rows that have weight, out of `count` independent ones or, if `exact`, of all there are.
+
+    The weights' exponentials sum to the probability or density of the evidence.
+    """
+
+    matrix: Array
+    log_weights: Array
+    count: int
+    exact: bool
+    adapted: bool = True
+
+    @classmethod
+    def of(cls, posterior: Posterior, draws: int, rng: np.random.Generator) -> "Weighted":
+        """About `draws` effective rows, unless that would take too many."""
+        pilot = posterior.pilot
+        matrix, logs = pilot.matrix[0], pilot.log_weights[0]
+        if posterior.efficiency and not pilot.exact:
+            count = int(draws * min(1 / posterior.efficiency, _MOST_SPARE))
+            matrix, logs = map(np.concatenate, zip(*posterior.particles(count, rng), strict=True))
+            logs = logs - np.log(len(logs))
+        alive = logs > -np.inf
+        return cls(matrix[alive], logs[alive], len(logs), pilot.exact, pilot.effective[0] >= 5)
+
+    @cached_property
+    def weights(self) -> Array:
+        return normalised(self.log_weights)[0]
+
+    @property
+    def effective(self) -> float:
+        return float(1 / (self.weights @ self.weights)) if len(self.matrix) else 0.0
+
+    @property
+    def log_total(self) -> float:
+        return float(np.logaddexp.reduce(self.log_weights))
+
+    @property
+    def total_error(self) -> float:
+        """The standard error of the weights' sum, as a share of it."""
+        return 0.0 if self.exact else max(1 / self.effective - 1 / self.count, 0.0) ** 0.5
+
+    def mean(self, values: Array) -> tuple[float, float]:
+        """The weighted mean, and its standard error by the delta method."""
+        mean = float(values[0] + self.weights @ (values - values[0]))
+        return mean, 0.0 if self.exact else float(np.linalg.norm(self.weights * (values - mean)))
+
+    def warn_if_poor(self, what: str, cause: str = "evidence") -> bool:
+        poor = not self.exact and (self.effective < LEAST_EFFECTIVE or not self.adapted)
+        if poor:
+            warn(
+                f"This {what} rests on too few effective draws to be trusted, and so does its "
+                f"error: the {cause} is very unlikely, or very tight. Loosen it, or raise draws=.",
+                SamplingWarning,
+            )
+        return poor
+
+
+def weighted_rows(
+    network: Network, evidence: Evidence, wanted: Array, draws: int, rng: np.random.Generator
+) -> Weighted:
+    """Rows in which the `wanted` columns are filled. Impossible evidence raises."""
+    if is_summable(everything := Cases.of(network, evidence, wanted)):
+        return Weighted.of(Posterior.required(everything, rng), draws, rng)
+    # What the evidence does not bear on needs no weights, and so is drawn afterwards.
+    if (cases := Cases.of(network, evidence)).latent.any():
+        posterior = Posterior.required(cases, rng)
+        found = None if posterior.pilot.exact else Weighted.of(posterior, draws, rng)
+        if found is None:
+            matrix, logs = map(np.concatenate, zip(*posterior.particles(draws, rng), strict=True))
+            found = Weighted(matrix, logs - np.log(len(logs)), len(logs), False)
+        elif not found.effective:
+            raise DataError("The evidence has probability zero, or too close to it. Loosen it.")
+    else:
+        known = evidence.known.repeat(draws, axis=0)
+        found = Weighted(known, np.full(draws, -np.log(draws)), draws, False)
+    needed = latent_cells(network, evidence, wanted)[0] | evidence.observed[0]
+    known = np.where(needed, found.matrix, 0.0)
+    if np.isnan(known).any():
+        known = complete(network, known, exact_sampler(network), rng, progress=False).matrix
+    matrix = np.where(needed, known, np.nan)
+    return Weighted(matrix, found.log_weights, found.count, False, found.adapted)
+
+
+@dataclass(frozen=True, eq=False)
+class RowFunction:
+    """A user's function of a frame of draws, as a function of codes."""
+
+    network: Network
+    function: Callable[[pd.DataFrame], object]
+
+    def __call__(self, matrix: Array) -> Array:
+        """Booleans stay booleans."""
+        frame = self.network.schema.decode(matrix)
+        with np.errstate(all="ignore"):
+            result = np.asarray(aligned(self.function(frame), frame.index, "the function's result"))
+        if result.shape != (len(matrix),):
+            raise DataError(
+                f"The function must give one value for each of the {len(matrix):,} rows that it "
+                f"gets, as `lambda rows: rows['x'] > 0` does, but gave the shape {result.shape}."
+            )
+        result = pd.Series(result).infer_objects().to_numpy()
+        if result.dtype.kind not in "biuf" or not np.isfinite(result).all():
+            odd = result[~np.isfinite(result)] if result.dtype.kind == "f" else result
+            raise DataError(
+                "The function must give finite numbers or booleans, but gave "
+                f"{odd[:1].tolist()[0]!r} for some draw. Correct it, or leave it out with given=."
+            )
+        return np.asarray(result)
+
+    def checked(self, matrix: Array) -> Array:
+        """Draws carry weights that the function cannot see, so it must not compare rows."""
+        values, step = self(matrix), max(len(matrix) // _RECHECKED_ROWS, 1)
+        alone = [self(matrix[k : k + 1])[0] for k in range(0, len(matrix), step)]
+        if not np.allclose(alone, values[::step], rtol=1e-5, atol=1e-9 * np.abs(values + 0).max()):
+            raise DataError(
+                "The function gives different results for the same row. It must draw no random "
+                "numbers, and must treat each row by itself: write a mean or a maximum as a number."
+            )
+        return values

@@ -1,0 +1,104 @@
+"""One column's distribution, with the rest summed out."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from kcef_graph._common import drawing as style
+from kcef_graph._common.parallel import single_threaded
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.schema import Column, Schema
+from kcef_graph._data.types import Table
+from kcef_graph._laws.averaged import Averaged
+from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.network import Network
+from kcef_graph._model.distribution import Distribution
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._queries import marginal as query
+from kcef_graph._queries.evidence import Given, parse_evidence
+from kcef_graph._queries.interventions import Do, intervene
+from kcef_graph.plots import _panels as panels
+from kcef_graph.plots._profile import Profile
+from kcef_graph.plots._scale import Scale, codes
+
+_MOST_ATOMS = 5
+
+
+def _law(network: Network, column: Hashable, given: Given, rng: np.random.Generator) -> Factor:
+    evidence = parse_evidence(network, given)
+    return single_threaded(query.marginal, network, column, evidence, None, rng, False)
+
+
+def _with_points(law: Factor) -> Column:
+    """The column, with any few values that the query has given a probability of their own."""
+    column = law.column
+    if not (isinstance(law.law, Averaged) and isinstance(column.kind, Continuous)):
+        return column
+    points = law.law.cases[0].points
+    atoms = (*column.kind.atoms, *points.rows[points.weights > 0.005].ravel())
+    if len(set(atoms)) > _MOST_ATOMS or not points.weights.size:
+        return column
+    ends = (
+        (column.kind.lower, column.kind.upper)
+        if not column.excludes(np.array(atoms)).any()
+        else (None, None)
+    )
+    return replace(column, kind=Continuous(*ends, atoms))
+
+
+def _values(column: Column, data: Table | None) -> Array:
+    values = np.empty(0) if data is None else codes(Schema((column,)), data)[:, 0]
+    return values[np.isfinite(values)]
+
+
+def marginal(
+    model: Model,
+    column: Hashable,
+    data: Table | None = None,
+    *,
+    do: Do = None,
+    given: Given = None,
+    ax: Axes | None = None,
+    rng: Seed = 0,
+) -> Axes:
+    """Draw a column's density or probabilities, over a histogram of the data.
+
+    Under `do` or `given`, the distribution without them is drawn too, in grey.
+
+    Args:
+        model: The model.
+        column: The column to show.
+        data: A table with that column. All of its rows are shown, whatever `given` says.
+        do: Interventions, as in `Model.sample`.
+        given: One case of evidence, as in `Model.sample`.
+        ax: The axes to draw on.
+        rng: A seed or a NumPy generator.
+
+    Raises:
+        DataError: The column is unknown, or the evidence is impossible.
+
+    >>> kg.plots.marginal(model, "x", given={"y": 1}).get_ylabel()
+    'density'
+    """
+    network, rng = network_of(model), np.random.default_rng(rng)
+    laws = [_law(intervene(network, do), column, given, rng)]
+    words = [
+        word for word, part in (("do", do), ("given", given)) if part is not None and len(part)
+    ]
+    laws += [_law(network, column, None, rng)] if words else []
+    profiles = [Profile(Distribution(law, np.zeros((1, 1))), np.ones((1, 1)), None) for law in laws]
+    shown = _with_points(laws[0])
+    values = _values(shown, data)
+    extent = np.concatenate([values, *(profile.extent() for profile in profiles)])
+    scale, ax = Scale.of(shown, extent, margin=0.02), style.prepared(ax)
+    entries = []
+    if words:
+        overall = replace(scale, column=_with_points(laws[1]))
+        line = panels.curve(ax, profiles[1], overall, style.GREY)
+        line.set(markersize=9, markerfacecolor="none")
+        entries.append((line, f"without {' and '.join(words)}"))
+    style.legend(ax, panels.marginal(ax, profiles[0], scale, values) + entries)
+    return ax
