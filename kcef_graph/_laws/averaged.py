@@ -123,11 +123,11 @@ class _Group:
                 own, starts = np.unique(at, return_index=True)
                 total = np.logaddexp.reduceat(np.log(weights) + values, starts)
                 logs[dense[own], own] = np.logaddexp(logs[dense[own], own], total)
-        return np.asarray(logs)
+        return logs
 
     def logpdf(self, y: Array, rows: Array) -> Array:
         mass, density = self._logs(y, rows)
-        return np.where(mass > -np.inf, mass, density)
+        return np.asarray(np.where(mass > -np.inf, mass, density))
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         (mass, density), total = self._logs(y, rows), np.zeros(len(y))

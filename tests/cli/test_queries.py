@@ -101,3 +101,15 @@ def test_demo(run):
     assert [len(region) for region in model["state"].given([-1.5, 2.5]).hdr(0.8)] == [1, 2]
     narrow, wide = model["signal"].given([-1.5, 1.5]).std()
     assert wide > 2.5 * narrow
+
+
+def test_impute_fills_gaps_and_keeps_the_rest(run, cli_table, model_file):
+    gappy = cli_table.assign(note=None)
+    gappy.loc[:19, "dose"] = None
+    gappy.to_csv("gaps.csv", index=False)
+    result = run("impute", model_file, "gaps.csv", "--seed", 1)
+    assert result.err == "Filled 20 cells in 60 rows.\nThe model lacks 'note', whose gaps remain.\n"
+    assert result.table["dose"][20:].tolist() == pytest.approx(cli_table["dose"][20:].tolist())
+    assert (result.table["dose"] - cli_table["dose"]).abs().max(skipna=False) < 1
+    assert run("impute", model_file, "gaps.csv", "--seed", 1) == result
+    assert run("impute", model_file, "gaps.csv", "-o", "gaps.csv").status == 2

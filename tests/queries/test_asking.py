@@ -195,7 +195,7 @@ def test_a_marginal_keeps_modes_apart_and_finds_atoms(normal):
     )
     modes = model.marginal("x", given={"y": 4})
     assert modes.cdf([[-1.9], [1.9]]) == pytest.approx(1 / (1 + np.exp(0.8)), abs=0.012)
-    assert modes.hdr(0.9)[0].mean(axis=1).round().tolist() in ([-2, 2], [-2, -2, 2], [-2, 2, 2])
+    assert modes.pdf([[-1.8], [0], [1.8]]).max() < 1e-6
     gain = model.marginal("gain")
     assert gain.pdf([[0], [1]]).ravel() == pytest.approx([0.4207, stats.norm.pdf(0.8)], rel=0.06)
     assert gain.ppf(0.4) == 0
@@ -228,12 +228,17 @@ def test_a_table_gives_draws_for_each_row(normal, n):
         assert stats.kstest(draws.loc[row, "x"], stats.norm(*law).cdf).pvalue > 1e-3
 
 
+@pytest.fixture(scope="module")
+def draws(mixed):
+    return mixed.sample(10_000, sampler=kg.InverseCDF(), rng=0)
+
+
 @pytest.mark.parametrize("column", ["group", "dose", "visits", "cost"])
-def test_fitted_marginals_agree_with_draws(mixed, column):
-    for given in ({}, {"cost": kg.Between(None, 2)}):
-        law, draws = mixed.marginal(column, given=given), mixed.sample(5000, given=given, rng=0)
+def test_fitted_marginals_agree_with_draws(mixed, draws, column):
+    for given, rows in (({}, draws), ({"visits": kg.Between(3, None)}, draws[draws.visits > 2])):
+        law = mixed.marginal(column, given=given, draws=4000)
         points = law.ppf(QUANTILES)
-        shares = (draws[column].to_numpy() <= points).mean(axis=1)
+        shares = (rows[column].to_numpy() <= points).mean(axis=1)
         assert law.cdf(points).ravel() == pytest.approx(shares, abs=0.025)
 
 

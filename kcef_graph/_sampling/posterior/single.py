@@ -1,7 +1,7 @@
 """The posterior under one row of evidence, with a proposal adapted until it gains no more."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
@@ -20,6 +20,7 @@ from kcef_graph._sampling.posterior.engine import (
     independent,
     summed,
 )
+from kcef_graph._sampling.posterior.scouting import first_proposal
 from kcef_graph._sampling.posterior.sweep import Cases
 
 _PILOT, _PILOT_A_CELL, _MOST_PILOT = 768, 64, 8192
@@ -49,7 +50,7 @@ class Posterior:
         row = np.zeros(1, dtype=np.intp)
         if is_summable(cases):
             return cls(cases, None, summed(cases, row, condition))
-        proposal = replace(Proposal.wide(cases, row), condition=condition)
+        proposal = first_proposal(cases, rng, condition)
         count, tried = min(_PILOT + _PILOT_A_CELL * cases.width, _MOST_PILOT), list[Posterior]()
         while len(tried) < _MOST_ROUNDS:
             tried.append(cls(cases, proposal, proposal.draw(count, partial(independent, rng))))
