@@ -6,6 +6,7 @@ nav:
       - Columns: columns.md
       - Table and graph files: files.md
       - Stating a model: stating.md
+      - Gaps, weights and groups: rows.md
       - Queries: queries.md
       - Diagnostics: diagnostics.md
       - Learning a graph: structure.md

@@ -192,6 +192,8 @@ def refit(
 def _replaced(
     network: Network, schema: Schema, ranges: Array, factors: Sequence[Factor]
 ) -> Network:
+    if schema == network.schema and len(factors) == len(network.nodes):
+        return replace(network, schema=schema, nodes=tuple(factors), ranges=ranges)
     return assemble(network, _placed(factors, schema, ranges))
 
 
