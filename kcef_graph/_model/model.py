@@ -261,7 +261,7 @@ class Model:
 
         >>> round(model.probability({"y": kg.Between(0, None)}, do={"x": 1}).value, 1)
         1.0
-        >>> round(model.probability(lambda rows: rows["y"] > rows["x"]).value, 1)
+        >>> round(model.probability(lambda rows: rows["y"] > 2 * rows["x"]).value, 1)
         0.5
         """
         check_count("draws", draws, LEAST_DRAWS)
