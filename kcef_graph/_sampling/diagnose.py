@@ -14,6 +14,7 @@ from kcef_graph._data.names import name_index
 from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
 from kcef_graph._sampling.export import mixing
 
+_STATISTICS = ("cdf", "acceptance_rate", "diverging", "step_size")
 _LEVEL = 0.005
 """The chance that the cdf check flags any node of a sound run."""
 _WORST_R_HAT, _LEAST_ESS = 1.1, 40.0
@@ -28,25 +29,29 @@ def _name(text: str, label: str) -> Hashable:
     return name
 
 
-def _chains(idata: Any, label: str, node: dict[str, Any]) -> list[Array]:
+def _chains(idata: Any, draws: dict[str, Array], label: str, node: dict[str, Any]) -> list[Array]:
     """The real chains behind a node. Ancestral draws are independent, and so prove nothing."""
     if node["method"] == "chain":
-        return [np.atleast_2d(idata["posterior"][name].values) for name in node["columns"]]
+        return [np.atleast_2d(draws[name]) for name in node["columns"]]
     if not hasattr(idata, "fixed_parents"):
         return []
     sites = idata["fixed_parents"]
     return list(np.moveaxis(sites["value"].values, 2, 0)[sites["node"].values == label])
 
 
-def _row(idata: Any, label: str, node: dict[str, Any], level: float) -> dict[str, Any]:
-    def statistic(name: str) -> Array:
-        return np.ravel(idata["sample_stats"][f"node_{name}"].sel(node=label).values)
+def _statistics(stats: Any, labels: list[str]) -> Array:
+    """For each node, each of `_STATISTICS` at every draw. Selecting from xarray is slow."""
+    arrays = (stats[f"node_{name}"].sel(node=labels).transpose("node", ...) for name in _STATISTICS)
+    return np.stack([array.values.reshape(len(labels), -1) for array in arrays], axis=1)
 
-    ranks, acceptance, diverging = map(statistic, ("cdf", "acceptance_rate", "diverging"))
-    parents = np.array([idata["posterior"][name].values.ravel() for name in node["parents"]])
+
+def _row(
+    node: dict[str, Any], statistics: Array, chains: list[Array], parents: Array, level: float
+) -> dict[str, Any]:
+    ranks, acceptance, diverging, step_size = statistics
     uniform = uniformity(ranks, parents.reshape(-1, len(ranks)).T, node["cdf_error"])
     faults = rank_faults(uniform, level)
-    r_hat, ess = node.get("mixing") or mixing(_chains(idata, label, node))
+    r_hat, ess = node.get("mixing") or mixing(chains)
     if node["method"] == "chain":
         if r_hat > _WORST_POSTERIOR_R_HAT or ess < _LEAST_POSTERIOR_ESS:
             faults.append(
@@ -65,7 +70,7 @@ def _row(idata: Any, label: str, node: dict[str, Any], level: float) -> dict[str
         "r_hat": r_hat,
         "ess": ess,
         "acceptance_rate": pd.Series(acceptance).mean(),
-        "step_size": pd.Series(statistic("step_size")).mean(),
+        "step_size": pd.Series(step_size).mean(),
         "divergences": int(np.nansum(diverging)),
     }
 
@@ -84,6 +89,11 @@ def diagnose(idata: Any) -> pd.DataFrame:
     if not idata["sample_stats"]["lp"].size:
         raise DataError("The InferenceData holds no draws. Select some that it has.")
     nodes = json.loads(described)
-    rows = [_row(idata, label, node, _LEVEL / len(nodes)) for label, node in nodes.items()]
+    draws = {name: array.values for name, array in idata["posterior"].data_vars.items()}
+    statistics, rows = _statistics(idata["sample_stats"], list(nodes)), []
+    for (label, node), own in zip(nodes.items(), statistics, strict=True):
+        parents = np.array([draws[name].ravel() for name in node["parents"]])
+        chains = _chains(idata, draws, label, node)
+        rows.append(_row(node, own, chains, parents, _LEVEL / len(nodes)))
     names = [_name(node["name"], label) for label, node in nodes.items()]
     return pd.DataFrame(rows, index=name_index(names, "node"))

@@ -76,19 +76,24 @@ def _mean(values: Array) -> Array:
 
 
 def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) -> dict[str, Any]:
-    run, methods = result.run, np.array(result.methods)
-    ranks, logs = ranks_and_logpdfs(network, run.matrix, rng, run.natural, methods == "ancestral")
+    run, methods, joint = result.run, np.array(result.methods), result.joint_records
+    ancestral = methods == "ancestral"
+    # A jump has no momentum, so its energy is already what the posterior's nodes add to `lp`.
+    weighed = "chain" in methods and bool(
+        ((joint["n_steps"] == 0) & (joint["energy"] < np.inf)).all()
+    )
+    ranks, logs = ranks_and_logpdfs(
+        network, run.matrix, rng, run.natural, ancestral, ancestral if weighed else None
+    )
     ranks = np.where([network.is_scalar(index) for index in range(len(methods))], ranks, run.ranks)
     # The overall figures describe the posterior's chain if there is one, and else every node's HMC.
     # Where a draw had no momentum, its energy is the potential alone.
-    records, potential = run.records, -logs
+    records, potential, lp = run.records, -logs, logs.sum(axis=1)
     if "chain" in methods:
-        records, potential = (
-            result.joint_records[:, None],
-            -logs[:, methods != "ancestral"].sum(1, keepdims=True),
-        )
+        records, potential = joint[:, None], -logs[:, ~ancestral].sum(axis=1, keepdims=True)
+        lp = logs[:, ancestral].sum(axis=1) - joint["energy"] if weighed else lp
     overall = {
-        "lp": logs.sum(axis=1),
+        "lp": lp,
         "energy": np.where(np.isnan(records["energy"]), potential, records["energy"]).sum(axis=1),
         "diverging": (records["diverging"] > 0).any(axis=1)
         | (run.records["diverging"] > 0).any(axis=1),

@@ -29,14 +29,15 @@ def ranks_and_logpdfs(
     rng: np.random.Generator,
     values: Array | None = None,
     ranked: Array | None = None,
+    wanted: Array | None = None,
 ) -> tuple[Array, Array]:
     """Each node's randomised cdf and log-density, of shape (rows, nodes); NaN where unknown.
 
     `values`, if given, holds the nodes' own values, and `matrix` only those of their parents.
-    `ranked` marks the nodes whose cdfs are wanted, if not all.
+    `wanted` marks the nodes to evaluate, and `ranked` those whose cdfs are needed, if not all.
     """
     ranks, logs = np.full((2, len(matrix), len(network.nodes)), np.nan)
-    for index in range(len(network.nodes)):
+    for index in range(len(network.nodes)) if wanted is None else np.flatnonzero(wanted).tolist():
         for some, batch, y in complete_rows(network, index, matrix, values):
             rows = np.arange(len(y))
             logs[some, index] = batch.logpdf(y, rows)

@@ -18,16 +18,16 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._sampling.hmc import sampler as hmc
 from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.hmc.transition import jump_records
 from kcef_graph._sampling.posterior.engine import PARTICLES_AT_ONCE, Proposal
 from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.jumps import MOST_TRIES, Source, by_jumps
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import sweep
 from kcef_graph._sampling.posterior.weights import normalised, resample, tempered
 
 _LEAST_EFFICIENCY = 0.02
 """Below this, a draw by jumps alone would cost more than a leapfrog path."""
-_MOST_JUMPS, _WALKERS, _WALKER_DRAWS, _SETTLING = 100, 64, 25, 20
+_WALKERS, _WALKER_DRAWS, _SETTLING = 64, 25, 20
 
 
 class Chains(NamedTuple):
@@ -165,46 +165,11 @@ def _by_leapfrog(
         yield target.rows(position), record
 
 
-def _by_jumps(
-    posterior: Posterior, jumps: int, chains: int, draws: int, rng: np.random.Generator
-) -> Iterator[Chains]:
-    """Jumps do not depend on the state, so many are weighed at once, and a loop only picks."""
-    pilot = posterior.pilot
-    picks = resample(pilot.weights, chains, rng)[0]
-    state, current = (
-        pilot.matrix[0, picks],
-        pilot.log_weights[0, picks] + np.log(pilot.weights.size),
-    )
-    for block in blocks(draws, max(1, PARTICLES_AT_ONCE // (chains * jumps))):
-        shape = (chains, block.stop - block.start, jumps)
-        matrix, logs = map(
-            np.concatenate, zip(*posterior.particles(np.prod(shape), rng), strict=True)
-        )
-        current = np.full(chains, logs[0]) if pilot.exact else current
-        pool, trials = np.vstack([matrix, state]), logs[: np.prod(shape)].reshape(chains, -1)
-        bars, held = (
-            trials + rng.standard_exponential(trials.shape),
-            np.empty(trials.shape, np.intp),
-        )
-        weights = np.r_[logs, current]
-        for chain in range(chains):
-            at, weight = len(matrix) + chain, current[chain]
-            for step, bar in enumerate(bars[chain].tolist()):
-                if bar > weight:
-                    at = chain * trials.shape[1] + step
-                    weight = weights[at]
-                held[chain, step] = at
-        before = np.column_stack([current, weights[held[:, :-1]]])
-        state, current = pool[held[:, -1]], weights[held[:, -1]]
-        yield Chains(
-            pool[held.reshape(shape)[:, :, -1]], jump_records((trials - before).reshape(shape))
-        )
-
-
 def _target(posterior: Posterior, settings: HMC, rng: np.random.Generator) -> _Joint | None:
     """The leapfrog's target, if it is called for."""
     asked = replace(settings, transitions=None) != HMC()
-    return _Joint.of(posterior, rng) if asked or posterior.efficiency < _LEAST_EFFICIENCY else None
+    poor = posterior.efficiency < _LEAST_EFFICIENCY and posterior.sketch is None
+    return _Joint.of(posterior, rng) if asked or poor else None
 
 
 def run_chains(
@@ -226,11 +191,11 @@ def run_chains(
         return Chains(*(np.stack(part, axis=1) for part in zip(*steps, strict=True))).joined(
             chains, draws
         )
-    jumps, parts = settings.transitions or min(int(1.3 / posterior.efficiency), _MOST_JUMPS), []
+    parts = []
     with progress_bar("Conditioning", draws, progress) as bar:
-        for part in _by_jumps(posterior, jumps, chains, draws, rng):
-            parts.append(part)
-            bar.update(part.records.shape[1])
+        for matrix, records in by_jumps(posterior, settings.transitions or 1, chains, draws, rng):
+            parts.append((matrix, records))
+            bar.update(records.shape[1])
     return Chains(*(np.concatenate(part, axis=1) for part in zip(*parts, strict=True)))
 
 
@@ -247,13 +212,14 @@ def sample(
             rng.permutation(matrix.swapaxes(0, 1).reshape(-1, matrix.shape[2])[:size])
         )
     # Twice the effective size keeps repeated rows rare. An exact posterior needs no spare.
-    spare = 1 if posterior.pilot.exact else min(2 / posterior.efficiency, _MOST_JUMPS)
+    source = Source.of(posterior, rng)
+    efficiency = source.efficiency if posterior.sketch else posterior.efficiency
+    spare = 1 if posterior.pilot.exact else min(2 / efficiency, MOST_TRIES)
     parts, worth = [], 0.0
     with progress_bar("Conditioning", size, progress) as bar:
         for block in blocks(size, max(1, int(4 * PARTICLES_AT_ONCE / spare))):
             count = block.stop - block.start
-            pool = posterior.particles(int(spare * max(count, 100)), rng)
-            matrix, logs = map(np.concatenate, zip(*pool, strict=True))
+            matrix, logs, _ = source.draw(int(spare * max(count, 100)), rng)
             weights, effective = (
                 normalised(logs) if logs.max() > -np.inf else (posterior.pilot.weights[0], 0)
             )

@@ -146,6 +146,13 @@ class Proposal:
         share = self.plain_share
         return np.asarray(np.logaddexp(np.log(share), np.log1p(-share) + mixed))
 
+    def scores(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent points, of shape (cases, count, width), for a proposal with no guide."""
+        normal = rng.standard_normal((len(self.cases), count, self.cases.width))
+        choice, plain = rng.random((2, *normal.shape[:2]))
+        mixed = self.mixtures.sample(choice, normal)
+        return np.where(plain[:, :, None] < self.plain_share, normal, mixed)
+
     def draw(self, count: int, uniforms: Uniforms) -> Completions:
         """The first particles are the plain ones, and `count` must be a multiple of their share."""
         cases, guide, plain = self.cases, self.guide, round(count * self.plain_share)

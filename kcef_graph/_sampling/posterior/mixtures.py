@@ -31,22 +31,35 @@ class Mixtures:
     def take(self, cases: Array) -> "Mixtures":
         return Mixtures(self.log_shares[cases], self.means[cases], self.roots[cases])
 
+    def hedged(self, share: float, scale: float) -> "Mixtures":
+        """With a `share` for copies that are wider by `scale`, which keeps heavy weights rare."""
+        log_shares = np.hstack(
+            [self.log_shares + np.log1p(-share), self.log_shares + np.log(share)]
+        )
+        means, roots = np.hstack([self.means] * 2), np.hstack([self.roots, scale * self.roots])
+        return Mixtures(log_shares, means, roots)
+
     def sample(self, choice: Array, normal: Array) -> Array:
         """Points from uniforms of shape (cases, points) and normals of (cases, points, d)."""
         edges = np.cumsum(np.exp(self.log_shares), axis=1)
-        chosen = (choice[:, :, None] * edges[:, None, -1:] > edges[:, None, :-1]).sum(axis=2)
+        chosen = (choice * edges[:, -1:] > edges.T[:-1, :, None]).sum(axis=0)
         points = np.empty(normal.shape)
-        for k in np.unique(chosen):
-            own = self.means[:, k, None] + normal @ self.roots[:, k].mT
-            np.copyto(points, own, where=(chosen == k)[:, :, None])
+        for k in range(self.means.shape[1]):
+            # Points that no case takes from this component are passed over.
+            some = np.flatnonzero((chosen == k).any(axis=0))
+            own = self.means[:, k, None] + normal[:, some] @ self.roots[:, k].mT
+            points[:, some] = np.where((chosen[:, some] == k)[:, :, None], own, points[:, some])
         return points
 
     def _component_logs(self, points: Array) -> Array:
         """Share times density, but for the constant in 2π, as (cases, points, components)."""
         whiten, logs = np.linalg.inv(self.roots), np.empty((self.means.shape[1], *points.shape[:2]))
+        # With the points along the last axis, NumPy's inner loops are long.
+        columns, shifts = np.ascontiguousarray(points.mT), whiten @ self.means[..., None]
         for k in range(len(logs)):
-            white = (points - self.means[:, k, None]) @ whiten[:, k].mT
-            logs[k] = -0.5 * np.einsum("cnd,cnd->cn", white, white)
+            white = whiten[:, k] @ columns
+            white -= shifts[:, k]
+            logs[k] = -0.5 * np.einsum("cdn,cdn->cn", white, white)
         logs += (self.log_shares + np.linalg.slogdet(whiten)[1]).T[:, :, None]
         return np.moveaxis(logs, 0, 2)
 

@@ -1,7 +1,7 @@
 """The posterior under one row of evidence, with a proposal adapted until it gains no more."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -20,14 +20,37 @@ from kcef_graph._sampling.posterior.engine import (
     independent,
     summed,
 )
+from kcef_graph._sampling.posterior.mixtures import Mixtures
 from kcef_graph._sampling.posterior.scouting import first_proposal
+from kcef_graph._sampling.posterior.sketch import Sketch
 from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.posterior.weights import normalised, tempered
 
 _PILOT, _PILOT_A_CELL, _MOST_PILOT = 768, 64, 8192
 _MOST_ROUNDS, _GOOD, _GAIN = 24, 0.6, 1.25
 """Adaptation ends when this share of particles counts, or a round fails to gain this factor."""
 _PLAIN_SHARE = 1 / 16
 _MOST_COMBINATIONS = 50_000
+_ROUGH, _CLOSE = 1.5, 0.5
+"""A sketch whose log-likelihood errs by less than these may adapt a proposal, or screen one."""
+_REHEARSALS, _REHEARSAL_POINTS, _REHEARSAL_COMPONENTS = 6, 4096, 4
+_HEDGE = 0.2, 1.4
+
+
+def _rehearsed(proposal: Proposal, sketch: Sketch, rng: np.random.Generator) -> Proposal:
+    """Adapt a proposal to the sketch, which takes no sweep."""
+    least = np.array([_REHEARSAL_POINTS / 16])
+    for _ in range(_REHEARSALS):
+        points = proposal.scores(_REHEARSAL_POINTS, rng)
+        logs = sketch(points[0]) - proposal.log_ratio(points)
+        last = normalised(logs)[1][0] > 2 * least[0]
+        mixtures = Mixtures.fit(
+            points, tempered(logs, least), proposal.cases.used, _REHEARSAL_COMPONENTS, 3
+        )
+        proposal = replace(proposal, mixtures=mixtures.hedged(*_HEDGE))
+        if last:
+            break
+    return proposal
 
 
 def is_summable(cases: Cases) -> bool:
@@ -36,11 +59,15 @@ def is_summable(cases: Cases) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`pilot` is the last round of adaptation or, with no `proposal`, every combination."""
+    """`pilot` is the last round of adaptation or, with no `proposal`, every combination.
+
+    A `sketch` is kept only if it is close to the pilot's true likelihoods.
+    """
 
     cases: Cases
     proposal: Proposal | None
     pilot: Completions
+    sketch: Sketch | None = None
 
     @classmethod
     def of(
@@ -52,9 +79,17 @@ class Posterior:
             return cls(cases, None, summed(cases, row, condition))
         proposal = first_proposal(cases, rng, condition)
         count, tried = min(_PILOT + _PILOT_A_CELL * cases.width, _MOST_PILOT), list[Posterior]()
+        sketch: Sketch | None = None
         while len(tried) < _MOST_ROUNDS:
-            tried.append(cls(cases, proposal, proposal.draw(count, partial(independent, rng))))
+            pilot = proposal.draw(count, partial(independent, rng))
+            # The last round's sketch is judged on particles that it has not seen.
+            foreseen, sketch = sketch and sketch.error(pilot) < _ROUGH, Sketch.fit(cases, pilot)
+            error = sketch.error(pilot) if sketch else np.inf
+            close = error < _CLOSE and pilot.effective[0] > 50 + 3 * cases.width
+            tried.append(cls(cases, proposal, pilot, sketch if close else None))
             *earlier, now = (trial.efficiency for trial in tried)
+            if close and foreseen and now > 0.1:
+                return tried[-1]
             settled = (
                 now * count > 40 * cases.width
                 and now > 0.1
@@ -62,7 +97,11 @@ class Posterior:
             )
             if now > _GOOD or settled or (len(earlier) > 4 and not now):
                 break
-            proposal = proposal.refitted(tried[-1].pilot, _PLAIN_SHARE)
+            proposal = proposal.refitted(pilot, _PLAIN_SHARE)
+            if sketch and error < _ROUGH:
+                proposal = _rehearsed(proposal, sketch, rng)
+            else:
+                sketch = None
             if now < _GAIN * max(earlier[-2:], default=0) or not now:
                 count = min(2 * count, _MOST_PILOT)
                 if (

@@ -25,6 +25,21 @@ def tempered(log_weights: Array, effective: Array) -> Array:
     return normalised(np.exp(low)[:, None] * log_weights)[0]
 
 
+def ceiling(log_weights: Array, masses: Array, excess: float, least: float) -> tuple[float, float]:
+    """The log of a bound for rejection sampling, and the share of the proposals that pass it.
+
+    It leaves a share `excess` of the weight above it, unless fewer than `least` would then pass.
+    Each particle stands for proposals in proportion to its mass.
+    """
+    order = np.argsort(-log_weights)[: (log_weights > -np.inf).sum()]
+    weights, masses = np.exp(log_weights[order] - log_weights.max()), masses[order] / masses.sum()
+    total = masses @ weights
+    above = np.cumsum(masses * weights) - np.cumsum(masses) * weights
+    passing = (total - above) / np.maximum(weights, 1e-300)
+    chosen = min(max((above <= excess * total).sum() - 1, (passing < least).sum()), len(order) - 1)
+    return float(log_weights[order[chosen]]), min(float(passing[chosen]), 1.0)
+
+
 def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
     """`size` picks from each row of weights, which repeat none more than its weight demands."""
     cases, count = weights.shape
