@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,12 @@ def _statistics(stats: Any, labels: list[str]) -> Array:
 
 
 def _row(
-    node: dict[str, Any], statistics: Array, chains: list[Array], parents: Array, level: float
+    node: dict[str, Any], statistics: Array, mixed: Sequence[float], parents: Array, level: float
 ) -> dict[str, Any]:
     ranks, acceptance, diverging, step_size = statistics
     uniform = uniformity(ranks, parents.reshape(-1, len(ranks)).T, node["cdf_error"])
     faults = rank_faults(uniform, level)
-    r_hat, ess = node.get("mixing") or mixing(chains)
+    r_hat, ess = mixed
     if node["method"] == "chain":
         if r_hat > _WORST_POSTERIOR_R_HAT or ess < _LEAST_POSTERIOR_ESS:
             faults.append(
@@ -93,7 +93,7 @@ def diagnose(idata: Any) -> pd.DataFrame:
     statistics, rows = _statistics(idata["sample_stats"], list(nodes)), []
     for (label, node), own in zip(nodes.items(), statistics, strict=True):
         parents = np.array([draws[name].ravel() for name in node["parents"]])
-        chains = _chains(idata, draws, label, node)
-        rows.append(_row(node, own, chains, parents, _LEVEL / len(nodes)))
+        mixed = node.get("mixing") or mixing(_chains(idata, draws, label, node))
+        rows.append(_row(node, own, mixed, parents, _LEVEL / len(nodes)))
     names = [_name(node["name"], label) for label, node in nodes.items()]
     return pd.DataFrame(rows, index=name_index(names, "node"))

@@ -7,7 +7,7 @@ particles until enough of them count. Few discrete unknowns are summed over inst
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -132,9 +132,12 @@ class Proposal:
         return cls(cases, rows, Mixtures.round(np.where(cases.used, scale, 1.0)), 1 / 2)
 
     @classmethod
-    def guided(cls, cases: Cases, rows: Array) -> "Proposal":
+    def guided(cls, cases: Cases, rows: Array, guesses: Array | None = None) -> "Proposal":
         guide = Guide.of(cases.network)
-        return cls(cases, rows, guide.conditioned(cases), 1 / 8, guide)
+        mixtures = guide.conditioned(cases)
+        if guesses is not None:
+            mixtures = guide.spiked(cases, mixtures, guesses[rows])
+        return cls(cases, rows, mixtures, 1 / 8, guide)
 
     def take(self, which: Array) -> "Proposal":
         cases, mixtures = self.cases.take(which), self.mixtures.take(which)
@@ -256,10 +259,13 @@ def _refined(
                 yield from _refined(part.refitted(found, 1 / 4), rest, uniforms)
 
 
-def complete(cases: Cases, effort: Effort, uniforms: Uniforms) -> Iterator[Completions]:
+def complete(
+    cases: Cases, effort: Effort, uniforms: Uniforms, guesses: Array | None = None
+) -> Iterator[Completions]:
     """Weighted completions of every case, a few cases at a time and in no set order.
 
-    With `sobol` points and no guide, a case's result does not depend on the others.
+    With `sobol` points and no guide, a case's result does not depend on the others. A guide
+    also looks closely about any `guesses` of the cells that are not NaN.
     """
     ways, network = combinations(cases), cases.network
     few = ways <= 8 * effort.counts[0]
@@ -276,7 +282,7 @@ def complete(cases: Cases, effort: Effort, uniforms: Uniforms) -> Iterator[Compl
     for is_guided, skipped in np.unique(np.column_stack([guided, first])[~few], axis=0):
         rows = np.flatnonzero(~few & (guided == is_guided) & (first == skipped))
         start, own = (
-            Proposal.guided if is_guided else Proposal.wide,
+            partial(Proposal.guided, guesses=guesses) if is_guided else Proposal.wide,
             effort._replace(counts=effort.counts[skipped:]),
         )
         # Cases of like size go together, which keeps the mixtures' arrays small.

@@ -19,6 +19,8 @@ from kcef_graph._sampling.posterior.weights import normalised
 _DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
 _KEPT = 6
 """Given a row's observed cells, a few components hold nearly all of the mass."""
+_SPIKES, _SPIKE_SHARE = np.array([0.005, 0.016, 0.05]), 0.6
+"""The widths, in normal scores, of the components at a guess, and their share of the mixture."""
 _SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
 
 
@@ -140,6 +142,25 @@ class Guide:
         log_shares = np.log(normalised(0.7 * logs[best])[0] + 1e-300)
         centres = (means[:, order] - shifts)[best][..., :d] * free
         return Mixtures(log_shares, centres, np.linalg.cholesky(covariances))
+
+    def spiked(self, cases: Cases, mixtures: Mixtures, guesses: Array) -> Mixtures:
+        """With further components at `guesses` of the cells, in the cases that have any."""
+        rows, positions = np.nonzero(self._cells(cases) & ~np.isnan(guesses))
+        if not rows.size:
+            return mixtures
+        low, high = (
+            np.column_stack(
+                [m.scores(v, end) for m, v in zip(self.margins, guesses.T, strict=True)]
+            )
+            for end in (0.0, 1.0)
+        )
+        at, cells = (rows, cases.slots[rows, positions]), (rows, positions)
+        centres, variances = np.zeros(cases.used.shape), np.full(cases.used.shape, np.inf)
+        centres[at], variances[at] = (low + high)[cells] / 2, (high - low)[cells] ** 2 / 8
+        shares = _SPIKE_SHARE * np.isin(np.arange(len(cases)), rows)
+        return mixtures.beside(
+            mixtures.measured(centres, variances[:, None] + _SPIKES[:, None] ** 2), shares
+        )
 
     def values(self, cases: Cases, points: Array) -> Array:
         """Rows of shape (cases, points, columns) with the free cells at these scores, else NaN."""

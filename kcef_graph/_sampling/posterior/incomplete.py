@@ -8,6 +8,7 @@ from kcef_graph._common.errors import SamplingWarning, warn
 from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
+from kcef_graph._sampling.posterior.donors import donated
 from kcef_graph._sampling.posterior.engine import Effort, complete, impossible, latin, sobol
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.sweep import Cases
@@ -92,7 +93,8 @@ def draw_latent(
         for block in blocks(len(matrix), _ROWS_AT_ONCE):
             rows, cases = _cases(network, matrix[block])
             bar.update(block.stop - block.start - len(rows))
-            for found in complete(cases, effort, partial(latin, rng)):
+            guesses = donated(matrix[block])[rows] if rows.size else None
+            for found in complete(cases, effort, partial(latin, rng), guesses):
                 effective[block][rows[found.rows]] = found.effective
                 bar.update(len(found.rows))
                 if not found.effective.all():

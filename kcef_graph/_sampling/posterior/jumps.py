@@ -21,7 +21,7 @@ from kcef_graph._sampling.posterior.sweep import sweep
 from kcef_graph._sampling.posterior.weights import ceiling, normalised, resample
 
 MOST_TRIES, _SETTLING = 100, 5
-_SKETCH_EXCESS, _EXCESS = 0.02, 0.06
+_SKETCH_EXCESS, _EXCESS = 0.04, 0.08
 """The shares of the posterior that may lie above the ceilings, where a chain lingers."""
 _TRIAL_POINTS, _LEAST_PASSING = 8192, 1 / 40
 _BLIND_SHARE = 0.05

@@ -1,6 +1,6 @@
 """Gaussian mixtures, one for each case, that propose the unknown cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,13 +31,30 @@ class Mixtures:
     def take(self, cases: Array) -> "Mixtures":
         return Mixtures(self.log_shares[cases], self.means[cases], self.roots[cases])
 
+    def beside(self, other: "Mixtures", shares: Array) -> "Mixtures":
+        """Both sets of components, with one of these `shares` for the other's in each case."""
+        with np.errstate(divide="ignore"):
+            own, others = np.log1p(-shares[:, None]), np.log(shares[:, None])
+        return Mixtures(
+            np.hstack([self.log_shares + own, other.log_shares + others]),
+            np.hstack([self.means, other.means]),
+            np.hstack([self.roots, other.roots]),
+        )
+
     def hedged(self, share: float, scale: float) -> "Mixtures":
         """With a `share` for copies that are wider by `scale`, which keeps heavy weights rare."""
-        log_shares = np.hstack(
-            [self.log_shares + np.log1p(-share), self.log_shares + np.log(share)]
+        return self.beside(replace(self, roots=scale * self.roots), np.array([share]))
+
+    def measured(self, values: Array, variances: Array) -> "Mixtures":
+        """The first component, given `values` measured with each row of `variances` in turn."""
+        whiten, noise = np.linalg.inv(self.roots[:, :1]), 1 / variances
+        covariances = np.linalg.inv(whiten.mT @ whiten + noise[..., None] * np.eye(noise.shape[2]))
+        pulls = noise * (values[:, None] - self.means[:, :1])
+        return Mixtures(
+            np.full(noise.shape[:2], -np.log(noise.shape[1])),
+            self.means[:, :1] + np.vecdot(covariances, pulls[:, :, None]),
+            np.linalg.cholesky(covariances),
         )
-        means, roots = np.hstack([self.means] * 2), np.hstack([self.roots, scale * self.roots])
-        return Mixtures(log_shares, means, roots)
 
     def sample(self, choice: Array, normal: Array) -> Array:
         """Points from uniforms of shape (cases, points) and normals of (cases, points, d)."""
