@@ -1,52 +1,76 @@
-"""Imputing a hidden tenth of red wine's held-out cells, beside scikit-learn's IterativeImputer.
+"""Imputing a hidden fifth of a table's cells five times, beside miceforest and scikit-learn.
 
-python examples/benchmarks/imputation.py --data DIR
+    python examples/benchmarks/imputation.py --data DIR [--alone]
+
+Each imputer learns from the table with its gaps, and its CPU time includes that. The script uses
+only the public interface, so it runs against any release.
 """
 
+import time
 import warnings
 
 import common
 import numpy as np
+import pandas as pd
 import protocol
-from isolated import timed
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
+from networks import hide
 
 import kcef_graph as kg
 
-DRAWS, SPLITS = 19, 2
-"""The least and the greatest of 19 draws enclose a new one with probability 0.9 exactly."""
+TABLES, ROWS, HIDDEN, DRAWS = ("red_wine", "concrete", "sachs"), 800, 0.2, 5
 
 
-def scores(draws, truth):
-    """The fair estimate of the CRPS, and the coverage of 90% intervals."""
-    draws = np.sort(draws, axis=0)
-    half_gap = (2 * np.arange(DRAWS) - DRAWS + 1) @ draws / (DRAWS * (DRAWS - 1))
-    crps = np.mean(np.abs(draws - truth).mean(axis=0) - half_gap)
-    return crps, np.mean((draws[0] <= truth) & (truth <= draws[-1]))
+def by_kcef(table):
+    model = kg.fit(table)
+    return [model.impute(table, rng=seed) for seed in range(DRAWS)]
 
 
-def measure(train, test):
-    """For our imputer and then scikit-learn's: CRPS, coverage and seconds a table."""
-    warnings.simplefilter("ignore", kg.ExtrapolationWarning)
-    hidden = np.random.default_rng(0).random(test.shape) < 0.1
-    copies = np.tile(np.where(hidden, np.nan, test), (DRAWS, 1))
-    model = kg.fit(train, columns=common.continuous(train))
-    peer = IterativeImputer(sample_posterior=True, random_state=0).fit(train)
-    results = timed(model.impute, copies, rng=0), timed(peer.transform, copies)
-    return [
-        [*scores(np.reshape(filled, (DRAWS, *test.shape))[:, hidden], test[hidden]), time / DRAWS]
-        for filled, time in results
-    ]
+def by_miceforest(table):
+    from miceforest import ImputationKernel
+
+    kernel = ImputationKernel(table, num_datasets=DRAWS, random_state=0)
+    kernel.mice(4, num_threads=1)
+    return [kernel.complete_data(k) for k in range(DRAWS)]
 
 
-def main():
-    options = common.parser(__doc__).parse_args()
-    splits = protocol.splits(protocol.find(options.data, "red_wine"), SPLITS)
-    ours, peer = np.mean(common.run(measure, splits, options.jobs), axis=0)
-    rows = [["kcef-graph", *ours], ["IterativeImputer", *peer]]
-    common.print_table(["imputer", "CRPS", "90% coverage", "seconds a table"], rows, digits=3)
+def by_sklearn(table):
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    imputers = (IterativeImputer(sample_posterior=True, random_state=k) for k in range(DRAWS))
+    return [imputer.fit_transform(table) for imputer in imputers]
+
+
+IMPUTERS = {"kcef-graph": by_kcef, "miceforest": by_miceforest, "IterativeImputer": by_sklearn}
+
+
+def crps(draws, truth):
+    """The fair estimate, which does not depend on the number of draws."""
+    half_gap = (2 * np.arange(DRAWS) - DRAWS + 1) @ np.sort(draws, axis=0) / (DRAWS * (DRAWS - 1))
+    return np.mean(np.abs(draws - truth).mean(axis=0) - half_gap)
+
+
+def measure(path, imputers):
+    """For each imputer, the CRPS in standard deviations, and the seconds."""
+    warnings.simplefilter("ignore")
+    table = pd.read_csv(path).drop_duplicates().astype(float)
+    table = table.sample(min(ROWS, len(table)), random_state=0, ignore_index=True)
+    table.columns = [f"c{k}" for k in range(table.shape[1])]  # LightGBM refuses some names
+    gapped, deviations = hide(table, HIDDEN), table.std().to_numpy()
+    hidden, cells = gapped.isna().to_numpy(), [path.stem]
+    for name in imputers:
+        start = time.process_time()
+        filled = np.array(IMPUTERS[name](gapped), dtype=float) / deviations
+        seconds = time.process_time() - start
+        score = crps(filled[:, hidden], (table.to_numpy() / deviations)[hidden])
+        cells.append(f"{score:.3f}, {seconds:.1f} s")
+    return cells
 
 
 if __name__ == "__main__":
-    main()
+    parser = common.parser(__doc__)
+    parser.add_argument("--alone", action="store_true", help="leave out the other imputers")
+    options = parser.parse_args()
+    names = list(IMPUTERS)[: 1 if options.alone else None]
+    tasks = [(protocol.find(options.data, name), names) for name in TABLES]
+    common.print_table(["table", *names], common.run(measure, tasks, options.jobs))
