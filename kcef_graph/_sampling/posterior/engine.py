@@ -229,6 +229,11 @@ class Effort(NamedTuple):
     enough: float
     guided: bool
 
+    def shared(self, copies: int) -> "Effort":
+        """The effort for one case that stands for this many."""
+        counts = tuple(max(min(count * copies, PARTICLES_AT_ONCE), count) for count in self.counts)
+        return self._replace(counts=counts, enough=self.enough * copies)
+
 
 def _chunks(rows: Array, count: int, cases: Cases) -> Iterator[Array]:
     particles = min(PARTICLES_AT_ONCE, _CELLS_AT_ONCE // cases.latent.shape[1])

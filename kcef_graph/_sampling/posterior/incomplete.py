@@ -9,7 +9,14 @@ from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.posterior.donors import donated
-from kcef_graph._sampling.posterior.engine import Effort, complete, impossible, latin, sobol
+from kcef_graph._sampling.posterior.engine import (
+    Completions,
+    Effort,
+    complete,
+    impossible,
+    latin,
+    sobol,
+)
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
@@ -17,6 +24,8 @@ from kcef_graph._sampling.posterior.weights import resample
 SCORING = Effort((256, 256, 512, 512, 1024, 2048, 4096), 64, guided=False)
 DRAWING = Effort((16, 48, 128, 256, 512, 1024), 5, guided=True)
 _ROWS_AT_ONCE = 20_000
+_POOLED = 32
+"""So many copies of a row pool their particles, which then find what a few would overlook."""
 
 
 def warn_poor(poor: Array, what: str) -> None:
@@ -78,6 +87,26 @@ def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
     return terms, poor
 
 
+def _pools(matrix: Array, size: int) -> list[Array]:
+    """Sets of `size` equal rows, and then the other rows, as arrays of shape (sets, copies)."""
+    labels = np.unique(np.nan_to_num(matrix, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
+    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+    place = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    pooled = place < np.repeat(counts - counts % size, counts)
+    both = order[pooled].reshape(-1, size), np.sort(order[~pooled])[:, None]
+    return [sets for sets in both if sets.size]
+
+
+def _picked(found: Completions, copies: int, draws: int, rng: np.random.Generator) -> Array:
+    """Of shape (cases, copies, draws, columns). Even picks from a sum would tie its copies."""
+    if found.exact:
+        picks = np.hstack([resample(found.weights, draws, rng) for _ in range(copies)])
+    else:
+        picks = resample(found.weights, copies * draws, rng)
+    matrix = np.take_along_axis(found.matrix, picks[:, :, None], axis=1)
+    return matrix.reshape(len(picks), copies, draws, -1)
+
+
 def draw_latent(
     network: Network,
     matrix: Array,
@@ -93,13 +122,17 @@ def draw_latent(
         for block in blocks(len(matrix), _ROWS_AT_ONCE):
             rows, cases = _cases(network, matrix[block])
             bar.update(block.stop - block.start - len(rows))
-            guesses = donated(matrix[block])[rows] if rows.size else None
-            for found in complete(cases, effort, partial(latin, rng), guesses):
-                effective[block][rows[found.rows]] = found.effective
-                bar.update(len(found.rows))
-                if not found.effective.all():
-                    subject = f"Row {block.start + rows[found.rows[np.argmin(found.effective)]]}"
-                    raise impossible(cases, found, subject)
-                picks = resample(found.weights, draws, rng)[:, :, None]
-                filled[block][rows[found.rows]] = np.take_along_axis(found.matrix, picks, axis=1)
+            if not rows.size:
+                continue
+            guesses, rows = donated(matrix[block])[rows], rows + block.start
+            for sets in _pools(matrix[rows], _POOLED if draws == 1 else 1):
+                first, copies = sets[:, 0], sets.shape[1]
+                some, own = cases.take(first), effort.shared(copies)
+                for found in complete(some, own, partial(latin, rng), guesses[first]):
+                    at = rows[sets[found.rows]]
+                    if not found.effective.all():
+                        raise impossible(some, found, f"Row {at[np.argmin(found.effective), 0]}")
+                    filled[at] = _picked(found, copies, draws, rng)
+                    effective[at] = found.effective[:, None] / copies
+                    bar.update(at.size)
     return filled, effective

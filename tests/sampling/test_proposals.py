@@ -1,0 +1,88 @@
+"""Whatever shapes a proposal must leave the posterior as it is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import kcef_graph as kg
+from kcef_graph._model.model import network_of
+from kcef_graph._sampling.posterior.donors import donated
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.posterior.jumps import by_jumps
+from kcef_graph._sampling.posterior.single import Posterior
+from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.posterior.weights import ceiling
+
+GRID = np.linspace(-6, 6, 24_001)
+
+
+def observed_through(mean, deviation):
+    return kg.define({"x": stats.norm(), "y": kg.Law(lambda x: stats.norm(mean(x), deviation))})
+
+
+def distance(draws, mean, deviation, y):
+    """From the posterior of a standard normal x, given y."""
+    cdf = np.cumsum(stats.norm.pdf(GRID) * stats.norm.pdf(y, mean(GRID), deviation))
+    return stats.kstest(np.ravel(draws), lambda x: np.interp(x, GRID, cdf / cdf[-1])).statistic
+
+
+@pytest.mark.parametrize("shift", [0.0, 0.5])
+def test_jumps_are_exact_even_with_a_wrong_sketch(shift):
+    rng, network = np.random.default_rng(0), network_of(observed_through(np.tanh, 0.3))
+    posterior = Posterior.of(Cases.of(network, Evidence.of(np.array([[np.nan, 0.6]]))), rng)
+    sketch = replace(posterior.sketch, centres=posterior.sketch.centres + shift)
+    blocks = by_jumps(replace(posterior, sketch=sketch), 1, 4, 3000, rng)
+    matrix, records = (np.hstack(part) for part in zip(*blocks, strict=True))
+    x = matrix[:, :, 0]
+    assert x.shape == (4, 3000)
+    assert distance(x, np.tanh, 0.3, 0.6) < 0.02
+    joint = stats.norm.logpdf(x) + stats.norm.logpdf(0.6, np.tanh(x), 0.3)
+    np.testing.assert_allclose(records["energy"], -joint)
+    moved = np.mean(x[:, 1:] != x[:, :-1])
+    assert records["acceptance_rate"].mean() == pytest.approx(moved, abs=0.01)
+
+
+def test_the_ceiling_leaves_the_excess_that_was_asked_for():
+    # Uniform weights have a share (1 - c)² above c, and 1 - c/2 of them pass.
+    logs = np.log(np.linspace(1e-9, 1, 10_000))
+    log_ceiling, passing = ceiling(logs, np.ones(len(logs)), 0.04, 0.01)
+    assert (np.exp(log_ceiling), passing) == pytest.approx((0.8, 0.6), abs=1e-3)
+    assert ceiling(logs, np.ones(len(logs)), 0.04, 0.9)[1] == pytest.approx(0.9, abs=1e-3)
+
+
+def test_donors_are_the_other_records_of_a_unit():
+    rng = np.random.default_rng(0)
+    units = rng.normal(size=(200, 5))
+    table = np.vstack([units, units[:100]])
+    table[:200, 0] = np.nan
+    guesses = donated(table)
+    np.testing.assert_array_equal(guesses[:100, 0], units[:100, 0])
+    assert np.isnan(guesses[100:]).all()
+
+
+def test_a_wrong_donor_does_not_move_the_posterior():
+    nodes = {"x": stats.norm(), "y": kg.Law(lambda x: stats.norm(x, 1.0))}
+    model = kg.define(nodes | dict.fromkeys("abc", stats.norm()))
+    rows = model.sample(700, rng=0)
+    gapped = pd.concat([rows.assign(x=np.nan), rows.assign(x=rows.y / 2 + 0.5)], ignore_index=True)
+    assert np.isfinite(donated(gapped.to_numpy())[:700]).sum() == 700
+    errors = [model.impute(gapped, rng=seed).x[:700] - rows.y / 2 for seed in range(4)]
+    assert stats.kstest(np.ravel(errors), stats.norm(0, 0.5**0.5).cdf).statistic < 0.035
+
+
+def test_copies_of_a_row_find_a_spike():
+    def mean(x):
+        return 2.5 * np.exp(-(((x - 0.4) / 0.02) ** 2))
+
+    copies = pd.DataFrame({"x": np.nan, "y": [2.5] * 1500})
+    filled = observed_through(mean, 0.8).impute(copies, rng=0)
+    assert distance(filled.x, mean, 0.8, 2.5) < 0.05
+
+
+def test_copies_of_a_row_get_independent_levels():
+    model = kg.define({"x": stats.bernoulli(0.5), "y": kg.Law(lambda x: stats.norm(x, 1.0))})
+    filled = model.impute(pd.DataFrame({"x": np.nan, "y": [0.5] * 6400}), rng=0)
+    assert filled.x.to_numpy(float).reshape(-1, 32).sum(axis=1).var() == pytest.approx(8, rel=0.3)
