@@ -18,12 +18,15 @@ from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
 from kcef_graph._numerics.bases import BaseDensity, NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
+from kcef_graph._queries.effects.contrast import Effect, effect
+from kcef_graph._queries.effects.dose import dose_response
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Between, OneOf
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF
 from kcef_graph._stating.forms import Formula, Law
+from kcef_graph._structure.independence import check_graph
 from kcef_graph._structure.search import learn_graph
 
 __all__ = [
@@ -37,6 +40,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Distribution",
+    "Effect",
     "Emcee",
     "Estimate",
     "ExtrapolationWarning",
@@ -54,9 +58,12 @@ __all__ = [
     "OneOf",
     "SamplingWarning",
     "StudentBase",
+    "check_graph",
     "compare",
     "define",
     "diagnose",
+    "dose_response",
+    "effect",
     "fit",
     "fit_conditional",
     "learn_graph",

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import click
 from click import echo, option
@@ -113,6 +113,73 @@ def fit(
     model = kg.fit(table, dag, columns=kinds(column, list(table)), rng=seed, **work)
     model.save(output)
     echo(plain_table(model.summary()[_SUMMARY]))
+
+
+@program.command()
+@click.argument("data")
+@option("--graph", required=True, metavar="KIND|FILE", help="What causes what, as in `fit`.")
+@option("--treatment", required=True, metavar="NAME")
+@option("--outcome", required=True, metavar="NAME")
+@option("--values", nargs=2, metavar="CONTROL TREATED", help="The two levels to compare.")
+@option("--among", type=click.Choice(["all", "treated"]), default="all", show_default=True)
+@option(
+    "--quantile",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="Q",
+    help="Compare this quantile of the outcome, and not its mean.",
+)
+@option("--level", metavar="LABEL", help="Compare the probability of this level of the outcome.")
+@option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
+@option("--weights", metavar="NAME", help="A column of weights.")
+@option("--groups", metavar="NAME", help="A column that says which rows belong together.")
+@seed(0)
+@jobs
+@progress
+def effect(
+    data: str,
+    graph: str,
+    treatment: str,
+    outcome: str,
+    values: tuple[str, str] | None,
+    among: Literal["all", "treated"],
+    quantile: float | None,
+    level: str | None,
+    doses: bool,
+    weights: str | None,
+    groups: str | None,
+    seed: int,
+    **work: Unpack[Work],
+) -> None:
+    """Estimate the effect of a treatment on an outcome in the table DATA, with a 95% interval."""
+    from kcef_graph._common.text import plain_table, visible
+    from kcef_graph._data.files import tables
+
+    study = (tables.read_table(data, numbered=True), graph, treatment, outcome)
+    if doses:
+        if values or quantile or among != "all":
+            raise click.UsageError(
+                "--doses gives means for everyone. Drop --values, --among and --quantile."
+            )
+        curve = kg.dose_response(
+            *study, level=level, weights=weights, groups=groups, rng=seed, **work
+        )
+        echo(plain_table(curve.set_index(curve["dose"].map("{:.4g}".format)).drop(columns="dose")))
+        return
+    found = kg.effect(
+        *study,
+        values=values,
+        among=among,
+        quantile=quantile,
+        level=level,
+        weights=weights,
+        groups=groups,
+        rng=seed,
+        **work,
+    )
+    echo(f"effect          {found.value:.4g}\nstandard error  {found.error:.3g}")
+    echo("95% interval    {:.4g} to {:.4g}".format(*found.interval()))
+    echo(f"adjusted for    {', '.join(map(visible, found.adjusted_for)) or 'nothing'}")
+    echo(f"overlap         {found.overlap:.1%} of rows")
 
 
 @program.command()

@@ -25,8 +25,10 @@ from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph._structure.independence import check_graph
 
 _MOST_ROWS, _MOST_PANELS, _DRAWS, _LEVEL = 5000, 24, 250, 0.01
+_MOST_TESTED, _LEAST_TESTED, _SHOWN_TESTS = 60, 30, 10
 
 
 def render(
@@ -50,6 +52,7 @@ def render(
         tidy = network_of(model).schema.decode(tables.encode(network_of(model), rows))
         sections = [
             *_structure(model),
+            *_independences(model, tidy, seed),
             *_conditionals(model, tidy, checks, seed, progress),
             *_pairs(model, tidy, seed),
             *_calibration(model, rows, checks, seed),
@@ -115,6 +118,25 @@ def _structure(model: Model) -> Iterator[str]:
         figure = _figure(8, float(np.clip(1.2 + 0.45 * len(graph), 2.2, 7)))
         plots.graph(model, ax=figure.subplots())
         yield html.image(figure, "The model's graph")
+
+
+def _independences(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
+    varying = [c for c in network_of(model).schema.columns if rows[c.name].nunique() > 1]
+    if not 1 < len(varying) <= _MOST_TESTED or len(rows) < _LEAST_TESTED:
+        return
+    kinds = {column.name: type(column.kind)() for column in varying}
+    tests = check_graph(rows[list(kinds)], model.graph, columns=kinds, rng=seed, progress=False)
+    yield html.text("h2", "Test of the graph")
+    if tests.empty:
+        yield html.text("p", "The graph implies no independence, so there is nothing to test.")
+        return
+    first, failed = tests.iloc[0], (~tests["ok"]).sum()
+    verdict = f" The edge most likely missing is {first['other']} → {first['node']}." * bool(failed)
+    yield html.text(
+        "p", f"Of {len(tests):,} independences that it implies, {failed:,} fail.{verdict}"
+    )
+    shown = tests.head(_SHOWN_TESTS).set_index("node")
+    yield html.table(shown, ~shown["ok"])
 
 
 def _varies(node: Node) -> bool:

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 _MOST_ITEMS, _FORM = 6, ".3f"
-_FORMS = {"lower": ".8g", "upper": ".8g", "ess": ".0f", "pit_pvalue": ".2g", "cdf_pvalue": ".2g"}
+_FORMS = {
+    "lower": ".8g",
+    "upper": ".8g",
+    "ess": ".0f",
+    "pvalue": ".2g",
+    "pit_pvalue": ".2g",
+    "cdf_pvalue": ".2g",
+}
 
 
 def visible(value: object, most: int | None = None) -> str:

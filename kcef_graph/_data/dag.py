@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import Any
 
 import networkx as nx
+import pandas as pd
 
 from kcef_graph._common.errors import GraphError
+from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.names import suggest
 
 KEYWORDS = ("full", "markov", "independent", "joint", "learn")
@@ -59,6 +61,19 @@ def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
         parents=tuple(tuple(label[parent] for parent in group) for group in parents),
         columns=tuple(columns[node] for node in nodes),
     )
+
+
+def graph_over(graph: Any, frame: pd.DataFrame) -> nx.DiGraph:
+    """A graph with one node for each column, which may name nodes that the table lacks."""
+    if (names := graph_columns(graph)) is None:
+        names = list(infer_schema(frame).names)
+    dag, result = build_dag(graph, names), nx.DiGraph()
+    result.add_nodes_from(names)
+    columns = dict(zip(dag.nodes, dag.columns, strict=True))
+    for own, parents in zip(dag.columns, dag.parents, strict=True):
+        inputs = [column for parent in parents for column in columns[parent]]
+        result.add_edges_from([*product(inputs, own), *combinations(own, 2)])
+    return result
 
 
 def _check_keyword(keyword: str) -> None:

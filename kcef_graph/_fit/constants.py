@@ -61,6 +61,9 @@ SEARCH_GAIN = 1e-3
 # Location
 EXACT_ROWS, CENTRES = 1500, Growth(1500, 400, 44_000, 625_000)
 """Every draw pays for every centre, and so does every row of a pass over a large table."""
+SLOPE_SHRINKAGE, SLOPE_ROWS = 0.03, 40
+"""Given this many rows for each parent, a slope is shrunk by no more than this share, so a weak,
+real effect survives. An irrelevant parent then costs at most 1/80 of a nat."""
 TREND_ERROR = 1e-3
 """The share of the noise variance that a trend on fewer centres may add; half is lost in nats."""
 

@@ -12,7 +12,7 @@ from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit.rows import Sample
 
-_LEAST_RECORDS, _IDENTIFYING = 30, 0.95
+_LEAST_RECORDS, _IDENTIFYING = 20, 0.95
 """Repeats are beyond chance if this share of records differ without some many-valued column."""
 _REPEATING = 0.8
 """Near copies matter once there are no more records than this share of the rows."""
@@ -24,15 +24,23 @@ def _distinct(hashes: Array) -> int:
     return len(pd.unique(hashes))
 
 
+def _identified(hashes: Array, many: Array) -> bool:
+    whole = hashes.sum(axis=1)
+    count, valued = _distinct(whole), (h for h in hashes.T[many] if _distinct(h) > FEW_VALUES)
+    return count >= _LEAST_RECORDS and any(
+        _distinct(whole - h) >= _IDENTIFYING * count for h in valued
+    )
+
+
 def _are_records(hashes: Array, many: Array, columns: Array) -> bool:
     """Whether rows that agree in these columns are one record, and not alike by chance.
 
-    Where chance makes rows agree in all of them, it makes far more agree in all but one.
+    Where chance makes rows agree in all of them, it makes far more agree in all but one. The
+    repeated rows must show that by themselves too, since they may all lie on a heap of zeros.
     """
-    whole = hashes[:, columns].sum(axis=1)
-    count = _distinct(whole)
-    others = (_distinct(whole - hashes[:, k]) for k in np.flatnonzero(many & columns))
-    return count >= _LEAST_RECORDS and any(other >= _IDENTIFYING * count for other in others)
+    hashes, many = hashes[:, columns], many[columns]
+    repeated = pd.Series(hashes.sum(axis=1)).duplicated(keep=False).to_numpy()
+    return _identified(hashes, many) and (not repeated.any() or _identified(hashes[repeated], many))
 
 
 def _repeating_columns(sample: Sample, hashes: Array, counts: Array) -> Array | None:

@@ -36,8 +36,8 @@ class Estimate:
         digits = 6
         if 0 < self.error < float("inf") and abs(self.value) < float("inf"):
             size, error = (int(f"{x:e}".partition("e")[2]) for x in (self.value, self.error))
-            digits = min(max(size - error + 2, 2), 12)
-        return f"<{type(self).__name__} {self.value:.{digits}g} ± {self.error:.2g}>"
+            digits = min(max(size - error + 2, 2, size + 1), 12)
+        return f"<{type(self).__name__} {self.value:.{digits}g} ± {float(f'{self.error:.2g}'):g}>"
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The ends of a normal confidence interval, kept within `bounds`.

@@ -93,7 +93,7 @@ def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Arra
     return result
 
 
-def _filled(
+def with_gaps_drawn(
     network: Network, matrix: Array, rng: np.random.Generator, progress: bool | None
 ) -> Array:
     drawn, effective = draw_latent(network, matrix, 1, rng, progress)
@@ -112,7 +112,9 @@ def impute(
     matrix = encode(network, frame)
     warn_of_parents(network, matrix[np.isnan(matrix).any(axis=1)])
     changed = np.isnan(matrix) | (matrix == network.fixed)
-    return _rewritten(network.schema, frame, _filled(network, matrix, rng, progress), changed)
+    return _rewritten(
+        network.schema, frame, with_gaps_drawn(network, matrix, rng, progress), changed
+    )
 
 
 def counterfactual(
@@ -121,7 +123,7 @@ def counterfactual(
     """Missing cells are drawn first, and stay missing unless the intervention changes them."""
     matrix = encode(network, frame, strict=True)
     warn_of_parents(network, matrix)
-    factual = _filled(network, matrix, rng, None)
+    factual = with_gaps_drawn(network, matrix, rng, None)
     altered = ranks.counterfactual(network, factual, frame.index, do, rng)
     return _rewritten(network.schema, frame, altered, altered != factual)
 

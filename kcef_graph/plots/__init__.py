@@ -2,8 +2,9 @@
 
 from kcef_graph.plots._calibration import calibration
 from kcef_graph.plots._conditional import conditional
+from kcef_graph.plots._dose_response import dose_response
 from kcef_graph.plots._graph import graph
 from kcef_graph.plots._marginal import marginal
 from kcef_graph.plots._pairs import pairs
 
-__all__ = ["calibration", "conditional", "graph", "marginal", "pairs"]
+__all__ = ["calibration", "conditional", "dose_response", "graph", "marginal", "pairs"]

@@ -81,6 +81,9 @@ def tune_process(
         parameters.covariance(vector),
         vector[: parameters.bandwidths].reshape(2, -1),
     )
+    if (size := len(inliers.starts)) >= c.SLOPE_ROWS * design.width:
+        least = design.width * (covariance.noise + covariance.shared) / (c.SLOPE_SHRINKAGE * size)
+        covariance = replace(covariance, linear=max(covariance.linear, least))
     searched = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
     sizes = np.array([term.amplitude for term in covariance.terms])
     relevance = np.sqrt(sizes @ parameters.inverse_bandwidths(vector) ** 2 / sizes.sum())

@@ -147,6 +147,8 @@ def straight_line(sample: Sample) -> LocationFit:
     if columns > size / 2:
         # Near interpolation, the leave-one-out error is too noisy to justify a small penalty.
         penalties = penalties[penalties > 1e-3 * columns]
+    elif len(sample.starts) >= c.SLOPE_ROWS * columns:
+        penalties = penalties[penalties <= c.SLOPE_SHRINKAGE * size]
     fit = Ridge(sample.x, penalties, sample.weight).fit(sample.y, sample.starts)
     location = Location(fit.intercept, fit.slope, (), 1.0, c.LEAST_COUNT)
     return LocationFit(location, sample.y - fit.residuals, fit.leverage, nowhere)

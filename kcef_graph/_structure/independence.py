@@ -1,0 +1,223 @@
+"""Tests of the independences that a graph implies.
+
+Each is a generalised covariance measure (Shah and Peters, Annals of Statistics 2020): functions of
+both columns are regressed on the separating set, and their residuals must be uncorrelated. Either
+regression being right is enough.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import scipy  # loads its slow submodules only when they are used
+from scipy import special
+
+from kcef_graph._common.errors import DataError
+from kcef_graph._common.parallel import progress_bar, single_threaded, streams
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.dag import graph_over
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import locate
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Graph, Kinds, PerRow, Table
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.rows import Sample
+from kcef_graph._numerics.landmarks import radial_landmarks
+from kcef_graph._numerics.ridge import Ridge
+
+_MOST_ROWS, _LEAST_ROWS, _MOST_TESTS = 5000, 30, 50_000
+_LEVEL = 0.05
+_WAVES, _MOST_LEVELS, _LANDMARKS = 3, 5, 150
+_PENALTIES = np.logspace(-1, -8, 8)
+_EXPLAINED = 1e-3
+"""A function with under this share of its deviation left is one of the separating set."""
+
+
+def _implied(
+    graph: nx.DiGraph, observed: list[Hashable]
+) -> Iterator[tuple[Hashable, Hashable, tuple[Hashable, ...]]]:
+    """For each pair without an edge: the later node, the earlier, and what separates them."""
+    rank = {name: k for k, name in enumerate(graph)}
+    order = [
+        n for n in nx.lexicographical_topological_sort(graph, key=rank.__getitem__) if n in observed
+    ]
+    for position, node in enumerate(order):
+        parents = set(graph.pred[node])
+        for other in (other for other in order[:position] if other not in parents):
+            given = parents
+            if not parents <= set(observed):
+                given = nx.find_minimal_d_separator(
+                    graph, node, other, restricted=set(order) - {node, other}
+                )
+            if given is not None:
+                yield node, other, tuple(name for name in order if name in given)
+
+
+def _ranks(values: Array) -> Array:
+    return np.asarray((scipy.stats.rankdata(values) - 0.5) / len(values))
+
+
+def _indicators(codes: Array, most: int) -> Array:
+    levels, counts = np.unique(codes, return_counts=True)
+    return np.asarray(
+        codes[:, None] == levels[np.argsort(-counts, kind="stable")[:most]], dtype=float
+    )
+
+
+def _waves(values: Array) -> Array:
+    """Normal scores for the location, and cosines of the ranks for the spread and the shape."""
+    ranks = _ranks(values)
+    return np.column_stack(
+        [special.ndtri(ranks), np.cos(np.pi * np.outer(ranks, range(2, _WAVES + 1)))]
+    )
+
+
+class _Given(NamedTuple):
+    """A flexible regression on the separating set."""
+
+    schema: Schema
+    sample: Sample
+    ridge: Ridge
+
+    @classmethod
+    def of(
+        cls, schema: Schema, sample: Sample, given: list[int], rng: np.random.Generator
+    ) -> "_Given":
+        inputs, features = [np.zeros((len(sample), 1))], []
+        for k in given:
+            values = sample.values[:, k]
+            if schema.columns[k].levels:
+                inputs.append(1.5 * _indicators(values, 50))
+                continue
+            ranks = _ranks(values)
+            inputs.append(special.ndtri(ranks)[:, None])
+            features.append(np.cos(np.pi * np.outer(ranks, range(1, 9))) / np.arange(1, 9) ** 1.5)
+            features.append(((values - values.mean()) / (values.std() or 1.0))[:, None])
+        points = np.hstack(inputs)
+        limit = min(_LANDMARKS, len(sample) // 4)
+        smooth = radial_landmarks(
+            c.SMOOTH_KERNEL, points / np.sqrt(max(len(given), 1)), limit, 1e-6, rng
+        )
+        design = np.hstack([points, smooth.features, *features])
+        return cls(schema, sample, Ridge(design, len(sample) * _PENALTIES, sample.weight))
+
+    def _residuals(self, targets: Array) -> Array:
+        left = [self.ridge.fit(target, self.sample.starts).residuals for target in targets.T]
+        kept = [
+            r / r.std()
+            for r, t in zip(left, targets.T, strict=True)
+            if r.std() > _EXPLAINED * t.std() > 0
+        ]
+        return np.reshape(kept, (-1, len(targets))).T
+
+    def unexplained(self, position: int) -> Array:
+        """Functions of a column that the separating set does not predict."""
+        values = self.sample.values[:, position]
+        if self.schema.columns[position].levels or len(np.unique(values)) <= _WAVES:
+            return self._residuals(
+                _indicators(values, _MOST_LEVELS + 1)[:, : len(np.unique(values)) - 1]
+            )
+        # Whichever scale leaves less to explain shows the noise, and so its spread, more clearly.
+        scales = [values / np.abs(values).max(), special.ndtri(_ranks(values))]
+        fits = [(self.ridge.fit(v, self.sample.starts).residuals, v.std()) for v in scales]
+        noise, spread = min(fits, key=lambda fit: fit[0].std() / fit[1])
+        return self._residuals(
+            _waves(noise) if noise.std() > _EXPLAINED * spread else np.empty((len(noise), 0))
+        )
+
+
+def _log_pvalue(products: Array, sample: Sample) -> float:
+    """A score test that these products have mean 0, on their sums by group."""
+    sums = np.add.reduceat(products * sample.weight[:, None], sample.starts)
+    fitted, _, rank, _ = np.linalg.lstsq(sums, np.ones(len(sums)), rcond=1e-6)
+    statistic = float((sums @ fitted).sum())
+    # Far out the p-value underflows, and its leading term still ranks the pairs.
+    return float(np.log(special.chdtrc(rank, statistic))) if statistic < 1000 else -statistic / 2
+
+
+def _test(own: Array, other: Array, sample: Sample) -> float:
+    """Bonferroni's bound over a test of the locations and a test of everything."""
+    if not own.shape[1] or not other.shape[1]:
+        return 0.0
+    products = (own[:, :, None] * other[:, None]).reshape(len(own), -1)
+    tests = [_log_pvalue(products[:, :count], sample) for count in {1, products.shape[1]}]
+    return min(min(tests) + float(np.log(len(tests))), 0.0)
+
+
+def _log_pvalues(
+    schema: Schema,
+    sample: Sample,
+    pairs: list[tuple[Hashable, Hashable, tuple[Hashable, ...]]],
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Array:
+    logs, last, seen = np.full(len(pairs), np.nan), None, ~np.isnan(sample.values)
+    with progress_bar("Testing independences", len(pairs), progress) as bar:
+        for k, (node, other, given) in enumerate(pairs):
+            own, second, *parents = map(schema.index, (node, other, *given))
+            rows = seen[:, [own, second, *parents]].all(axis=1)
+            if len(np.unique(sample.group[rows])) >= _LEAST_ROWS:
+                if (key := (node, given, rows.tobytes())) != last:
+                    last, regression = key, _Given.of(schema, sample[rows], parents, rng)
+                    residuals = regression.unexplained(own)
+                logs[k] = _test(residuals, regression.unexplained(second), regression.sample)
+            bar.update()
+    return logs
+
+
+def check_graph(
+    data: Table,
+    graph: Graph,
+    *,
+    columns: Kinds = None,
+    weights: PerRow = None,
+    groups: PerRow = None,
+    rng: Seed = 0,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Test each independence that a graph implies, on at most 5,000 random rows.
+
+    Args:
+        data: A table, as in `kg.fit`. Each test uses the rows that have all of its columns.
+        graph: The graph to test. A node that the table lacks is unobserved.
+        columns: Column types by name, as in `kg.fit`.
+        weights: As in `kg.fit`.
+        groups: As in `kg.fit`. The tests allow for them.
+        rng: A seed or a NumPy generator.
+        progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
+
+    Returns:
+        One row for each pair without an edge: `node`, `other`, what they are independent `given`,
+        the `pvalue` (NaN with under 30 rows), and `ok`, by Holm's rule at 5%. The least p-value
+        comes first: if that row is not `ok`, `other -> node` is the edge most likely missing.
+
+    Raises:
+        GraphError: The graph has a cycle.
+        DataError: The table has none of its nodes, or there would be over 50,000 tests.
+
+    >>> kg.check_graph(table, "independent").iloc[0][["other", "node", "ok"]].tolist()
+    ['x', 'y', np.False_]
+    """
+    frame, roles = as_frame(data), Roles(weights, groups)
+    usable = frame.drop(columns=roles.named(frame.columns))
+    graph = graph_over(graph, usable)
+    observed = list(locate(graph, usable.columns))
+    if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
+        raise DataError(
+            f"The table has {len(observed):,} of the graph's nodes. A check takes 1 to about 300."
+        )
+    order, stream = streams(rng, 2)
+    schema, table = training_rows(frame, observed, columns, roles, order)
+    pairs = list(_implied(graph, observed))
+    logs = single_threaded(
+        _log_pvalues, schema, table.split(_MOST_ROWS)[0], pairs, stream, progress
+    )
+    ranked, tested = np.argsort(logs, kind="stable"), np.count_nonzero(~np.isnan(logs))
+    result = pd.DataFrame([pairs[k] for k in ranked], columns=["node", "other", "given"])
+    pvalues = np.exp(logs[ranked])
+    failed = np.logical_and.accumulate(pvalues * (tested - np.arange(len(pairs))) < _LEVEL)
+    return result.assign(pvalue=pvalues, ok=~failed)

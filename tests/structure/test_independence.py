@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import kcef_graph as kg
+
+FORK = [("z", "a"), ("z", "b")]
+CHILDREN = {
+    "mean": lambda z, a, e: np.sin(2 * z) + 0.3 * a + e,
+    "spread": lambda z, a, e: np.sin(2 * z) + np.exp(0.3 * a) * e,
+    "shape": lambda z, a, e: z + np.where(a > 0, np.sign(e) + 0.3 * e, 1.25 * e),
+    "label": lambda z, a, e: np.where(z + e > 1, "p", np.where(a * e > 0.3, "q", "r")),
+    "count": lambda z, a, e: stats.poisson.ppf(stats.norm.cdf(e), np.exp(0.5 * z + 0.2 * a * a)),
+}
+
+
+def fork(kind, seed, linked):
+    z, a, other, noise = np.random.default_rng(seed).normal(size=(4, 600))
+    return pd.DataFrame(
+        {"z": z, "a": z**2 + a, "b": CHILDREN[kind](z, a if linked else other, noise)}
+    )
+
+
+@pytest.mark.parametrize("kind", CHILDREN)
+def test_a_missing_edge_is_named(kind):
+    first = kg.check_graph(fork(kind, 0, True), FORK).iloc[0]
+    assert (first.node, first.other, first.given, first.ok) == ("b", "a", ("z",), False)
+
+
+def test_true_graphs_give_uniform_or_larger_pvalues():
+    tables = [fork(kind, seed, False) for kind in CHILDREN for seed in range(12)]
+    pvalues = [kg.check_graph(table, FORK).pvalue[0] for table in tables]
+    assert stats.kstest(pvalues, "uniform", alternative="greater").pvalue > 0.01
+
+
+def test_groups_are_not_mistaken_for_dependence():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(
+        rng.normal(size=(40, 6)).repeat(20, axis=0) + 0.1 * rng.normal(size=(800, 6))
+    )
+    assert not kg.check_graph(table, "independent").ok.all()
+    assert kg.check_graph(table, "independent", groups=np.arange(800) // 20).ok.all()
+
+
+def test_an_unobserved_node_leaves_nothing_to_test():
+    assert kg.check_graph(fork("mean", 0, False).drop(columns="z"), FORK).empty
