@@ -1,6 +1,6 @@
 """How often 95% intervals from `bootstrap` hold the truth, over simulated studies.
 
-python examples/benchmarks/coverage.py --studies 200
+python examples/benchmarks/interval_coverage.py --studies 200
 """
 
 import warnings
