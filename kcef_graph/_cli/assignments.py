@@ -125,7 +125,7 @@ def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
         columns = factor_of(model[name]).response.columns
         if not change:
             return _value(columns, text)
-        if isinstance(columns[0].kind, Categorical):
+        if columns[0].levels and not columns[0].is_spaced:
             raise DataError(f"{name!r} is categorical. Set it to one of its levels.")
         amount = _number(text)
         # A narrow integer type would wrap around.

@@ -50,6 +50,7 @@ def choose_kernel(schema: Schema, samples: list[Array], bandwidth: float | None)
     """The given bandwidth in the columns' own units, or the median distance in standard units."""
     if bandwidth is not None and not (isinstance(bandwidth, Real) and 0 < bandwidth < math.inf):
         raise ValueError(f"bandwidth must be a positive number or None, not {bandwidth!r}.")
+    schema = Schema(tuple(replace(column, knots=()) for column in schema.columns))
     pooled, (groups, is_level) = np.concatenate(samples), design_groups(schema)
     centre = np.where(is_level, 0.0, np.median(pooled, axis=0)[groups])
     if bandwidth is not None:

@@ -139,9 +139,12 @@ def _inferred(name: Hashable, series: pd.Series) -> Column:
     stored = storage(dtype_name(series.dtype))
     digits = np.finfo(stored if stored.kind == "f" else np.float64).nmant + 1
     kind = numeric_kind(values[~np.isnan(values)], exact_below=2.0**digits)
-    if isinstance(kind, Categorical):
-        return _categorical(name, series)
-    return _numeric(name, series, kind)
+    if not isinstance(kind, Categorical):
+        return _numeric(name, series, kind)
+    column = _categorical(name, series)
+    knots = tuple(np.unique(values[~np.isnan(values)]).tolist())
+    spaced = len(knots) > 2 and knots == column.levels and max(map(abs, knots)) <= MAX_MAGNITUDE
+    return replace(column, knots=knots) if spaced else column
 
 
 def _reject(reason: str | None) -> None:

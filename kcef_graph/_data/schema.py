@@ -1,7 +1,7 @@
 """Columns and schemas, which translate between a table and a float64 matrix."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,11 @@ from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
 from kcef_graph._data.names import listing, locate, suggest
 
 UNSEEN = -1.0
+_DISALLOWED = "Correct the value, or fit a model that allows it."
+_BETWEEN = (
+    "The model gives other numbers probability zero. Set the value with do=, or declare the "
+    "column's kind in columns=."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Column:
         intervals: Their (left, right) ends, if they are intervals as from `pandas.cut`.
         declared: Whether the user chose the kind, so that a refit must keep it.
         missing: The codes that mean a missing cell.
+        knots: The levels as rising numbers, if their order and distance count, so that a child
+            interpolates between them. None if the file that held the column could not say.
     """
 
     name: Hashable
@@ -41,6 +48,26 @@ class Column:
     intervals: tuple[tuple[Any, Any], ...] = ()
     declared: bool = field(default=False, compare=False)
     missing: tuple[Any, ...] = field(default=(), compare=False)
+    knots: tuple[float, ...] | None = field(default=(), compare=False)
+
+    @property
+    def is_spaced(self) -> bool:
+        """Whether the column has levels, and they are numbers whose distances count."""
+        return bool(self.levels and self.knots)
+
+    @property
+    def coding(self) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+        """Columns with the same coding have the same codes, and look alike to their children."""
+        return self.levels, self.knots or ()
+
+    def as_number(self) -> "Column":
+        """A spaced column as one that takes any number, which is then its own code."""
+        return replace(self, kind=Continuous(), levels=()) if self.is_spaced else self
+
+    def numbers(self, codes: Array) -> Array:
+        """The codes of `as_number`. An unseen level becomes the lowest."""
+        knots = np.array(self.knots)
+        return np.interp(codes, np.arange(len(knots)), knots) if self.is_spaced else codes
 
     def describe(self) -> str:
         """Name the column's type in one word."""
@@ -76,7 +103,7 @@ class Column:
             if rows.any():
                 found = f"Column {self.name!r} {rule}, but has {cells.first(series, rows)}."
                 if strict:
-                    raise DataError(f"{found} Correct the value, or fit a model that allows it.")
+                    raise DataError(f"{found} {_BETWEEN if self.is_spaced else _DISALLOWED}")
                 warn(f"{found} The model gives such a value probability zero.", DataWarning)
         return codes
 
@@ -92,6 +119,8 @@ class Column:
 
     def parse(self, text: str) -> Any:
         """Read command-line text as one of the column's levels, or as a number."""
+        if self.is_spaced and self.level_codes(pd.Series([text]))[0] == UNSEEN:
+            return self.as_number().parse(text)
         if isinstance(self.kind, Categorical):
             code = self.encode(text, strict=True)[0]
             if np.isnan(code):
@@ -143,7 +172,7 @@ class Column:
         stored, kind = self._as_stored(values), self.kind
         if stored is not values:
             marks = (kind.lower, kind.upper, *kind.atoms) if isinstance(kind, Continuous) else ()
-            for point in (*marks, *self.levels):
+            for point in (*marks, *(self.knots or self.levels)):
                 if point is not None:
                     values[stored == self._as_stored(point)] = point
         return values

@@ -83,7 +83,7 @@ class NodeTask:
     def learn(
         self, table: Rows, rng: np.random.Generator
     ) -> tuple[Estimator, Settings, ConditionalLaw]:
-        rows, design = self.rows(table), Design(*design_groups(self._columns(self.inputs)))
+        rows, design = self.rows(table), Design.of(*design_groups(self._columns(self.inputs)))
         with _naming(self.name):
             estimator = estimator_for(
                 self._columns(self.outputs), design, self.options or KCEF(), rows
@@ -155,7 +155,7 @@ class TunedNode(NamedTuple):
         law: ConditionalLaw,
     ) -> "TunedNode":
         first = np.unique(design_groups(factor.predictors)[0], return_index=True)[1]
-        relevance = settings.relevance[first] if settings.relevance.size else settings.relevance
+        relevance = np.maximum.reduceat(settings.relevance, first[: settings.relevance.size])
         bandwidths = tuple((1 / np.maximum(relevance, 1e-6)).tolist())
         report = replace(
             factor.report, gain=settings.gain, settings=settings.description, bandwidths=bandwidths

@@ -11,10 +11,18 @@ from kcef_graph._laws.protocol import ConditionalLaw
 
 
 class Design(NamedTuple):
-    """For each column of a design matrix, the parent behind it and whether it marks a level."""
+    """For each column of a design matrix: which bandwidth it shares, whether it marks a level, and
+    the table's column behind it."""
 
     parent: Array
     indicator: Array
+    column: Array
+
+    @classmethod
+    def of(cls, column: Array, indicator: Array) -> "Design":
+        """The number and the indicators of numeric levels count as two parents."""
+        apart = (np.diff(column, prepend=-1) == 0) & indicator & ~np.roll(indicator, 1)
+        return cls(column + np.cumsum(apart), indicator, column)
 
     @property
     def width(self) -> int:

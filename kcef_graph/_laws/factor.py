@@ -19,23 +19,59 @@ from kcef_graph._numerics.differences import central_difference, steps_at
 _RANGE_MARGIN = 0.25
 _NAMED = 5
 _GRADIENT_ROWS = 1000
+_WIDEST_GAP = 20.0
+"""In median gaps between levels, so that a code such as 9999 is no outlier. Files rely on it."""
 
 
 def design_groups(parents: Schema) -> tuple[Array, Array]:
     """The parent behind each design column, and whether that column marks a level."""
-    marks = np.array([isinstance(column.kind, Categorical) for column in parents.columns], bool)
-    widths = [len(column.levels) or 1 for column in parents.columns]
-    groups = np.repeat(np.arange(len(widths)), widths)
-    return groups, marks[groups]
+    marks = [
+        [False] * (bool(c.knots) or not c.levels) + [True] * len(c.knots or c.levels)
+        for c in parents.columns
+    ]
+    groups = np.repeat(np.arange(len(marks)), [len(own) for own in marks])
+    return groups, np.array([mark for own in marks for mark in own], dtype=bool)
+
+
+def _between_knots(knots: tuple[float, ...], numbers: Array) -> tuple[Array, Array]:
+    """The design columns of numeric levels at any numbers, and their slopes."""
+    gaps = np.diff(knots)
+    steps = np.minimum(gaps, _WIDEST_GAP * np.quantile(gaps, 0.5, method="lower"))
+    at_knots = np.column_stack([knots[0] + np.r_[0, np.cumsum(steps)], np.eye(len(knots))])
+    gap = np.searchsorted(knots[1:-1], numbers)
+    slopes = (np.diff(at_knots, axis=0) / gaps[:, None])[gap]
+    inside = numbers.clip(knots[0], knots[-1])
+    values = at_knots[gap] + slopes * (inside - np.take(knots, gap))[:, None]
+    slopes[inside != numbers, 1:] = 0.0
+    return values + slopes * (numbers - inside)[:, None], slopes
 
 
 def design_matrix(parents: Schema, codes: Array) -> Array:
-    """Numeric parents as they are, and one indicator for each level of the others."""
+    """Numeric parents as they are, and one indicator for each level of the others.
+
+    Numeric levels enter both ways: as the number, for the trend, and as indicators, for what sets
+    a level apart. Between two levels, their indicators share the 1.
+    """
     groups, marks = design_groups(parents)
     if not marks.any():
         return codes
     level = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    return np.where(marks, codes[:, groups] == level, codes[:, groups])
+    design = np.where(marks, codes[:, groups] == level, codes[:, groups])
+    for k, column in enumerate(parents.columns):
+        if column.knots:
+            design[:, groups == k] = _between_knots(column.knots, column.numbers(codes[:, k]))[0]
+    return design
+
+
+def _design_pullback(parents: Schema, codes: Array, d_design: Array) -> Array:
+    """From derivatives in the design to those in the parents; meaningless for a label."""
+    groups = design_groups(parents)[0]
+    result = d_design[:, np.unique(groups, return_index=True)[1]]
+    for k, column in enumerate(parents.columns):
+        if column.knots and not column.levels:
+            slopes = _between_knots(column.knots, codes[:, k])[1]
+            result[:, k] = np.vecdot(d_design[:, groups == k], slopes)
+    return result
 
 
 def outside(ranges: Array, codes: Array, margin: float = _RANGE_MARGIN) -> Array:
@@ -116,6 +152,10 @@ class Factor:
             [not isinstance(c.kind, Categorical) for c in self.predictors.columns], bool
         )
 
+    @cached_property
+    def _is_own_design(self) -> bool:
+        return not design_groups(self.predictors)[1].any()
+
     @property
     def limits(self) -> Array:
         """The ranges beyond which the node extrapolates. A stated one has none, so they are NaN."""
@@ -136,7 +176,7 @@ class Factor:
 
     def inputs(self, codes: Array) -> Array:
         """A law reads a design matrix, unless it says that it `takes_codes`."""
-        plain = getattr(self.law, "takes_codes", False) or self._numeric.all()
+        plain = getattr(self.law, "takes_codes", False) or self._is_own_design
         return codes if plain else design_matrix(self.predictors, codes)
 
     def batch(self, codes: Array) -> Batch:
@@ -168,10 +208,9 @@ class Factor:
         batch, rows = self.batch(parents), np.arange(len(y))
         if hasattr(batch, "logpdf_and_gradient"):
             logs, d_y, d_x = batch.logpdf_and_gradient(y)
-            if not self._numeric.all():
-                plain = d_x.shape == parents.shape
-                d_x = d_x[:, self._numeric if plain else ~design_groups(self.predictors)[1]]
-            return Gradient(logs, d_y, d_x)
+            if d_x.shape != parents.shape:
+                d_x = _design_pullback(self.predictors, parents, d_x)
+            return Gradient(logs, d_y, d_x if self._numeric.all() else d_x[:, self._numeric])
 
         def moved(k: int, values: Array) -> Array:
             codes = parents.copy()

@@ -13,6 +13,7 @@ from kcef_graph._data import cells
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import UNSEEN, Column, Schema
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.numbered import reading_numbers
 from kcef_graph._laws.point_mass import Exact
 from kcef_graph._laws.protocol import Batch, Gradient
 
@@ -68,7 +69,10 @@ class Recoded:
         source, target = translation.source, translation.target
         known = f"the levels {listing(target.levels)}" if target.levels else "numbers"
         remedy = "Make the two agree, or fit the node on rows that have it"
-        if not source.levels:
+        if target.is_spaced:
+            remedy = f"It is a lookup of those levels. To learn a law, declare {self.factor.name!r}"
+            remedy += " in columns="
+        elif not source.levels:
             remedy += f", or with columns={{{source.name!r}: kg.Continuous()}}"
         return DataError(
             f"Node {self.factor.name!r} was fitted with {known} for its parent {source.name!r}, "
@@ -96,8 +100,11 @@ def reading(factor: Factor, offered: Schema) -> Factor:
     if recoding := recoding_of(factor):
         factor = replace(recoding.factor, name=factor.name, response=factor.response)
     pairs = list(zip(factor.predictors.columns, offered.columns, strict=True))
-    if all(own.levels == other.levels for own, other in pairs):
+    if all(own.coding == other.coding for own, other in pairs):
         return factor if factor.predictors == offered else replace(factor, predictors=offered)
+    others = np.array([own.levels != other.levels for own, other in pairs])
+    factor = reading_numbers(factor, others)
+    pairs = list(zip(factor.predictors.columns, offered.columns, strict=True))
     recoded, ranges = Recoded(factor, offered), factor.ranges.copy()
     counts = np.array([len(column.levels) for column in offered.columns])
     every_level = np.minimum(np.arange(counts.max())[:, None], counts - 1)

@@ -22,6 +22,7 @@ from kcef_graph._model import training
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.node import Node
 from kcef_graph._queries import residuals, tables
+from kcef_graph._queries.between import open_to
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Given, is_table, parse_evidence, table_evidence
 from kcef_graph._queries.expectation import Quantity, expectation
@@ -153,12 +154,12 @@ class Model:
         return pd.Series(terms.sum(axis=1), index=frame.index, name="logpdf")
 
     def _query(self, do: Do, given: Given, *options: Any) -> Query:
-        network = intervene(self._network, do)
+        network = open_to(intervene(self._network, do), given)
         return Query(network, parse_evidence(network, given), *options)
 
     def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, pd.Index | None]:
         """The index is that of a table of cases, if that is what is given."""
-        network = intervene(self._network, do)
+        network = open_to(intervene(self._network, do), given)
         if not is_table(given):
             return network, parse_evidence(network, given), None
         frame = as_frame(given)
@@ -265,7 +266,7 @@ class Model:
         0.5
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = intervene(self._network, do)
+        network = open_to(intervene(self._network, do), given)
         arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
         return single_threaded(probability, network, event, *arguments)
 
@@ -295,7 +296,7 @@ class Model:
         1
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = intervene(self._network, do)
+        network = open_to(intervene(self._network, do), given)
         arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
         return single_threaded(expectation, network, what, *arguments)
 

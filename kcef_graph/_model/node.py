@@ -10,10 +10,13 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import listing, locate
-from kcef_graph._data.schema import Column
+from kcef_graph._data.schema import UNSEEN, Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
+from kcef_graph._laws.numbered import reading_numbers
+from kcef_graph._laws.recoded import reading
 from kcef_graph._model.distribution import Distribution
+from kcef_graph._stating.calls import with_numeric_parents
 from kcef_graph._stating.forms import FactorHolder, held_by
 
 
@@ -46,7 +49,8 @@ class Node(FactorHolder):
     def given(self, parents: Table | None = None) -> Distribution:
         """The node's distribution at each row of `parents`.
 
-        Returns a `kg.Distribution`. Raises `DataError` if a parent is absent or missing.
+        Returns a `kg.Distribution`. Raises `DataError` if a parent is absent or missing. A parent
+        whose levels are numbers may take a value between them.
 
         Args:
             parents: A table with the parent columns, in which scalars broadcast, or an array of
@@ -55,13 +59,15 @@ class Node(FactorHolder):
         >>> model["y"].given({"x": [-1, 1]})
         <Distribution of y at 2 parent rows>
         """
-        codes = _encode_parents(self._factor, parents)
-        for column, values in zip(self._factor.predictors.columns, codes.T, strict=True):
+        factor = interpolating(self._factor)
+        codes = _encode_parents(factor, parents)
+        for column, values in zip(factor.predictors.columns, codes.T, strict=True):
             require_present(column, values)
-        warn_outside(self._factor.predictors, self._factor.limits, codes)
+            _require_level(column, values)
+        warn_outside(factor.predictors, factor.limits, codes)
         parts = parents.values() if isinstance(parents, Mapping) else [parents]
         indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
-        return Distribution(self._factor, codes, next(indexes, None))
+        return Distribution(factor, codes, next(indexes, None))
 
     def __repr__(self) -> str:
         return f"<Node {self._factor.describe()}>"
@@ -70,6 +76,27 @@ class Node(FactorHolder):
 def factor_of(node: Node) -> Factor:
     """What a node holds, for the rest of the package."""
     return held_by(node).factor
+
+
+def interpolating(factor: Factor) -> Factor:
+    """The same factor, taking any number for a parent whose levels are numbers."""
+    columns = factor.predictors.columns
+    if not any(column.is_spaced for column in columns):
+        return factor
+    if (direct := with_numeric_parents(factor) or reading_numbers(factor)) is not factor:
+        return direct
+    return reading(factor, Schema(tuple(column.as_number() for column in columns)))
+
+
+def _require_level(parent: Column, codes: Array) -> None:
+    """Format 1 held numeric levels as labels, and would answer between them as for no level."""
+    numeric = all(isinstance(level, int | float) for level in parent.levels)
+    if parent.knots is None and numeric and len(parent.levels) > 2 and (codes == UNSEEN).any():
+        raise DataError(
+            f"Parent {parent.name!r} is none of {listing(parent.levels)} in row "
+            f"{np.argmax(codes == UNSEEN)}. This model is from release 0.1.0, which took such "
+            "numbers for labels. Use one of them, or fit it again with kg.fit to interpolate."
+        )
 
 
 def _encode_parents(factor: Factor, parents: Any) -> Array:

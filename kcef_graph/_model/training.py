@@ -166,7 +166,8 @@ def refit(
     kinds = {c.name: type(c.kind)() for factor in as_fitted for c in factor.predictors.columns}
     own = {c.name: c for factor in chosen for c in factor.response.columns}
     needed = list(kinds | own)
-    kinds = {name: kind for name, kind in kinds.items() if name not in own}
+    spaced = {c.name for factor in as_fitted for c in factor.predictors.columns if c.knots}
+    kinds = {name: kind for name, kind in kinds.items() if name not in {*own, *spaced}}
     kinds |= {name: column.kind for name, column in own.items() if column.declared}
     if not is_partitioned(data):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}

@@ -15,6 +15,7 @@ from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Report
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._queries.between import has_other_numbers, with_numbers
 from kcef_graph._stating.assembly import assemble
 from kcef_graph._stating.forms import Form, columns_of, form_of, is_policy
 
@@ -134,6 +135,12 @@ def intervene(network: Network, do: Do) -> Network:
     A bare function keeps them and acts on the result.
     """
     effects, forms = sort_effects(network, do)
+    freed = [
+        index
+        for index, effect in effects.items()
+        if callable(effect) or has_other_numbers(network.nodes[index].column, effect)
+    ]
+    network = with_numbers(network, [*freed, *map(network.index, forms)])
     for index, effect in effects.items():
         node = network.nodes[index]
         if not callable(effect):

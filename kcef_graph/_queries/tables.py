@@ -13,7 +13,8 @@ from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import FEW_ROWS, Network
 from kcef_graph._laws.point_mass import Exact
 from kcef_graph._queries import counterfactual as ranks
-from kcef_graph._queries.interventions import Do
+from kcef_graph._queries.between import with_numbers
+from kcef_graph._queries.interventions import Do, check_mapping
 from kcef_graph._sampling.ancestral import complete, exact_sampler
 from kcef_graph._sampling.posterior.incomplete import (
     DRAWING,
@@ -124,6 +125,11 @@ def counterfactual(
     matrix = encode(network, frame, strict=True)
     warn_of_parents(network, matrix)
     factual = with_gaps_drawn(network, matrix, rng, None)
+    acted = {network.index(name) for name in check_mapping("do", do)}
+    for index in acted:
+        own = network.own[index]
+        factual[:, own] = network.nodes[index].column.numbers(factual[:, own])
+    network = with_numbers(network, acted)
     altered = ranks.counterfactual(network, factual, frame.index, do, rng)
     return _rewritten(network.schema, frame, altered, altered != factual)
 

@@ -1,7 +1,7 @@
 """Calling a user's function on the parents' codes, and checking what it returns."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -48,7 +48,8 @@ class Call:
             if column.levels:
                 arrays.append(labels[values.astype(np.intp)])
             else:
-                whole = isinstance(column.kind, Integer) and (values == np.rint(values)).all()
+                counted = isinstance(column.kind, Integer) or "int" in column.dtype.lower()
+                whole = counted and (values == np.rint(values)).all()
                 arrays.append(values.astype(np.int64 if whole else np.float64))
         return arrays
 
@@ -221,3 +222,17 @@ def statement_of(factor: Factor) -> Statement | None:
     """The user's function behind a factor, if there is one."""
     found = factor.law.function if isinstance(factor.law, Exact) else factor.law
     return found.call.statement if isinstance(found, FormulaFunction | FunctionLaw) else None
+
+
+def with_numeric_parents(factor: Factor) -> Factor | None:
+    """The same statement, if the factor is one, taking any number in place of numeric levels."""
+    found: Any = factor.law.function if isinstance(factor.law, Exact) else factor.law
+    if not isinstance(found, FormulaFunction | FunctionLaw):
+        return None
+    columns = factor.predictors.columns
+    rows = np.vstack([factor.ranges, found.call.usual])
+    rows = np.column_stack([*map(Column.numbers, columns, rows.T)])
+    parents = Schema(tuple(column.as_number() for column in columns))
+    found = replace(found, call=replace(found.call, parents=parents, usual=rows[2]))
+    law = replace(factor.law, function=found) if isinstance(factor.law, Exact) else found
+    return replace(factor, predictors=parents, ranges=rows[:2], law=law)

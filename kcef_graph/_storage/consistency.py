@@ -42,7 +42,7 @@ def _check_columns(network: Network) -> None:
     _require(network.ranges.shape == (2, len(columns)), "the ranges do not match the columns")
     for column in columns:
         labelled = isinstance(column.kind, Categorical)
-        sound = labelled == bool(column.levels)
+        sound = labelled == bool(column.levels) and column.knots in (None, (), column.levels)
         _require(sound, f"column {column.name!r} has no valid kind")
     network.schema.decode(network.ranges)
 

@@ -74,6 +74,7 @@ RECORDS = {
         intervals=tuple,
         declared=bool,
         missing=tuple,
+        knots=tuple | None,
     ),
     "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
     "integer": Record(Integer, lower=_BOUND, upper=_BOUND),

@@ -23,7 +23,7 @@ _FIELDS = {
 }
 _IMPLIED: dict[str, dict[str, Any]] = {
     # Whether a kind was declared is not recorded, and a refit must not drop a bound that was.
-    "column": {"declared": True, "missing": ()},
+    "column": {"declared": True, "missing": (), "knots": None},
     "component": {"log_scale_range": (-15.0, 5.0), "reach": 3.0},
     "features": {"limit": 4.0},
     "levels": {"farthest": 1e12},

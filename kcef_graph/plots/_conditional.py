@@ -15,6 +15,7 @@ from kcef_graph._data.names import listing, locate, suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.numbered import reading_numbers
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots import _panels as panels
@@ -59,6 +60,7 @@ def conditional(
     if not isinstance(node, Node):
         raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")
     factor, rng = factor_of(node), np.random.default_rng(rng)
+    factor = reading_numbers(factor)
     held = _held(factor, at)
     own = 0 if column is None else _position(factor, column, factor.columns, "column")
     response = _response(factor, own)

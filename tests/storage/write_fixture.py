@@ -35,6 +35,7 @@ def make_table(rows=200):
             "toss": rng.normal(size=rows),
             "wait": rng.gamma(2, size=rows),
             "noisy": rng.normal(x, 2),
+            "dose": rng.choice([0, 25, 100], rows),
         }
     )
     return table.assign(
@@ -52,7 +53,7 @@ def make_model(table):
         (parent, child) for parent in ("x", "wave") for child in ("total", "ratio")
     )
     graph.add_edges_from([("x", "band"), ("count", "fee")])
-    graph.add_edge("coin", "toss")
+    graph.add_edges_from([("coin", "toss"), ("dose", "toss")])
     graph.add_nodes_from(["rain", "set"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}

@@ -64,7 +64,7 @@ class PaperEstimator:
         d, x_guess = values.shape[1] - p, spread[:p] * np.sqrt(self.design.parents)
         return Family(
             options.x_kernel or GaussianKernel(),
-            _bandwidths("x_bandwidth", options.x_bandwidth, self.design.parent, x_guess),
+            _bandwidths("x_bandwidth", options.x_bandwidth, self.design.column, x_guess),
             options.y_kernel or GaussianKernel(),
             _bandwidths("y_bandwidth", options.y_bandwidth, np.arange(d), spread[p:] * np.sqrt(d)),
             options.base or NormalBase(2.0),

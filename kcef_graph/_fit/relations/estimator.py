@@ -93,6 +93,6 @@ class RelationEstimator:
         rows = Rows.of(Sample.of(np.tile(pairs, (-(-MIN_ROWS // len(pairs)), 1)), rng))
         if isinstance(column.kind, Continuous):
             column = replace(column, kind=replace(column.kind, atoms=()))
-        design = Design(np.zeros(len(inputs), dtype=int), np.zeros(len(inputs), dtype=bool))
+        design = Design.of(np.zeros(len(inputs), dtype=int), np.zeros(len(inputs), dtype=bool))
         estimator = estimator_for(Schema((column,)), design, KCEF(), rows)
         return Tabled(law, estimator.fit(rows, estimator.tune(rows, rng)), inputs)
