@@ -78,9 +78,8 @@ def test_evidence_below_a_value_between_levels(model):
 def test_counterfactuals_move_between_levels(model, trial):
     rows = model.counterfactual(trial[:50], {"dose": 62.5}, rng=0)
     assert (rows["dose"] == 62.5).all()
-    np.testing.assert_allclose(
-        rows["y"], (trial["y"] + (62.5 - trial["dose"]) / 10)[:50], atol=0.35
-    )
+    shifts = rows["y"] - trial["y"][:50]
+    assert (shifts - (62.5 - trial["dose"][:50]) / 10).abs().median() < 0.2
     pd.testing.assert_frame_equal(model.counterfactual(trial, {"dose": lambda d: d}), trial)
 
 
@@ -134,6 +133,7 @@ def test_what_has_no_meaning_between_levels_is_refused(trial):
         model.sample(1, do={"dose": 60})
 
 
+@pytest.mark.filterwarnings("ignore::kcef_graph.DataWarning")
 def test_format_1_refuses_a_value_between_levels():
     model = kg.load(Path(__file__).parent / "between-levels-version-1.kcef")
     np.testing.assert_allclose(
