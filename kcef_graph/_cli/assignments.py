@@ -1,4 +1,4 @@
-"""Reading the NAME=VALUE of --column, --do and --given."""
+"""Reading the NAME=VALUE of --column, --na, --do and --given."""
 
 import ast
 import math
@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
@@ -155,3 +155,22 @@ def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
         return _value(targets[name], text)
 
     return _collect("--given", texts, list(targets), read)
+
+
+def roles(
+    weights: str | None, groups: str | None, na: Iterable[str], names: Sequence[Hashable]
+) -> dict[str, Any]:
+    """The `weights`, `groups` and `na_values` of `kg.fit`."""
+    codes: dict[Hashable, list[str]] = {}
+    for text in na:
+        try:
+            name, _, code = _split(text, names, ()) if "=" in text else (None, "", text)
+        except DataError as error:
+            raise DataError(f"--na {text}: {error}") from None
+        for column in [name] if "=" in text else names:
+            codes.setdefault(column, []).append(code)
+    return {
+        "weights": None if weights is None else column_name("--weights", weights, names),
+        "groups": None if groups is None else column_name("--groups", groups, names),
+        "na_values": codes or None,
+    }

@@ -8,7 +8,16 @@ import click
 from click import echo, option
 
 import kcef_graph as kg
-from kcef_graph._cli.options import TABLES, Output, Work, jobs, progress, protect_inputs, seed
+from kcef_graph._cli.options import (
+    TABLES,
+    Output,
+    Work,
+    jobs,
+    progress,
+    protect_inputs,
+    row_options,
+    seed,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,6 +92,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
     "masses, as in rain=continuous,lower=0,atom=0. Repeatable.",
 )
 @option("--ignore", multiple=True, metavar="NAME", help="Leave a column out. Repeatable.")
+@row_options
 @seed(0)
 @jobs
 @progress
@@ -92,12 +102,15 @@ def fit(
     graph: str,
     column: tuple[str, ...],
     ignore: tuple[str, ...],
+    weights: str | None,
+    groups: str | None,
+    na: tuple[str, ...],
     seed: int,
     **work: Unpack[Work],
 ) -> None:
     """Fit a model to the table DATA, save it and print its summary."""
     protect_inputs(output, data, graph)
-    from kcef_graph._cli.assignments import column_name, kinds
+    from kcef_graph._cli.assignments import column_name, kinds, roles
     from kcef_graph._common.text import plain_table
     from kcef_graph._data.dag import KEYWORDS
     from kcef_graph._data.files import graphs, tables
@@ -108,9 +121,12 @@ def fit(
         )
     table = tables.read_table(data, numbered=True)
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
-    table = table.loc[:, [name not in ignored for name in table]]
+    rows = roles(weights, groups, na, list(table))
+    needed = {rows["weights"], rows["groups"]}
+    table = table.loc[:, [name not in ignored or name in needed for name in table]]
+    rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
     dag = graph if graph in KEYWORDS else graphs.read_graph(graph, table.columns)
-    model = kg.fit(table, dag, columns=kinds(column, list(table)), rng=seed, **work)
+    model = kg.fit(table, dag, columns=kinds(column, list(table)), **rows, rng=seed, **work)
     model.save(output)
     echo(plain_table(model.summary()[_SUMMARY]))
 

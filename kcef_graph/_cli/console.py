@@ -22,6 +22,9 @@ _REMEDIES = {
     "kg.HMC() with its defaults or more transitions, or kg.InverseCDF()": "another --sampler",
     "kg.InverseCDF()": "--sampler inverse-cdf",
     "kg.HMC()": "--sampler hmc",
+    "with groups=": "with --groups",
+    "with do=": "with --do",
+    "declare the column's kind in columns=": "declare the column's type with --column",
 }
 
 

@@ -60,6 +60,16 @@ def seed(default: int | None) -> Callable[[FC], FC]:
     return click.option("--seed", type=click.IntRange(0), default=default, metavar="S", help=text)
 
 
+def row_options(command: FC) -> FC:
+    """--weights, --groups and --na, which `assignments.roles` reads."""
+    weights = "The column of weights. A weight of 3 counts as three copies of its row."
+    groups = "The column that says which rows belong together, such as those of one patient."
+    na = "A code that means missing, as in -999, or in one column only, as in age=99. Repeatable."
+    click.option("--na", multiple=True, metavar="[NAME=]CODE", help=na)(command)
+    click.option("--groups", metavar="NAME", help=groups)(command)
+    return click.option("--weights", metavar="NAME", help=weights)(command)
+
+
 jobs = click.option(
     "-j",
     "--jobs",

@@ -13,7 +13,7 @@ from kcef_graph._data.frames import aligned, as_series
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.types import Codes, PerRow
 
-NO_WEIGHT = "Every weight is 0, so no row is left to fit. Give some rows a positive weight."
+NO_WEIGHT = "Every weight is 0, so no row is left to fit. Give some a weight above zero."
 
 
 def _is_name(given: object) -> bool:

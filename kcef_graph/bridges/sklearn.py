@@ -11,6 +11,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Graph, Kinds, Table
 from kcef_graph._fit.network import Estimators
 from kcef_graph._fit.options import KCEF
@@ -26,6 +27,8 @@ with importing("sklearn"):
 __all__ = ["KCEFDensity", "KCEFRegressor"]
 
 RandomState: TypeAlias = Seed | np.random.RandomState
+
+_MOST_COPIES = 20_000
 
 
 def _seed(random_state: RandomState) -> Seed:
@@ -59,6 +62,22 @@ def _table(estimator: Any, X: Array) -> pd.DataFrame:
     return pd.DataFrame(X, columns=getattr(estimator, "feature_names_in_", None))
 
 
+def _in_order(rows: Array, sample_weight: ArrayLike | None) -> tuple[Array, Array | None]:
+    """Sorted rows, with whole weights as copies: scikit-learn expects the very same fit of both."""
+    if sample_weight is not None:
+        given = np.asarray(sample_weight)
+        if given.shape not in ((), (len(rows),)):
+            raise DataError(
+                f"sample_weight has shape {given.shape} for {len(rows):,} rows. Give one for each."
+            )
+        weight = Roles(np.broadcast_to(given, len(rows))).weight(pd.DataFrame(rows))
+        if (weight % 1).any() or not 0 < weight.sum() <= max(_MOST_COPIES, len(rows)):
+            order = np.lexsort(rows.T)
+            return rows[order], weight[order]
+        rows = rows.repeat(weight.astype(np.intp), axis=0)
+    return rows[np.lexsort(rows.T)], None
+
+
 class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A regressor that predicts the whole distribution of the target.
 
@@ -85,8 +104,8 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.target = target
         self.random_state = random_state
 
-    def fit(self, X: Table, y: ArrayLike) -> Self:
-        """Fit p(y | X) to at least five rows."""
+    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit p(y | X) to at least five rows. A `sample_weight` of 3 counts as three copies."""
         if not isinstance(self.target, Continuous | Integer | None):
             raise DataError(
                 f"target must be kg.Continuous(...) or kg.Integer(...), not {self.target!r}."
@@ -94,14 +113,16 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(y, pd.Series):
             _require_numbers(y.to_frame(y.name or "y"))
         rows, values = _validated(self, X, y, reset=True, y_numeric=True)
-        features, name = _table(self, rows), "y"
+        rows, weights = _in_order(np.column_stack([rows, values]), sample_weight)
+        features, name = _table(self, rows[:, :-1]), "y"
         while name in features.columns:
             name += "_"
         self.node_ = fit_conditional(
             features,
-            pd.Series(values, name=name, dtype=np.float64),
+            pd.Series(rows[:, -1], name=name, dtype=np.float64),
             columns={**dict.fromkeys(features, Continuous()), name: self.target or Continuous()},
             estimator=self.estimator,
+            weights=weights,
             rng=_seed(self.random_state),
         )
         return self
@@ -161,16 +182,18 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Table, y: object = None) -> Self:
-        """Fit the density to at least five rows. `y` is ignored."""
+    def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the density to at least five rows. A weight of 3 counts as three copies."""
         if not isinstance(self.columns, Mapping | None):
             raise DataError("columns must map features to kinds, as in {'age': kg.Integer()}.")
-        table = _table(self, _validated(self, X, reset=True))
+        rows, weights = _in_order(_validated(self, X, reset=True), sample_weight)
+        table = _table(self, rows)
         self.model_ = fit(
             table,
             self.graph,
             columns={**dict.fromkeys(table, Continuous()), **(self.columns or {})},
             estimator=self.estimator,
+            weights=weights,
             rng=_seed(self.random_state),
             n_jobs=self.n_jobs,
             progress=False,
@@ -182,9 +205,14 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         table = _table(self, _validated(self, X))
         return self.model_.logpdf(table, progress=False)
 
-    def score(self, X: Table, y: object = None) -> float:
-        """The mean log-density per row. `y` is ignored."""
-        return float(self.score_samples(X).mean())
+    def score(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-density per row, weighted by any `sample_weight`. `y` is ignored."""
+        return float(
+            np.average(
+                self.score_samples(X),
+                weights=np.asarray(sample_weight, float) if sample_weight is not None else None,
+            )
+        )
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Array:
         """Draws of the graph's features, in their order in X."""

@@ -5,6 +5,7 @@ from kcef_graph.plots._conditional import conditional
 from kcef_graph.plots._dose_response import dose_response
 from kcef_graph.plots._graph import graph
 from kcef_graph.plots._marginal import marginal
+from kcef_graph.plots._missing import missing
 from kcef_graph.plots._pairs import pairs
 
-__all__ = ["calibration", "conditional", "dose_response", "graph", "marginal", "pairs"]
+__all__ = ["calibration", "conditional", "dose_response", "graph", "marginal", "missing", "pairs"]

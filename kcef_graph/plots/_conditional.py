@@ -1,6 +1,6 @@
 """A node's distribution along one of its parents."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +17,10 @@ from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.numbered import reading_numbers
 from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots import _panels as panels
+from kcef_graph.plots._band import add_band, counterparts
 from kcef_graph.plots._profile import Profile, most_informative, neighbour_weights
 from kcef_graph.plots._scale import Scale, codes, thinned
 
@@ -32,6 +34,7 @@ def conditional(
     *,
     at: Mapping[Any, object] | None = None,
     column: Hashable = None,
+    replicates: Iterable[Model | Node] | None = None,
     ax: Axes | None = None,
     rng: Seed = 0,
 ) -> Axes:
@@ -48,6 +51,8 @@ def conditional(
         at: Values at which to hold other parents. The rest are averaged over the rows of `data`
             that lie near each point of the axis, which makes the picture comparable with the data.
         column: Which column of a vector-valued node to show; the first by default.
+        replicates: Models from `model.bootstrap`, best 20 or more. They add a pointwise 95% band
+            for the median, for the levels' probabilities, or for a root's density.
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, for jitter and the choice of rows.
 
@@ -61,7 +66,7 @@ def conditional(
         raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")
     factor, rng = factor_of(node), np.random.default_rng(rng)
     factor = reading_numbers(factor)
-    held = _held(factor, at)
+    others, held = counterparts(factor, replicates), _held(factor, at)
     own = 0 if column is None else _position(factor, column, factor.columns, "column")
     response = _response(factor, own)
     rows = _complete_rows(factor, response, held, data)
@@ -69,11 +74,12 @@ def conditional(
         along = _choose_parent(factor, parent, held, rows)
         values = np.r_[factor.ranges[:, along], rows[:, along]]
         x = Scale.of(factor.predictors.columns[along], values)
-        profile = Profile.of(factor, own, *_design(factor, x, along, held, rows[:, :-1], rng), rng)
+        design = _design(factor, x, along, held, rows[:, :-1], rng)
     elif parent is None:
-        profile = Profile.of(factor, own, np.empty((1, 0)), np.ones((1, 1)), rng)
+        design = np.empty((1, 0)), np.ones((1, 1))
     else:
         raise DataError(f"Node {factor.name!r} has no parents. Leave out {parent!r}.")
+    profile = Profile.of(factor, own, *design, rng)
     y, ax = _response_scale(response, rows[:, -1], profile), style.prepared(ax)
     if not factor.parents:
         entries = panels.marginal(ax, profile, y, rows[:, -1])
@@ -84,6 +90,9 @@ def conditional(
         entries = panels.formula(ax, profile, x, y, rows[:, [along, -1]], averaged, rng)
     else:
         entries = panels.regions(ax, profile, x, y, rows[:, [along, -1]], rng)
+    if others and not factor.is_formula:
+        profiles = [profile, *(Profile.of(other, own, *design, rng) for other in others)]
+        entries += add_band(ax, profiles, x if factor.parents else None, y)
     style.legend(ax, entries)
     return ax
 
@@ -158,7 +167,8 @@ def _design(
             "Give values for those in at=, or a table to average over in data=."
         )
     if others:
-        rows = thinned(rows, rng, _AVERAGED_ROWS)
+        rows = thinned(rows, rng, _AVERAGED_ROWS).copy()
+        rows[:, along] = x.filled_in(rows[:, along], rng)
         return rows, neighbour_weights(x, grid, rows[:, along])
     rows = np.tile(held, (len(grid), 1))
     rows[:, along] = grid

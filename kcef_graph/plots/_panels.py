@@ -20,12 +20,15 @@ _ATOM = "#7a5195"
 Entries = list[tuple[Artist, str]]
 
 
-def curve(ax: Axes, profile: Profile, y: Scale, colour: str) -> Line2D:
-    """One distribution's density or probabilities, without its atoms."""
+def heights(profile: Profile, y: Scale) -> tuple[Array, Array]:
+    """Points, and one distribution's density or probabilities there, without its atoms."""
     edges = y.edges(_CELLS)
     masses = profile.probabilities(y.levels) if y.labelled else profile.masses(edges, y.atoms)
-    heights, centres = masses[:, 0] / np.diff(edges), (edges[1:] + edges[:-1]) / 2
-    return ax.plot(centres, heights, "o" if y.coarse else "-", color=colour, linewidth=2)[0]
+    return (edges[1:] + edges[:-1]) / 2, masses[:, 0] / np.diff(edges)
+
+
+def curve(ax: Axes, profile: Profile, y: Scale, colour: str) -> Line2D:
+    return ax.plot(*heights(profile, y), "o" if y.coarse else "-", color=colour, linewidth=2)[0]
 
 
 def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
@@ -52,8 +55,8 @@ def _shade(ax: Axes, x: Scale, y: Scale, levels: Array) -> None:
     grid, edges, bounds = x.grid(GRID), y.edges(_CELLS), (-1.0, *_REGIONS)
     if not (x.coarse or y.coarse):
         # The outer rows carry the bands up to a bound, past the centres of the last cells.
-        heights = np.r_[edges[0], (edges[1:] + edges[:-1]) / 2, edges[-1]]
-        ax.contourf(grid, heights, np.pad(levels, [(1, 1), (0, 0)], "edge"), bounds, colors=_SHADES)
+        rows = np.r_[edges[0], (edges[1:] + edges[:-1]) / 2, edges[-1]]
+        ax.contourf(grid, rows, np.pad(levels, [(1, 1), (0, 0)], "edge"), bounds, colors=_SHADES)
         return
     shown = np.where(levels < _REGIONS[-1], levels, np.nan)
     if x.coarse:
@@ -130,14 +133,20 @@ def _observed_shares(x: Scale, data: Array, code: float) -> Array:
     return np.array([np.bincount(group, v) / np.bincount(group) for v in (values, hits)])
 
 
+def likeliest(table: Array, x: Scale) -> list[tuple[int, str, float]]:
+    """The levels to show, each with its colour and how far aside its bars stand."""
+    chosen = np.sort(np.argsort(-np.nansum(table, axis=1), kind="stable")[: len(style.PALETTE)])
+    shifts = ((np.arange(len(chosen)) + 0.5) * 0.8 / len(chosen) - 0.4) * x.labelled
+    return list(zip(chosen.tolist(), style.PALETTE, shifts.tolist(), strict=False))
+
+
 def shares(ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array) -> Entries:
     """The probabilities of a node's likeliest levels, with the observed shares."""
     grid, table = x.grid(GRID), profile.probabilities(y.levels)
     table[:, ~profile.weights.any(axis=1)] = np.nan
-    chosen = np.sort(np.argsort(-np.nansum(table, axis=1), kind="stable")[: len(style.PALETTE)])
+    chosen = likeliest(table, x)
     width, entries = 0.8 / len(chosen), Entries()
-    for slot, (level, colour) in enumerate(zip(chosen, style.PALETTE, strict=False)):
-        shift = (slot + 0.5) * width - 0.4 if x.labelled else 0.0
+    for level, colour, shift in chosen:
         if x.labelled:
             ax.bar(grid + shift, table[level], 0.9 * width, color=colour, alpha=0.55)
         else:

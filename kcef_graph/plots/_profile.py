@@ -76,11 +76,17 @@ class Profile:
         column = np.fromiter(values, dtype=object, count=len(values))[:, None]
         return np.asarray(self.distribution.pdf(column) @ self.weights.T)
 
+    def cumulative(self, edges: Array) -> Array:
+        """The probability up to each edge, of shape (edges, grid)."""
+        if self.draws is not None:
+            return np.asarray((self.draws <= edges[:, None, None]).mean(axis=1) @ self.weights.T)
+        return np.asarray(self.distribution.cdf(edges[:, None]) @ self.weights.T)
+
     def masses(self, edges: Array, atoms: tuple[float, ...]) -> Array:
         """The probability of each cell without its atoms, of shape (cells, grid)."""
         if self.draws is not None:
             return _smoothed_histograms(self.draws, self.weights, edges)
-        below = self.distribution.cdf(edges[:, None]) @ self.weights.T
+        below = self.cumulative(edges)
         below -= (edges[:, None] >= np.array(atoms)) @ self.probabilities(atoms)
         return np.maximum(np.diff(below, axis=0), 0.0)
 

@@ -93,6 +93,14 @@ class Scale:
         """Positions at which equal discrete values do not hide each other."""
         return values + rng.uniform(-0.28, 0.28, len(values)) if self.coarse else values
 
+    def filled_in(self, values: Array, rng: np.random.Generator) -> Array:
+        """Numeric levels spread up to halfway to their neighbours, so that a curve has no steps."""
+        if self.labelled or not (knots := self.column.knots):
+            return values
+        places = np.arange(len(knots))
+        moved = np.interp(values, knots, places) + rng.uniform(-0.5, 0.5, len(values))
+        return np.asarray(np.interp(moved, places, knots))
+
     def frame(self, axis: Axis, margin: float = 0.02, room: int = 48) -> None:
         """Set the axis's limits, name and ticks. `room` is how many characters fit side by side."""
         across = axis is axis.axes.xaxis

@@ -119,3 +119,15 @@ def test_bad_input_names_the_column_or_argument(regressor):
         regressor.predict_quantiles(X, [5, 95])
     with pytest.raises(NotFittedError):
         KCEFDensity().sample()
+
+
+@pytest.mark.parametrize("unit", [1, 0.3])
+def test_weights_move_the_fit(unit):
+    y = np.random.default_rng(0).normal(size=400)
+    weight, flat = unit * np.where(y > 0, 4, 1), np.zeros((400, 1))
+    expected = np.average(y, weights=weight)
+    found = KCEFRegressor().fit(flat, y, sample_weight=weight).predict(flat[:1])
+    assert found == pytest.approx(expected, abs=0.05)
+    density = KCEFDensity().fit(y[:, None], sample_weight=weight)
+    assert density.sample(5000, random_state=0).mean() == pytest.approx(expected, abs=0.07)
+    assert density.score(y[:, None], sample_weight=weight) > density.score(y[:, None])

@@ -87,3 +87,20 @@ def test_whole_numbers_with_a_point_give_the_same_densities(run):
 
 def test_an_absent_table_is_named(run):
     run("fit", "absent.csv", "-o", "m").assert_error("absent.csv: No such file")
+
+
+def test_weights_groups_and_codes_reach_the_fit(run):
+    rng = np.random.default_rng(0)
+    x, unit = rng.normal(size=60).round(3), np.arange(60) // 3
+    table = pd.DataFrame({"x": x, "y": (x + rng.normal(size=60)).round(3), "w": 1 + (x > 0)})
+    table.loc[:2, "y"], table.loc[3, "x"], table["unit"] = [-999, 99, -999], -999, unit
+    table.assign(note=1).to_csv("t.csv", index=False)
+    flags = ["--weights", "w", "--groups", "unit", "--na", "-999", "--na", "y=99"]
+    assert run("fit", "t.csv", *flags, "--ignore", "note", "--ignore", "w", "-o", "m").status == 0
+    expected = kg.fit(table, weights="w", groups="unit", na_values={"x": -999, "y": [-999, 99]})
+    assert kg.load("m").columns == ("x", "y")
+    np.testing.assert_allclose(kg.load("m").logpdf(table), expected.logpdf(table))
+    assert (
+        "--groups: There is no column 'uni'" in run("fit", "t.csv", "--groups=uni", "-o", "m").err
+    )
+    assert "--na z=9: Nothing is named 'z'" in run("fit", "t.csv", "--na=z=9", "-o", "m").err
