@@ -1,5 +1,6 @@
 """Pictures of blank cells, and of the uncertainty of a fit."""
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,12 +45,13 @@ def study():
     rng = np.random.default_rng(1)
     x = rng.uniform(-1, 1, 200)
     table = pd.DataFrame({"x": x, "y": 2 * x + rng.normal(size=200), "up": rng.random(200) < 0.5})
-    model = kg.fit(table, [("x", "y"), ("x", "up")])
+    table["coin"] = rng.random(200) < 0.5
+    model = kg.fit(table, nx.DiGraph({"x": ["y", "up"], "coin": []}))
     return model, model.bootstrap(table, 12)
 
 
 @pytest.mark.parametrize(
-    ("name", "error"), [("y", 1.25 / 200**0.5), ("up", 0.5 / 200**0.5), ("x", 0.05)]
+    ("name", "error"), [("y", 1.25 / 200**0.5), ("up", 0.5 / 200**0.5), ("coin", 0.5 / 200**0.5)]
 )
 def test_the_band_is_about_two_standard_errors_each_way(study, name, error):
     model, replicates = study

@@ -72,7 +72,8 @@ def test_every_law_can_be_saved():
     found = [value for name in names for value in vars(import_module(name)).values()]
     laws = {value for value in found if is_dataclass(value) and hasattr(value, "given")}
     assert len(laws) >= 6
-    assert laws <= {record.target for record in RECORDS.values()}
+    unsaved = {law.__name__ for law in laws - {record.target for record in RECORDS.values()}}
+    assert unsaved == {"Averaged", "LevelTable", "Numbered"}  # only within a query or a policy
 
 
 def test_a_record_covers_every_field_of_its_class():
