@@ -1,6 +1,7 @@
 """Getting a file's bytes and text."""
 
 import gzip
+import math
 import os
 import re
 import zlib
@@ -13,10 +14,12 @@ from charset_normalizer import from_bytes
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data import limits
 
-# With more code pages to choose from, the library misreads Western tables.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# Cells full of symbols score up to 2 on the library's scale, and UTF-16 read byte by byte scores 4.
-_MAX_MESS = 3.0
+# With any further code page to choose from, the library misreads UTF-8 and Western tables.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_REMEDY = (
+    'save the file as UTF-8, or pass pandas.read_csv(path, encoding="cp1251") with its own '
+    "encoding, such as cp1250, cp1251, gbk or shift_jis"
+)
 
 
 @contextmanager
@@ -57,21 +60,30 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 def decode(content: bytes) -> str:
     """Read bytes as text."""
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=_MAX_MESS)
-    # Tables are so unlike prose that the library's ranking can put even valid UTF-8 second.
-    usual = [found for name in ("utf_8", "cp1252") for found in readings if found.encoding == name]
-    reading = usual[0] if usual else readings.best()
+    # The library scores a sample by its likeness to prose, which tables lack. With next to no
+    # sample, the first encoding in which all of the bytes are valid wins.
+    reading = from_bytes(
+        content,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
     if reading is None:
-        raise DataError("The file is binary, or text in an unknown encoding. Save it as UTF-8.")
+        raise DataError(f"The file is binary, or text in an unknown encoding. If text, {_REMEDY}.")
     # Old Windows tools end a file with Ctrl-Z, and joined files have marks in the middle.
     text = str(reading).rstrip("\x1a").replace("\ufeff", "")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise DataError(f"Line {line} holds a NUL byte. Save the file again as UTF-8 text.")
-    if reading.encoding != "utf_8" and not reading.bom:
+        raise DataError(
+            f"Line {line} holds a NUL byte, so the file is damaged, binary, or UTF-16 with no "
+            'byte-order mark. Save it as UTF-8, or use pandas.read_csv(path, encoding="utf-16-le").'
+        )
+    if reading.encoding == "cp1252" and (word := re.search(r"[^\0-\x7f][^\s,;]{0,20}", text)):
         warn(
-            f"The file is not UTF-8 and was read as {reading.encoding}. "
-            "If names or labels look wrong, save it as UTF-8.",
+            f"The file is not UTF-8 and was read as cp1252 (Western European), which gives "
+            f"{word[0]!r}. If names or labels look wrong, {_REMEDY}.",
             DataWarning,
         )
     # Where lines end in a bare line feed, a carriage return may be part of a label.

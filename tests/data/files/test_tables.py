@@ -84,8 +84,6 @@ def test_variants_read_as_the_clean_file(read, content):
     ("content", "message"),
     [
         (CLEAN.encode("cp1252"), "cp1252"),
-        (CLEAN.encode("utf-16-le"), "utf_16_le"),
-        (CLEAN.encode("utf-16-be"), "utf_16_be"),
         (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
         (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
         (CLEAN + "\nSource: trial,,\n", "line 6: Source"),
@@ -109,6 +107,7 @@ def test_judgements_come_with_a_warning(read, content, message):
         (CLEAN + "Nice,1", "Line 5 has 2 cells"),
         (CLEAN + 'Nice,1,"2\nNice,1,2\n', "Line 5.*quotation"),
         (CLEAN.replace("7", "7\0"), "Line 3 holds a NUL"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 with no byte-order mark"),
         (b"\x81\x8d\xff", "unknown encoding"),
         (BODY, "column names"),
         ("a,a\n1,2\n", "'a' twice"),
@@ -152,6 +151,8 @@ def test_small_shapes(read, content, expected):
     [
         (["AÇÃO", "NÃO"], "cp1252"),
         (["é", "±½", "µg/m³ €"], "cp1252"),
+        (["AÇÃO", "été"], "utf-8"),
+        (["да", "α", "→"], "utf-8"),
         (["北京", "é"], "utf-8"),
         (["≥5", "≤2", "±"], "utf-8"),
     ],
@@ -160,6 +161,17 @@ def test_labels_unlike_prose_keep_their_characters(read, labels, encoding, rows)
     text = "site,dose\n" + "".join(f"{label},1.5\n" for label in labels * rows)
     with nullcontext() if encoding == "utf-8" else pytest.warns(DataWarning, match=encoding):
         assert list(read(text.encode(encoding))["site"]) == labels * rows
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("Москва", "cp1251"), ("北京", "gbk")])
+def test_another_code_page_is_never_misread_in_silence(read, label, encoding):
+    with pytest.warns(DataWarning, match=f"read as cp1252.*read_csv.*{encoding}"):
+        read(f"site,dose\n{label},1.5\n".encode(encoding))
+
+
+def test_bytes_that_are_not_western_are_refused_with_the_remedy(read):
+    with pytest.raises(DataError, match=r"read_csv.*shift_jis"):
+        read("site,dose\n女性,1.5\n".encode("shift_jis"))
 
 
 def test_a_coloured_cell_far_from_the_table_costs_little_memory(read):
