@@ -10,6 +10,7 @@ from kcef_graph._common.errors import (
 )
 from kcef_graph._compare.discrepancy import mmd, relative_similarity
 from kcef_graph._compare.likelihood import compare
+from kcef_graph._data.dag import read_graph
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model.api import define, fit, fit_conditional, load
@@ -69,5 +70,6 @@ __all__ = [
     "learn_graph",
     "load",
     "mmd",
+    "read_graph",
     "relative_similarity",
 ]

@@ -81,8 +81,9 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
 @option(
     "--graph",
     default="full",
-    metavar="KIND|FILE",
-    help="full (default), markov, independent, joint, learn, or a file of edges, DOT or GraphML.",
+    metavar="GRAPH",
+    help="full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
+    "or a graph file.",
 )
 @option(
     "--column",
@@ -112,21 +113,15 @@ def fit(
     protect_inputs(output, data, graph)
     from kcef_graph._cli.assignments import column_name, kinds, roles
     from kcef_graph._common.text import plain_table
-    from kcef_graph._data.dag import KEYWORDS
-    from kcef_graph._data.files import graphs, tables
+    from kcef_graph._data.files import tables
 
-    if graph not in KEYWORDS and not Path(graph).expanduser().exists():
-        raise kg.GraphError(
-            f"--graph {graph!r} is neither a file nor one of {', '.join(KEYWORDS)}."
-        )
     table = tables.read_table(data, numbered=True)
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
     rows = roles(weights, groups, na, list(table))
     needed = {rows["weights"], rows["groups"]}
     table = table.loc[:, [name not in ignored or name in needed for name in table]]
     rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
-    dag = graph if graph in KEYWORDS else graphs.read_graph(graph, table.columns)
-    model = kg.fit(table, dag, columns=kinds(column, list(table)), **rows, rng=seed, **work)
+    model = kg.fit(table, graph, columns=kinds(column, list(table)), **rows, rng=seed, **work)
     model.save(output)
     echo(plain_table(model.summary()[_SUMMARY]))
 

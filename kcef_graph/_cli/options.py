@@ -44,7 +44,7 @@ class Output(click.ParamType):  # type: ignore[type-arg]  # not generic in click
 def protect_inputs(output: Path | None, *inputs: str) -> None:
     """Refuse to write over a file that the command reads."""
     for name in inputs if output is not None and output.is_file() else ():
-        if (path := Path(name).expanduser()).exists() and path.samefile(str(output)):
+        if os.path.exists(path := os.path.expanduser(name)) and os.path.samefile(path, str(output)):
             raise click.UsageError(f"The output would replace the input {name!r}. Give another -o.")
 
 

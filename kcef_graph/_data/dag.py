@@ -1,5 +1,6 @@
-"""The graph of a model: checked against the table and put in a fixed order."""
+"""The graph of a model: read from any form, checked against the table, and put in order."""
 
+import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise, product
@@ -9,8 +10,12 @@ import networkx as nx
 import pandas as pd
 
 from kcef_graph._common.errors import GraphError
+from kcef_graph._data.files import source as files
+from kcef_graph._data.files.graphs.formats import is_graph_text, parse_graph
+from kcef_graph._data.files.graphs.tabular import from_frame
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.names import suggest
+from kcef_graph._data.types import Graph
 
 KEYWORDS = ("full", "markov", "independent", "joint", "learn")
 
@@ -32,17 +37,88 @@ class Dag:
         return nx.freeze(graph)
 
 
+def read_graph(source: Graph) -> nx.DiGraph:
+    """Read a directed acyclic graph. Every `graph` argument takes the same forms.
+
+    The format is recognised by content: arrows, an edge list, an adjacency matrix, DOT, GraphML,
+    GML, BIF, dagitty, Tetrad, or a model string of bnlearn.
+
+    Args:
+        source: A path, the text itself, or a frame. A frame is a labelled adjacency matrix, in
+            which a row is a parent, or has the columns `source` and `target`.
+
+    Returns:
+        A new `networkx.DiGraph`. Names that are read from text are strings.
+
+    Raises:
+        GraphError: The source is absent, malformed or empty, or has a cycle or an edge that is
+            undirected or bidirected.
+
+    >>> list(kg.read_graph("age -> dose -> response").edges)
+    [('age', 'dose'), ('dose', 'response')]
+    """
+    return nx.DiGraph(explicit_graph(source))
+
+
+def is_keyword(graph: object) -> bool:
+    return isinstance(graph, str) and graph in KEYWORDS
+
+
+def as_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph | str:
+    """A keyword as it is, and any other form of graph as a DAG."""
+    if is_keyword(graph):
+        return graph
+    if isinstance(graph, str) and not (_is_file(graph) or is_graph_text(graph)):
+        raise GraphError(
+            f"Unknown graph {graph!r}: it is neither a file nor one of {', '.join(KEYWORDS)}. "
+            f"{suggest(graph, KEYWORDS, 'keywords')} Edges are written as 'a -> b'."
+        )
+    return explicit_graph(graph, names)
+
+
+def explicit_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
+    """Any form of graph but a keyword, as a DAG."""
+    graph = directed_graph(graph, names)
+    if len(graph) == 0:
+        raise GraphError("The graph is empty. Add nodes, or pass 'independent' for no edges.")
+    require_acyclic(graph)
+    return graph
+
+
+def directed_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
+    """A graph, edges, a frame, a path or a text, in which a column's name may be spelled out."""
+    if isinstance(graph, str) and is_graph_text(graph) and not _is_file(graph):
+        return parse_graph(graph, names)
+    if isinstance(graph, str | os.PathLike):
+        with files.naming(graph, GraphError):
+            return parse_graph(files.decode(files.read_bytes(graph)), names)
+    if isinstance(graph, pd.DataFrame):
+        return from_frame(graph)
+    if not isinstance(graph, nx.Graph):
+        return _from_edges(graph)
+    if not graph.is_directed():
+        edge = "".join(f", as in {left} -- {right}" for left, right in list(graph.edges())[:1])
+        raise GraphError(
+            f"The graph is undirected{edge}. Pass a networkx.DiGraph of parent -> child."
+        )
+    return graph
+
+
+def _is_file(text: str) -> bool:
+    # Unlike pathlib, os.path raises no error for a text that is too long to be a path.
+    return os.path.exists(os.path.expanduser(text))
+
+
 def graph_columns(graph: Any) -> list[Hashable] | None:
     """List the columns that an explicit graph needs, or give None for a keyword."""
-    if isinstance(graph, str):
-        _check_keyword(graph)
-        return None
-    return list(_owners(explicit_graph(graph)))
+    graph = as_graph(graph)
+    return None if isinstance(graph, str) else list(_owners(graph))
 
 
 def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
-    """Check a graph, edge list or keyword against the table's column names, and order it."""
-    graph = _from_keyword(graph, names) if isinstance(graph, str) else explicit_graph(graph)
+    """Check any form of graph against the table's column names, and order it."""
+    graph = as_graph(graph, names)
+    graph = _from_keyword(graph, names) if isinstance(graph, str) else graph
     position = {name: index for index, name in enumerate(names)}
     for column, node in _owners(graph).items():
         if column not in position:
@@ -65,6 +141,7 @@ def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
 
 def graph_over(graph: Any, frame: pd.DataFrame) -> nx.DiGraph:
     """A graph with one node for each column, which may name nodes that the table lacks."""
+    graph = as_graph(graph, frame.columns)
     if (names := graph_columns(graph)) is None:
         names = list(infer_schema(frame).names)
     dag, result = build_dag(graph, names), nx.DiGraph()
@@ -76,16 +153,7 @@ def graph_over(graph: Any, frame: pd.DataFrame) -> nx.DiGraph:
     return result
 
 
-def _check_keyword(keyword: str) -> None:
-    if keyword not in KEYWORDS:
-        raise GraphError(
-            f"Unknown graph {keyword!r}. Pass a networkx.DiGraph, a list of edges, "
-            f"or one of {', '.join(map(repr, KEYWORDS))}."
-        )
-
-
 def _from_keyword(keyword: str, names: Sequence[Hashable]) -> nx.DiGraph:
-    _check_keyword(keyword)
     if keyword == "learn":
         raise GraphError("The graph 'learn' needs data. Call learn_graph and pass its result.")
     graph = nx.DiGraph()
@@ -95,17 +163,6 @@ def _from_keyword(keyword: str, names: Sequence[Hashable]) -> nx.DiGraph:
     graph.add_nodes_from(names)
     if keyword != "independent":
         graph.add_edges_from(combinations(names, 2) if keyword == "full" else pairwise(names))
-    return graph
-
-
-def explicit_graph(graph: Any) -> nx.DiGraph:
-    if not isinstance(graph, nx.Graph):
-        graph = _from_edges(graph)
-    if not graph.is_directed():
-        raise GraphError("The graph is undirected. Pass a networkx.DiGraph of parent -> child.")
-    if len(graph) == 0:
-        raise GraphError("The graph is empty. Add nodes, or pass 'independent' for no edges.")
-    require_acyclic(graph)
     return graph
 
 
@@ -121,7 +178,7 @@ def _from_edges(edges: Any) -> nx.DiGraph:
     if not isinstance(edges, Iterable) or isinstance(edges, dict):
         raise GraphError(
             f"A {type(edges).__name__} is not a graph. "
-            "Pass a networkx.DiGraph, a list of (parent, child) edges or a keyword."
+            "Pass a networkx.DiGraph, a list of (parent, child) edges, a path or 'a -> b'."
         )
     graph = nx.DiGraph()
     for edge in edges:

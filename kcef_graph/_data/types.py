@@ -21,8 +21,9 @@ class ForeignFrame(Protocol):
 # A mapping's key type is invariant, so `Hashable` in place of `Any` would refuse a dict of strings.
 Table: TypeAlias = pd.DataFrame | ForeignFrame | Mapping[Any, object] | ArrayLike | os.PathLike[str]
 Kinds: TypeAlias = Mapping[Any, Kind] | None
-Edges: TypeAlias = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
-Graph: TypeAlias = Edges | str
+Graph: TypeAlias = (
+    nx.DiGraph | Iterable[tuple[Hashable, Hashable]] | pd.DataFrame | str | os.PathLike[str]
+)
 PerRow: TypeAlias = Hashable | ArrayLike | None
 """A column's name, or one value for each row."""
 Codes: TypeAlias = Hashable | Iterable[Hashable] | Mapping[Any, object] | None

@@ -63,10 +63,11 @@ def fit(
     Args:
         data: A pandas, Polars or Dask frame, a mapping of columns, a 2-D array, or the path of a
             CSV, TSV, Parquet or xlsx file. It is never changed.
-        graph: A `networkx.DiGraph`, a list of (parent, child) edges, or a keyword: `"full"` (every
-            earlier column is a parent), `"markov"` (the previous one), `"independent"`, `"joint"`
-            (one vector-valued node) or `"learn"`. A node with the attribute `columns=[...]` is
-            vector-valued. Columns outside the graph are ignored.
+        graph: A `networkx.DiGraph`, a list of (parent, child) edges, a path, text or frame as in
+            `kg.read_graph`, or a keyword: `"full"` (every earlier column is a parent), `"markov"`
+            (the previous one), `"independent"`, `"joint"` (one vector-valued node) or `"learn"`.
+            A node with the attribute `columns=[...]` is vector-valued. Columns outside the graph
+            are ignored.
         nodes: Nodes to keep as they are stated, as in `kg.define`. Their own parents replace any
             that the graph gives them. A formula's column is computed if the table lacks it.
         columns: A `kg.Continuous`, `kg.Integer` or `kg.Categorical` for any column whose type

@@ -1,12 +1,13 @@
 """What a learned graph must and must not contain."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import networkx as nx
 
 from kcef_graph._common.errors import GraphError, check_count
+from kcef_graph._data.dag import directed_graph
 from kcef_graph._data.names import locate, suggest
 
 Edge: TypeAlias = tuple[int, int]
@@ -19,27 +20,6 @@ class Constraints:
     required: frozenset[Edge]
     forbidden: frozenset[Edge]
     max_parents: int
-
-
-def _edge_list(edges: Any, role: str) -> list[tuple[Hashable, Hashable]]:
-    """Read a directed graph or an iterable of (parent, child) pairs."""
-    if isinstance(edges, nx.DiGraph):
-        return list(edges.edges())
-    if edges is None:
-        return []
-    remedy = f"Pass {role}=[(parent, child), ...] or a networkx.DiGraph."
-    if not isinstance(edges, Iterable) or isinstance(edges, str | dict | nx.Graph):
-        raise GraphError(f"A {type(edges).__name__} is not a list of directed edges. {remedy}")
-    pairs = []
-    for edge in edges:
-        ordered = isinstance(edge, Iterable) and not isinstance(
-            edge, str | Mapping | set | frozenset
-        )
-        pair = tuple(edge) if ordered else ()
-        if len(pair) != 2 or not all(isinstance(name, Hashable) for name in pair):
-            raise GraphError(f"The {role} edge {edge!r} is not a pair of names. {remedy}")
-        pairs.append((pair[0], pair[1]))
-    return pairs
 
 
 def parse(
@@ -58,7 +38,10 @@ def parse(
 
 
 def _positions(edges: Any, role: str, names: Sequence[Hashable]) -> frozenset[Edge]:
-    pairs = _edge_list(edges, role)
+    try:
+        pairs = list(directed_graph(() if edges is None else edges, names).edges())
+    except GraphError as error:
+        raise GraphError(f"{role}= is not a list of directed edges. {error}") from None
     found = locate((name for pair in pairs for name in pair), names)
     for pair in pairs:
         for name in pair:

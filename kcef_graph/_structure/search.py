@@ -12,7 +12,7 @@ from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Edges, Kinds, Table
+from kcef_graph._data.types import Graph, Kinds, Table
 from kcef_graph._structure.climbing import Climber, Parents
 from kcef_graph._structure.constraints import Constraints, parse
 from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
@@ -25,8 +25,8 @@ _MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4
 def learn_graph(
     data: Table,
     *,
-    required: Edges | None = (),
-    forbidden: Edges | None = (),
+    required: Graph | None = (),
+    forbidden: Graph | None = (),
     max_parents: int | None = None,
     columns: Kinds = None,
     rng: Seed = 0,
@@ -41,7 +41,8 @@ def learn_graph(
 
     Args:
         data: A table in any form that `kg.fit` takes. Cells may be missing.
-        required: (parent, child) edges that the graph must have, as a list or a DiGraph.
+        required: Edges that the graph must have: (parent, child) pairs, a DiGraph, or a path,
+            text or frame as in `kg.read_graph`.
         forbidden: Edges that it must not have. Their reverses stay allowed.
         max_parents: The most parents that any node may have.
         columns: Column types by name, as in `kg.fit`.

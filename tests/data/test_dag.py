@@ -64,7 +64,7 @@ def test_vector_nodes_survive_networkx_and_pickle():
         (["ab"], "not a .parent, child. pair"),
         ([("age", "dose", 1)], "not a .parent, child. pair"),
         ({"age": ["dose"]}, "dict is not a graph"),
-        ("ful", "'learn'"),
+        ("ful", "Unknown graph 'ful'.*learn. Did you mean 'full'"),
     ],
 )
 def test_bad_graphs(graph, message):

@@ -132,7 +132,7 @@ def test_constraints_are_honoured():
         ({"required": [("a", "a")]}, "cycle: a -> a"),
         ({"required": [("a", "d"), ("b", "d")], "max_parents": 1}, "'d' has 2 required parents"),
         ({"forbidden": [("a", "alon")]}, "names 'alon'.*Did you mean 'alone'"),
-        ({"required": ("a", "b")}, "edge 'a' is not a pair"),
+        ({"required": ("a", "b")}, "required=.*edge 'a' is not a .parent, child. pair"),
         ({"required": nx.Graph([("a", "b")])}, "not a list of directed edges"),
         ({"max_parents": -1}, "max_parents must be"),
     ],

@@ -1,47 +1,124 @@
 import networkx as nx
+import numpy as np
+import pandas as pd
 import pytest
 
+import kcef_graph as kg
 from kcef_graph._common.errors import GraphError
-from kcef_graph._data.files.graphs import read_graph
+from kcef_graph._data.dag import directed_graph
 
 NAMES = ["age", "mg/dL", 3, "lone"]
 EDGES = {("age", "mg/dL"), ("age", 3), ("mg/dL", 3)}
 
 
-def graphml(numbered=False):
+def network(numbered=False):
     graph = nx.DiGraph(sorted(EDGES, key=str))
     graph.add_node("lone")
-    if numbered:
-        graph = nx.convert_node_labels_to_integers(graph, 10, label_attribute="label")
-    return "\n".join(nx.generate_graphml(graph))
+    return (
+        nx.convert_node_labels_to_integers(graph, 10, label_attribute="label")
+        if numbered
+        else graph
+    )
+
+
+def graphml(numbered=False):
+    return "\n".join(nx.generate_graphml(network(numbered)))
+
+
+MATRIX = nx.to_pandas_adjacency(network(), dtype=int)
+TETRAD = "Graph Nodes:\nage;mg/dL;3;lone\n\nGraph Edges:\n1. age --> mg/dL dd nl\n2. age --> 3\n"
+NUMBERED = 'digraph { 0 [@=age]; 1 [@="mg/dL"]; 2 [@=3]; 4 [@=lone]; 0 -> {1 2}; 1 -> 2 }'
+FORMATS = {
+    "csv": "age,mg/dL\nage,3\nmg/dL,3\nlone\n",
+    "header": "weight;Target;Source\n1;mg/dL;age\n1;3;age\n\n1; 3 ;mg/dL\n;;lone\n",
+    "unnamed weights": "from,to\nage,mg/dL,1\nage,3,2\nmg/dL,3,1\nlone,,\n",
+    "spaces": "age mg/dL\nage 3\nmg/dL 3\nlone",
+    "row names": '"from" "to"\n"1" "age" "mg/dL"\n"2" "age" "3"\n"3" "mg/dL" "3"\n"4" "lone" ""',
+    "attributes": "age mg/dL {}\nage 3 {'weight': 1, 'a': 2}\nmg/dL 3 {}\nlone",
+    "matrix": MATRIX.to_csv(),
+    "matrix without corner": MATRIX.astype(bool).to_csv(sep=" ", index_label=False),
+    "matrix without row names": MATRIX.to_csv(index=False),
+    "arrows": '# causes\nage -> "mg/dL" -> 3  # chain\n3 <- age; lone\n',
+    "dot": 'digraph g { node [shape=box]; age -> {"mg/dL" 3}; subgraph s {"mg/dL":e -> 3; lone} }',
+    "dot backwards": """digraph { age -> 3 [label="a -- b"]; edge [dir=back]; lone // c -- d
+        {"mg/dL" -> age}; "mg/dL" -> 3 [dir=both, arrowtail=none] }""",
+    "dot names": NUMBERED.replace("@", "name"),
+    "dot labels": NUMBERED.replace("@", "label"),
+    "graphml": graphml(),
+    "graphml labels": graphml(numbered=True),
+    "gml": "\n".join(nx.generate_gml(network())),
+    "dagitty": 'dag { bb="0,0,1,1" lone [pos="0,-1",latent] age->{"mg/dL" 3} 3 <- "mg/dL" }',
+    "tetrad": TETRAD + "3. mg/dL --> 3\n\nGraph Attributes:\nScore: 1.5\n",
+    "model string": "[age][lone][mg/dL|age][3|age:mg/dL]",
+    "printed model string": '[1] "[age][lone][mg/dL|age][3|age:mg/dL]"',
+    "bif": """network n {}\nvariable lone { type discrete [2] {a, b}; }
+        probability ( mg/dL | age ) { } probability ( "3" "age" "mg/dL" ) { }""",
+}
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text):
         (tmp_path / "g.txt").write_text(text, encoding="utf-8-sig")
-        return read_graph(tmp_path / "g.txt", NAMES)
+        return directed_graph(tmp_path / "g.txt", NAMES)
 
     return read
+
+
+@pytest.mark.parametrize("text", FORMATS.values(), ids=FORMATS)
+def test_formats_as_files_and_as_text(read, text):
+    for graph in (read(text), directed_graph(text, NAMES)):
+        assert set(graph.edges) == EDGES
+        assert set(graph) == set(NAMES)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [MATRIX, -0.5 * MATRIX[::-1], MATRIX.reset_index(), nx.to_pandas_edgelist(network())],
+)
+def test_frames(frame):
+    assert set(kg.read_graph(frame).edges) == EDGES
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (MATRIX.iloc[:2], "same names"),
+        (MATRIX.replace(1, "x"), "'x' in row 'age'"),
+        (MATRIX + MATRIX.T, "cycle: age -> "),
+    ],
+)
+def test_bad_frames(frame, message):
+    with pytest.raises(GraphError, match=message):
+        kg.read_graph(frame)
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        "age,mg/dL\nage,3\nmg/dL,3\nlone\n",
-        "weight;Target;Source\n1;mg/dL;age\n1;3;age\n\n1; 3 ;mg/dL\n;;lone\n",
-        "age mg/dL\nage 3\nmg/dL 3\nlone",
-        '# causes\nage -> "mg/dL" -> 3  # chain\n3 <- age; lone\n',
-        'digraph g { node [shape=box]; age -> {"mg/dL" 3}; subgraph s {"mg/dL":e -> 3; lone} }',
-        graphml(),
-        graphml(numbered=True),
+        *(f"x -> age\nage {mark} lone" for mark in ("<->", "--", "o->", "o-o", "↔")),
+        *(f"dag {{ x -> age {mark} lone }}" for mark in ("<->", "--", "@->")),
+        *(f"{TETRAD}3. age {mark} lone" for mark in ("<->", "---", "o->")),
+        *(
+            f"digraph {{ 0 [label=age]; 1 [label=lone]; 0 -> 1 [{attributes}] }}"
+            for attributes in ("dir=none", "dir=both", "arrowhead=none", "dir=both, arrowtail=odot")
+        ),
+        "graph { age -- lone }",
+        "\n".join(nx.generate_gml(nx.Graph([("age", "lone")]))),
     ],
-    ids=["csv", "header", "spaces", "arrows", "dot", "graphml", "labels"],
 )
-def test_formats(read, text):
-    graph = read(text)
-    assert set(graph.edges) == EDGES
-    assert set(graph) == set(NAMES)
+def test_an_edge_with_no_single_direction_is_named(text):
+    with pytest.raises(GraphError, match=r"The edge age \S+ lone is undirected"):
+        kg.read_graph(text)
+
+
+def test_graph_arguments_take_text_paths_and_frames(tmp_path):
+    table = np.random.default_rng(0).integers(0, 2, (40, 2))
+    (path := tmp_path / "g.txt").write_text("1 -> 0")
+    for graph in ("1 -> 0", path, str(path), pd.DataFrame([[0, 0], [1, 0]])):
+        assert list(kg.fit(table, graph).graph.edges) == [(1, 0)]
+    assert list(kg.learn_graph(table, required=path, forbidden="0 -> 1").edges) == [(1, 0)]
+    assert not kg.learn_graph(table[:, [0, 0]], forbidden="0 -> 1 -> 0").edges
 
 
 def test_vector_node(read):
@@ -52,7 +129,12 @@ def test_vector_node(read):
     ("text", "message"),
     [
         ("a -> b\nb ->\n", "Line 2"),
-        ("a <-> b\n", "Line 1"),
+        ("a -> b, a -> c", "semicolons"),
+        ("dag { a -> }", "beside an arrow"),
+        ("dag { a -> b", "closing brace"),
+        (TETRAD + "3. age --> x", "does not join"),
+        ('{"nodes": []}', "JSON"),
+        ("graph [ node [ id 0 ]", "GML"),
         ("a,b,c\n", "Line 1 has 3 cells"),
         ("graph { a -- b }", "directed"),
         ("digraph { a -> }", "syntax"),

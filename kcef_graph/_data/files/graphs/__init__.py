@@ -1,0 +1,1 @@
+"""Graphs as people type them and as other tools write them."""
