@@ -33,7 +33,7 @@ _DEMO_ROWS, _DEMO_DRAWS = 1000, 500
 def program() -> None:
     """Fit a density model on a graph to a table, then sample, score and check it.
 
-    Tables are CSV, TSV, Parquet or xlsx files. Start with `kcef-graph demo`.
+    Tables are CSV, TSV, xlsx, Parquet, Stata or SAS files. Start with `kcef-graph demo`.
     """
 
 
@@ -113,9 +113,12 @@ def fit(
     protect_inputs(output, data, graph)
     from kcef_graph._cli.assignments import column_name, kinds, roles
     from kcef_graph._common.text import plain_table
+    from kcef_graph._data.dag import is_keyword
     from kcef_graph._data.files import tables
 
-    table = tables.read_table(data, numbered=True)
+    # Two more columns may give weights and groups.
+    spare = len(ignore) + 2 if is_keyword(graph) else None
+    table = tables.read_table(data, numbered=True, spare=spare)
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
     rows = roles(weights, groups, na, list(table))
     needed = {rows["weights"], rows["groups"]}
@@ -128,7 +131,7 @@ def fit(
 
 @program.command()
 @click.argument("data")
-@option("--graph", required=True, metavar="KIND|FILE", help="What causes what, as in `fit`.")
+@option("--graph", required=True, metavar="GRAPH", help="What causes what, as in `fit`.")
 @option("--treatment", required=True, metavar="NAME")
 @option("--outcome", required=True, metavar="NAME")
 @option("--values", nargs=2, metavar="CONTROL TREATED", help="The two levels to compare.")

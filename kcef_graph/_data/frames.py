@@ -13,11 +13,16 @@ from kcef_graph._data.names import listing
 T = TypeVar("T")
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any, *, spare: int | None = None) -> pd.DataFrame:
     """View a frame, Series, mapping of columns, array or file as a pandas frame.
 
-    The result may share memory with `data`, so callers must not write to it.
+    The result may share memory with `data`, so callers must not write to it. A caller that will
+    model all but `spare` columns says so, and a file with too many is then refused unread.
     """
+    if isinstance(data, str | os.PathLike):
+        from kcef_graph._data.files.tables import read_table
+
+        data = read_table(data, spare=spare)
     frame = _convert(data)
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
@@ -73,10 +78,6 @@ def _convert(data: Any) -> pd.DataFrame:
         return data
     if isinstance(data, pd.Series):
         return from_columns({0 if data.name is None else data.name: data}, data.index)
-    if isinstance(data, str | os.PathLike):
-        from kcef_graph._data.files.tables import read_table
-
-        return read_table(data)
     if isinstance(data, Mapping):
         return _from_mapping(data)
     # Polars and Arrow, lazy Polars, and Dask: found by method, so that none is imported.

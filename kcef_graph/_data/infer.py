@@ -132,6 +132,7 @@ def _inferred(name: Hashable, series: pd.Series) -> Column:
         labels, counts = _tally(name, series)
         if not screening.is_numeric_text(labels, counts):
             _reject(screening.label_reason(labels, counts))
+            screening.warn_of_respellings(name, labels)
             return _categorical(name, series)
         series = _as_numbers(name, series)
     values = cells.numbers(series, name)

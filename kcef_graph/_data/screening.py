@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kcef_graph._common.errors import DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
 from kcef_graph._data.limits import MAX_LEVELS
@@ -74,6 +75,19 @@ def label_reason(values: list[Any], counts: Array) -> str | None:
     if unique and len(values) > 2:
         return f"an identifier, with {len(values):,} distinct values in {counts.sum():,} rows"
     return level_count_reason(len(values))
+
+
+def warn_of_respellings(name: Hashable, labels: list[Any]) -> None:
+    """Name labels that differ only in case or spacing."""
+    spellings: dict[str, list[str]] = {}
+    for label in (label for label in labels if isinstance(label, str)):
+        spellings.setdefault("".join(label.casefold().split()), []).append(label)
+    if alike := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+        warn(
+            f"Column {name!r} has labels that differ only in case or spacing, and were kept apart: "
+            f"{'; '.join(alike[:3])}. Spell them alike, or declare the column Categorical().",
+            DataWarning,
+        )
 
 
 def level_count_reason(levels: int) -> str | None:

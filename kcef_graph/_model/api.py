@@ -62,7 +62,7 @@ def fit(
 
     Args:
         data: A pandas, Polars or Dask frame, a mapping of columns, a 2-D array, or the path of a
-            CSV, TSV, Parquet or xlsx file. It is never changed.
+            CSV, TSV, xlsx, Parquet, Stata or SAS file. It is never changed.
         graph: A `networkx.DiGraph`, a list of (parent, child) edges, a path, text or frame as in
             `kg.read_graph`, or a keyword: `"full"` (every earlier column is a parent), `"markov"`
             (the previous one), `"independent"`, `"joint"` (one vector-valued node) or `"learn"`.

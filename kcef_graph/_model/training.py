@@ -11,7 +11,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.parallel import parallel_map, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import Dag, as_graph, build_dag, explicit_graph, graph_columns
+from kcef_graph._data.dag import Dag, as_graph, build_dag, explicit_graph, graph_columns, is_keyword
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.names import locate
@@ -103,7 +103,9 @@ def fit(
 ) -> Network:
     order, search, stream = streams(rng, 3)
     implied = _stated_edges(stated)
-    data = data if is_partitioned(data) else as_frame(data)
+    if not is_partitioned(data):
+        # Two columns may give weights and groups.
+        data = as_frame(data, spare=2 if is_keyword(graph) else None)
     graph = as_graph(graph, getattr(data, "columns", ()))
     if stated and not isinstance(graph, str):
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):

@@ -59,7 +59,7 @@ def learn_graph(
     >>> list(kg.learn_graph(table, forbidden=[("y", "x")]).edges)
     [('x', 'y')]
     """
-    frame = as_frame(data)
+    frame = as_frame(data, spare=0)
     schema = infer_schema(frame, None, columns)
     constraints = parse(schema.names, required, forbidden, max_parents)
     return learn(schema, schema.encode(frame), rng, n_jobs, progress, constraints)

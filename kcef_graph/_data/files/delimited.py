@@ -5,15 +5,18 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from kcef_graph._common.errors import DataError
 
-SAMPLE_ROWS = 200
+_SAMPLE_ROWS, _SAMPLE_CELLS, _LEAST_ROWS = 200, 100_000, 12
 # In order of preference, since commas also occur inside numbers.
 _SEPARATORS = "\t;|,"
 _HINT = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+# NumPy writes the names as the last comment before its numbers.
+_COMMENTED_NAMES = re.compile(
+    r"((?:#.*\n)*)# (?=.*\n *(-?\d\.\d{18}e|[-+]?\d[-+\d.e]*( +[-+]?\d[-+\d.e]*)+\s*\n))"
+)
 # A space before exactly three digits may only group thousands.
 _SPACED_NUMBERS = re.compile(r"\d +[-+]?(\d*\.\d|\d\d?\b|\d{4,}\b)")
 
@@ -25,10 +28,22 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def sample(rows: Iterator[Row]) -> list[Row]:
+    """Take enough of the first rows to show the layout: fewer, if they are very long."""
+    taken: list[Row] = []
+    for row in rows:
+        taken.append(row)
+        if len(taken) >= min(_SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS / len(row.cells))):
+            break
+    return taken
+
+
 def find_separator(text: str) -> tuple[str, str]:
     """Give a text without any line that declares its separator, and the separator."""
     if hint := _HINT.match(text):
         return text[hint.end() :], hint[1]
+    if comments := _COMMENTED_NAMES.match(text):
+        text = "\n" * comments[1].count("\n") + text[comments.end() :]
     # csv.Sniffer is misled by titles, decimal commas and single columns.
     shares = {separator: _regularity(text, separator) for separator in _SEPARATORS}
     if max(shares.values()) > 0.5:
@@ -41,14 +56,14 @@ def find_separator(text: str) -> tuple[str, str]:
 def _regularity(text: str, separator: str) -> float:
     """Give the share of the first rows that split into the same number of cells, at least two."""
     try:
-        sample = [row.cells for row in islice(split(text, separator, strict=False), SAMPLE_ROWS)]
+        head = [row.cells for row in sample(split(text, separator, strict=False))]
     except DataError:
         return 0.0
-    worded = [c for c in sample if not re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(c).strip())]
+    worded = [c for c in head if not re.fullmatch(r"[-+]?[\d.]+(,\d+)?", ",".join(c).strip())]
     if separator == "," and set(map(len, worded)) == {1}:
         return 0.0  # one column with decimal commas
-    widths = Counter(len(cells) for cells in sample if len(cells) > 1)
-    return max(widths.values()) / len(sample) if widths else 0.0
+    widths = Counter(len(cells) for cells in head if len(cells) > 1)
+    return max(widths.values()) / len(head) if widths else 0.0
 
 
 def split(text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Finding the table among a sheet's titles, units, totals and notes."""
+"""Finding the table among a sheet's titles, units and notes."""
 
 import re
 from collections import Counter
@@ -6,27 +6,30 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from statistics import mode
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
-from kcef_graph._data.files.delimited import SAMPLE_ROWS, Row
+from kcef_graph._data.files.delimited import Row, sample
 from kcef_graph._data.files.spellings import MISSING_LABEL, read_numeral, unguard
+from kcef_graph._data.limits import MAX_COLUMNS
 from kcef_graph._data.names import listing
 
 _BLOCK_ROWS = 500
 _NO_LABEL = re.compile(r"-|\(.*\)|\[.*\]")
 _PROSE = re.compile(r"\S \S|^```")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
-def text_columns(rows: Iterator[Row]) -> tuple[dict[str, pa.Array], list[int]]:
+def text_columns(rows: Iterator[Row], spare: int | None) -> tuple[dict[str, pa.Array], list[int]]:
     """Find the header, and give the columns of text beneath it and the line of each row."""
-    head = list(islice(rows, SAMPLE_ROWS))
+    head = sample(rows)
     if not head:
         raise DataError("The file is empty. It needs a header and one line per row.")
     header, *below = head[_header_position(head) :]
+    if spare is not None and (count := len(_filled(header))) - spare > MAX_COLUMNS:
+        raise DataError(
+            f"The table has {count:,} columns, over a model's limit of {MAX_COLUMNS:,}. Name those "
+            "that you need in a graph, or transpose the table if its rows are the variables."
+        )
     width = max(len(header.cells), mode(len(row.cells) for row in [header, *below]))
     numeric = {k for k in _filled(header) if _mostly_numbers(below, k)}
     _check_header(header, numeric)
@@ -40,19 +43,6 @@ def text_columns(rows: Iterator[Row]) -> tuple[dict[str, pa.Array], list[int]]:
         lines += block
         blocks.append(pa.array(list(chain(*block.values())), pa.large_string()))
     return _name_columns(header, blocks), lines
-
-
-def without_total(frame: pd.DataFrame) -> pd.DataFrame:
-    """Leave out a last row that is labelled as a total, and is one."""
-    if len(frame) < 3 or not any(_TOTAL.fullmatch(str(cell)) for cell in frame.iloc[-1]):
-        return frame
-    numeric = frame.select_dtypes("number").astype(float)
-    above, last = numeric.iloc[:-1], numeric.iloc[-1]
-    summed = np.isclose(last, above.sum(), rtol=1e-3) | np.isclose(last, above.mean(), rtol=1e-3)
-    if 2 * summed.sum() < max(1, last.count()):
-        return frame
-    warn(f"Line {frame.index[-1]} is a total of the rows above it, and was left out.", DataWarning)
-    return frame.iloc[:-1]
 
 
 def _filled(row: Row) -> set[int]:
@@ -76,10 +66,17 @@ def _header_position(head: list[Row]) -> int:
         own, below = _filled(row), head[position + 1]
         # The cell above row labels is often empty.
         spans = len(own & used) > len(used) / 2 or own == used - {0} != set()
-        outdone = len(_filled(below)) > len(own) and not _numerals(below) and 0 in own
-        if spans and not outdone:
+        fuller = len(_filled(below)) > len(own) and 0 in own
+        if spans and not (fuller and not _is_data(below, head[position + 2 :])):
             return position
     return 0
+
+
+def _is_data(row: Row, later: list[Row]) -> bool:
+    """Tell whether a row has a number, or a label that other rows have in the same column."""
+    labels = {(k, row.cells[k]) for k in _filled(row)}
+    others = (enumerate(other.cells) for other in later if other.cells != row.cells)
+    return bool(_numerals(row)) or not all(map(labels.isdisjoint, others))
 
 
 def _is_units(row: Row, numeric: set[int]) -> bool:

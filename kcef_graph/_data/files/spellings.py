@@ -10,10 +10,12 @@ MISSING_LABEL = frozenset(
     {"", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "#N/A", "#NA", "<NA>", "?", "\\N"}
     | {"NaN", "nan", "NAN", "NULL", "null", "Null", "(null)"}
 )
-_UNITS = "$€£¥₹%"
+_SYMBOLS = "%$¢£¥฿" + "".join(map(chr, range(0x20A0, 0x20C1)))  # Unicode's block of currencies
 # "2-" is more often a grade than a number.
 _NUMERAL = re.compile(
-    rf"(?!\d-$)([-+( {_UNITS}]*)([.,]?\d(?:[\d.,' ]*[\d.,])?)([eE][-+]?\d+|)([-) {_UNITS}]*)",
+    rf"(?!\d-$)(?P<before>[-+( ]*(?:[A-Z]{{1,2}}\$)?[-+( {_SYMBOLS}]*)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+|)"
+    rf"(?:(?P<after>[-) {_SYMBOLS}]*)| ?(?P<word>[^\d\s]{{1,12}}[23]?))",
     re.ASCII,
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
@@ -34,23 +36,33 @@ class Numeral(NamedTuple):
 
     readings: dict[str, str]
     unit: str
+    like_label: bool
+    """Whether labels are also written this way, as are (1), 18- and 10 mg."""
 
 
-def read_numeral(text: str) -> Numeral | None:
-    """Read grouped digits with a sign and a unit around them; None if the text is no number."""
+def read_numeral(text: str, *, worded: bool = False) -> Numeral | None:
+    """Read grouped digits with a sign and a unit around them; None if the text is no number.
+
+    The unit is a currency or percent sign or, if `worded`, any word after the digits.
+    """
     # Normalising superscripts and fractions would turn 10² into 102.
     if not text.isascii() and "No" not in map(unicodedata.category, text):
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     if not (parts := _NUMERAL.fullmatch(text.strip())):
         return None
-    before, digits, exponent, after = parts.groups()
-    sign = _SIGNS.get(before.strip(_UNITS + " ") + after.strip(_UNITS + " "))
+    before, digits, exponent, after, word = parts.groups("")
+    if word and not (worded and (word[0].isalpha() or word[0] in "°‰/")):
+        return None
+    marks, symbol = re.sub("[^-+()]", "", before + after), re.sub("[-+() ]", "", before + after)
     readings = {
-        mark: sign + re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + exponent
+        mark: _SIGNS[marks] + re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + exponent
         for mark, pattern in _DIGITS.items()
-        if sign is not None and pattern.fullmatch(digits)
+        if marks in _SIGNS and pattern.fullmatch(digits)
     }
-    return Numeral(readings, (before + after).strip("-+() ")) if readings else None
+    like_label = bool(word or (after.strip() and not symbol and digits.isdecimal()))
+    # "1 year" and "2 years" share a unit, but "m" and "ms" do not.
+    unit = symbol + (word.removesuffix("s") if len(word) > 2 else word)
+    return Numeral(readings, unit, like_label) if readings else None
 
 
 def guard(label: str, *, among_numbers: bool = False) -> str:

@@ -7,53 +7,47 @@ from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import distinct, has_numbers
 from kcef_graph._data.files import delimited, layout, source, workbook
 from kcef_graph._data.files.atomic import atomic_path
 from kcef_graph._data.files.spellings import guard, read_numeral
+from kcef_graph._data.files.totals import without_totals
+from kcef_graph._data.files.typed import read_typed
 from kcef_graph._data.files.values import typed_frame
 
 _WRITABLE = (".csv", ".tsv", ".parquet")
 
 
-def read_table(path: str | os.PathLike[str], *, numbered: bool = False) -> pd.DataFrame:
-    """Read delimited text, Parquet or xlsx, telling them apart by content.
+def read_table(
+    path: str | os.PathLike[str], *, numbered: bool = False, spare: int | None = None
+) -> pd.DataFrame:
+    """Read delimited text, xlsx, Parquet, Stata or SAS, telling them apart by content.
 
     If `numbered`, the index holds each row's line in the text or sheet, which messages then cite.
+    If all but `spare` columns are to be modelled, a table with too many is refused at its header.
 
     Raises:
         DataError: The file is absent, too large, damaged or ambiguous.
     """
     with source.naming(path, DataError):
         content = source.read_bytes(path)
-        if content.startswith(b"PAR1\x15") or Path(path).suffix.lower() == ".parquet":
-            return _read_parquet(content)
-        if content.startswith(b"\xd0\xcf\x11\xe0"):
-            raise DataError("This is an xls or password-protected workbook. Save it as plain xlsx.")
+        if (stored := read_typed(content, Path(path).suffix.lower())) is not None:
+            return stored
         if content.startswith(b"PK\x03\x04"):
             rows, separator = workbook.read_rows(content), ""
         else:
             text, separator = delimited.find_separator(source.decode(content))
             start = "".join(text[:200].split()).lower()
             if start.startswith(('{"', "[{", "[[", "<?xml", "<!doctype", "<html")):
-                raise DataError("The file is JSON, XML or HTML. Save it as CSV, Parquet or xlsx.")
+                raise DataError(
+                    "The file is JSON, XML or HTML. Load it with pandas.read_json, read_xml or "
+                    "read_html, and pass the frame or save it as CSV or Parquet."
+                )
             rows = delimited.split(text, separator)
-        frame = layout.without_total(typed_frame(*layout.text_columns(rows), separator))
+        frame = without_totals(typed_frame(*layout.text_columns(rows, spare), separator))
         return frame if numbered else frame.reset_index(drop=True)
-
-
-def _read_parquet(content: bytes) -> pd.DataFrame:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        source.check_size(sum(group.total_byte_size for group in groups))
-        return file.read().to_pandas()
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"The file is not readable Parquet ({error}). Export it again.") from error
 
 
 def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:

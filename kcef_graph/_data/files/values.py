@@ -1,5 +1,6 @@
 """Turning columns of text into numbers, booleans and labels."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,9 +11,13 @@ import pyarrow.compute as pc
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.cells import MISSING_NUMBER, TRUTH
 from kcef_graph._data.files.spellings import MISSING_LABEL, Numeral, read_numeral, unguard
+from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.names import listing
 from kcef_graph._data.screening import is_numeric_text
+from kcef_graph._data.support import FEW_VALUES
 
 _MISSING = pa.array(sorted(MISSING_NUMBER), pa.large_string())
+_MOST_UNITS = 3
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 
 
@@ -36,9 +41,9 @@ class _TextColumn:
             # What programs write needs no reading cell by cell: one decimal shows its mark.
             doubtful = pc.match_substring_regex(cells, _MAYBE_THOUSANDS)
             cells = cells.filter(pc.and_not(pc.match_substring(cells, "."), doubtful))[:1]
-        self.numerals = _numerals(cells)
+        self.numerals = _numerals(name, cells)
         found = reversed(self.numerals.items())
-        self.proofs = {min(marks): cell for cell, (marks, _) in found if len(marks) == 1}
+        self.proofs = {min(marks): cell for cell, (marks, *_) in found if len(marks) == 1}
 
     def convert(self, file_mark: str | None, separator: str) -> pd.Series:
         """Read the column, falling back on the file's decimal mark if it shows none itself."""
@@ -57,18 +62,25 @@ class _TextColumn:
             return _recode(self.cells, {}).to_pandas()
         if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
             return self.plain
-        return self._numbers(self.numerals or _numerals(self.cells), mark)
+        return self._numbers(self.numerals or _numerals(self.name, self.cells), mark)
 
     def _numbers(self, numerals: dict[str, Numeral], mark: str | None) -> pd.Series:
-        for cell, (readings, _) in numerals.items():
+        for cell, (readings, *_) in numerals.items():
             if mark is None and len(set(readings.values())) > 1:
                 raise DataError(
                     f"Column {self.name!r} has {self._cite(cell)}, which could be "
                     f"{' or '.join(readings.values())}. Save the file with decimal points, "
                     "commas between cells and no thousands separators."
                 )
-        if any(numeral.unit == "%" for numeral in numerals.values()):
+        example = max(numerals, key=lambda cell: numerals[cell].unit, default="")
+        if (unit := numerals[example].unit if numerals else "") == "%":
             warn(f"Column {self.name!r} holds percentages; 12% is read as 12.", DataWarning)
+        elif unit and numerals[example].like_label:
+            warn(
+                f"Column {self.name!r} has cells such as {example!r}, which were read as numbers "
+                "without their unit. If they are labels, declare the column Categorical().",
+                DataWarning,
+            )
         spelled = _recode(self.cells, {c: n.readings[mark or "."] for c, n in numerals.items()})
         # Stray words stay, to be reported only if the model uses this column.
         return spelled.to_pandas() if (numbers := _cast(spelled)) is None else numbers
@@ -85,15 +97,34 @@ class _TextColumn:
         return f"{cell!r} on line {self.lines[self.cells.index(cell).as_py()]}"
 
 
-def _numerals(cells: pa.Array) -> dict[str, Numeral]:
-    """Read the distinct cells that are numbers, if the column is one of numbers in one unit."""
+def _numerals(name: str, cells: pa.Array) -> dict[str, Numeral]:
+    """Read the distinct cells that are numbers in the usual unit, if the column is one of those."""
     distinct, counts = (part.to_pylist() for part in cells.drop_null().value_counts().flatten())
-    found = {cell: numeral for cell in distinct if (numeral := read_numeral(cell))}
+    rows = dict(zip(distinct, counts, strict=True))
+    found = {cell: numeral for cell in rows if (numeral := read_numeral(cell, worded=True))}
     # Zero is the same in every unit, and is often typed bare.
-    units = {numeral.unit for cell, numeral in found.items() if cell.strip("0.,")}
-    as_numbers = ["0" if cell in found else cell for cell in distinct]
-    numeric = len(found) == len(distinct) or is_numeric_text(as_numbers, np.array(counts))
-    return found if numeric and len(units) <= 1 else {}
+    telling = {cell: numeral for cell, numeral in found.items() if cell.strip("0.,")}
+    few = len(telling) <= min(FEW_VALUES, max(MIN_ROWS, sum(counts) / 2))
+    if telling and few and all(numeral.like_label for numeral in telling.values()):
+        return {}
+    units = Counter[str]()
+    for cell, numeral in telling.items():
+        units[numeral.unit] += rows[cell]
+    usual = max(units, key=units.__getitem__, default="")
+    same = {cell: n for cell, n in found.items() if n.unit == usual or cell not in telling}
+    # A cell in another unit is a stray word, but a bare number would pass for one in this unit.
+    as_numbers = ["0" if cell in same else "word" if cell in found else cell for cell in rows]
+    bare = bool(usual) and "" in units
+    if not bare and (len(same) == len(rows) or is_numeric_text(as_numbers, np.array(counts))):
+        return same
+    if len(found) == len(rows) and len(units) <= _MOST_UNITS and not few:
+        examples = {numeral.unit: cell for cell, numeral in telling.items()}
+        warn(
+            f"Column {name!r} mixes units, as in {listing(examples.values())}, and was read as "
+            "labels. If it holds measurements, write them all in one unit.",
+            DataWarning,
+        )
+    return {}
 
 
 def _recode(cells: pa.Array, spellings: Mapping[str, str | None]) -> pa.Array:

@@ -37,7 +37,10 @@ def _load(content: bytes, *, computed: bool) -> dict[str, _Sheet]:
     import openpyxl
 
     try:
-        check_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        if not any(part.filename == "[Content_Types].xml" for part in parts):
+            raise DataError("The file is a zip archive, and no workbook. Unpack the table from it.")
+        check_size(sum(part.file_size for part in parts))
         # openpyxl warns about styles and extensions, which have no bearing on values.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)

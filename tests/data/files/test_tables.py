@@ -1,6 +1,7 @@
 import gzip
 import io
 import re
+import struct
 import tracemalloc
 import zipfile
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 from openpyxl.worksheet.formula import ArrayFormula
 
+import kcef_graph as kg
 from kcef_graph._common.errors import DataError, DataWarning
 from kcef_graph._data import limits
 from kcef_graph._data.files.tables import read_table, write_table
@@ -86,6 +88,8 @@ def test_variants_read_as_the_clean_file(read, content):
         (CLEAN.encode("cp1252"), "cp1252"),
         (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
         (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
+        (CLEAN + "Total (n=3),0.75,1238\nMean,0.38,412.7\n", "Line [56] is a total"),
+        (HEADER + "Total,0.75,1238\n" + BODY, "Line 2 is a total"),
         (CLEAN + "\nSource: trial,,\n", "line 6: Source"),
         (f"```csv\n{CLEAN}```\n", "notes"),
         (CLEAN.replace("-1.5", "-1.5%").replace("2.25", "2.25%"), "percentages"),
@@ -113,6 +117,10 @@ def test_judgements_come_with_a_warning(read, content, message):
         ("a,a\n1,2\n", "'a' twice"),
         ("", "empty"),
         ('[{"a": 1}]', "JSON"),
+        (b"$FL2@(#) SPSS DATA FILE", "SPSS.*read_spss"),
+        ("% iris\n\n@RELATION iris\n@attribute a real\n", "ARFF.*loadarff"),
+        (gzip.compress(CLEAN.encode()), "compressed"),
+        (b"<stata_dta>cut", "not readable Stata"),
         (b"PK\x03\x04cut", "xlsx"),
         (b"PAR1\x15cut", "Parquet"),
         (workbook([["a", "b"], [1, "=A2"]]), "Row 2 has a formula"),
@@ -136,6 +144,16 @@ def test_bad_files_name_the_file_and_cause(read, content, message):
         ('x,y\n$55,"$15,339"\n0,$7\n', {"x": [55, 0], "y": [15339, 7]}),
         ("x\n$55\n7\n", {"x": ["$55", "7"]}),
         ('x,y\r\n"a\r\nb",1\r\n', {"x": ["a\nb"], "y": [1]}),
+        ("x\n(1)\n(2)\n", {"x": ["(1)", "(2)"]}),
+        ("x\n0\n18-\n30-\n", {"x": ["0", "18-", "30-"]}),
+        ("x,y\n(1),(1.5)\n2,(2.5)\n", {"x": [-1, 2], "y": [-1.5, -2.5]}),
+        ("x\n10 mg\n20 mg\n", {"x": ["10 mg", "20 mg"]}),
+        ("x,y\nR$ 5,₩7\n-R$ 6,₩8\n", {"x": [5, -6], "y": [7, 8]}),
+        ("1st,2nd\n1,2\n", {"1st": [1], "2nd": [2]}),
+        ("a,,c\nx,u,S\ny,u,L\n", {"a": ["x", "y"], "Unnamed: 1": ["u", "u"], "c": ["S", "L"]}),
+        ("# run 4\n# x y\n1.5 2\n2.5 3\n", {"x": [1.5, 2.5], "y": [2, 3]}),
+        (f"# x,y\n{1.5:.18e},{2:.18e}\n", {"x": [1.5], "y": [2]}),
+        ("# of cars,y\n1,2\n", {"# of cars": [1], "y": [2]}),
         ("0,1\n1.5,2\n", {"0": [1.5], "1": [2]}),
         ("a,b\nNone,TRUE\n-,false\n", {"a": ["None", "-"], "b": [True, False]}),
         ("zip,b\n01234,'tis\n98765,10²\n", {"zip": ["01234", "98765"], "b": ["'tis", "10²"]}),
@@ -172,6 +190,83 @@ def test_another_code_page_is_never_misread_in_silence(read, label, encoding):
 def test_bytes_that_are_not_western_are_refused_with_the_remedy(read):
     with pytest.raises(DataError, match=r"read_csv.*shift_jis"):
         read("site,dose\n女性,1.5\n".encode("shift_jis"))
+
+
+@pytest.mark.parametrize("cell", ["{} kg", "{}°C", "{} kg/m²", "{} years"])
+def test_a_unit_in_every_cell_is_removed(read, cell):
+    with pytest.warns(DataWarning, match="without their unit"):
+        frame = read("\n".join(["x", "0", *map(cell.format, range(50, 70))]))
+    assert list(frame["x"]) == [0, *range(50, 70)]
+
+
+def test_other_units_are_named(read):
+    cells = [f"{n} kg" for n in range(50, 70)]
+    with pytest.warns(DataWarning, match="without their unit"):
+        frame = read("\n".join(["x", *cells, "120 lb"]))
+    with pytest.raises(DataError, match="'120 lb'"):
+        infer_schema(frame)
+    for others in (["55"], [f"{n} lb" for n in range(20)]):
+        with pytest.warns(DataWarning, match="mixes units, as in '69 kg'"):
+            assert list(read("\n".join(["x", *cells, *others]))["x"]) == cells + others
+
+
+@pytest.mark.parametrize("label", ["", "All", "合计"])
+def test_a_total_is_known_by_its_sums(read, label):
+    text = "site,a,b\n" + "".join(f"s,{n},{n * n}\n" for n in range(1, 9))
+    with pytest.warns(DataWarning, match="Line 10 is a total"):
+        assert len(read(f"{text}{label},36,204\n")) == 8
+    assert len(read(f"{text}{label},35,200\n")) == 9
+    with pytest.warns(DataWarning, match="Line 10 is labelled 'Subtotal'.*kept"):
+        assert len(read(f"{text}Subtotal,15,113\n")) == 9
+
+
+def test_labels_that_differ_in_case_are_named_unless_declared(read):
+    frame = read("sex\n" + "Male\nmale\nFemale\n" * 3)
+    with pytest.warns(DataWarning, match="'Male' and 'male'"):
+        infer_schema(frame)
+    assert len(infer_schema(frame, None, {"sex": kg.Categorical()})["sex"].levels) == 3
+
+
+def test_parquet_gives_a_named_index_as_a_column(read):
+    pd.testing.assert_frame_equal(read(EXPECTED.set_index("site").to_parquet()), EXPECTED)
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_stata(read, version):
+    frame = pd.DataFrame({"sex": [1, 2], "age": [31, 99], "note": ["a", ""], "x": [0.1, np.nan]})
+    labels = {"sex": {1: "male", 2: "female"}, "age": {99: "refused"}}
+    frame.to_stata(stream := io.BytesIO(), write_index=False, version=version, value_labels=labels)
+    found = read(stream.getvalue(), "t.dta")
+    assert found.iloc[0].tolist() == ["male", 31, "a", 0.1]
+    assert found.iloc[1].isna().tolist() == [False, False, True, True]
+    assert (found["sex"].cat.ordered, found["age"].dtype) == (False, object)
+
+
+def test_sas_transport(read):
+    def card(kind, digits="0" * 30):
+        return f"HEADER RECORD*******{kind:8}HEADER RECORD!!!!!!!{digits}  "
+
+    date = "01JAN20:00:00:00"
+    cards = [card("LIBRARY"), f"{'SAS     SAS     SASLIB':64}{date}", date]
+    cards += [card("MEMBER", "000000000000000001600000000140"), card("DSCRPTR")]
+    cards += [f"{'SAS     T       SASDATA':64}{date}", date, card("NAMESTR", f"{1:010}{0:020}")]
+    column = struct.pack(">4h8s", 1, 0, 8, 1, b"x       ").ljust(160, b"\0")
+    # IBM's floating-point forms of 1, 0, 2.5 and a missing value.
+    cells = b"".join(start.ljust(8, b"\0") for start in (b"\x41\x10", b"", b"\x41\x28", b"."))
+    head = "".join(line.ljust(80) for line in cards).encode()
+    found = read(head + column + card("OBS").encode() + cells.ljust(80), "t.xpt")
+    np.testing.assert_array_equal(found["x"], [1, 0, 2.5, np.nan])
+
+
+def test_a_wide_file_is_refused_at_its_header_unless_columns_are_named(tmp_path):
+    names = [f"c{k}" for k in range(limits.MAX_COLUMNS + 10)]
+    lines = [names, *([label] * len(names) for label in "ab" * 7)]
+    (path := tmp_path / "t.csv").write_text(text := "".join(",".join(c) + "\n" for c in lines))
+    assert kg.fit(path, "c3 -> c2005").columns == ("c3", "c2005")
+    path.write_text(text + "a ragged line,that is never reached\n")
+    for call in (kg.fit, kg.learn_graph):
+        with pytest.raises(DataError, match="2,010 columns"):
+            call(path)
 
 
 def test_a_coloured_cell_far_from_the_table_costs_little_memory(read):
