@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -45,9 +46,35 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+class _OneThread:
+    """Threads share BLAS's limit, so the last one to leave restores what the first one found."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            limit = _blas().limit(limits=1)
+            if not self._callers:
+                self._first = limit
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._first.restore_original_limits()
+            # threadpoolctl 3.8 ignores other threads until the one that set a limit ends a block.
+            with _blas().limit():
+                pass
+
+
+_ONE_THREAD = _OneThread()
+
+
 def single_threaded(function: Callable[..., T], *arguments: Any) -> T:
     """Call with one BLAS thread, so that rounding does not depend on the number of cores."""
-    with _blas().limit(limits=1):
+    with _ONE_THREAD:
         return function(*arguments)
 
 
@@ -71,7 +98,8 @@ def parallel_map(
         if len(tasks) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
             results = (single_threaded(function, *task) for task in tasks)
         else:
-            pool = joblib.Parallel(n_jobs, return_as="generator", batch_size=1)
+            lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
+            pool = joblib.Parallel(n_jobs, return_as="generator" if lazy else "list", batch_size=1)
             pickled = cloudpickle.dumps(function)
             results = pool(joblib.delayed(_unpickled)(pickled, *task) for task in tasks)
         for result in results:
