@@ -16,7 +16,7 @@ from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Kind
 from kcef_graph._data.limits import MAX_LEVELS
 from kcef_graph._data.names import locate
-from kcef_graph._data.partitions import dask, once
+from kcef_graph._data.partitions import dask, joined, once
 from kcef_graph._data.roles import NO_WEIGHT, Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
@@ -143,7 +143,7 @@ def survey(
     frames, marks = zip(
         *dask().compute(*(delayed(reader.survey)(*part, share) for part in parts)), strict=True
     )
-    frame, marked = _kept(pd.concat(frames), Sample.join(marks), share)
+    frame, marked = _kept(joined(frames), Sample.join(marks), share)
     schema = infer_schema(frame.drop(columns=reserved), names, declared)
     matrix = schema.encode(frame)
     sample = marked.having(matrix)[marked.group < share]

@@ -123,3 +123,39 @@ def test_samples_come_as_partitions(in_memory):
     assert draws.y.is_unique
     assert draws.y.abs().mean() == pytest.approx(1.5, abs=0.1)
     pd.testing.assert_frame_equal(lazy.compute(), draws)
+
+
+def with_categories(lists, ordered):
+    def part(levels):
+        return pd.DataFrame({"code": pd.Categorical((levels or [None]) * 30, levels, ordered)})
+
+    return dd.from_map(part, lists)
+
+
+@pytest.mark.parametrize(
+    ("lists", "ordered", "expected"),
+    [
+        ([[12, 13, 14], [], [10, 11, 12]], False, [10, 11, 12, 13, 14]),
+        ([["mid", "high"], ["low", "mid"]], True, ["low", "mid", "high"]),
+    ],
+)
+def test_partitions_may_differ_in_their_categories(lists, ordered, expected):
+    dtype = kg.fit(with_categories(lists, ordered)).sample(5, rng=0)["code"].dtype
+    assert (list(dtype.categories), dtype.ordered) == (expected, ordered)
+
+
+@pytest.mark.parametrize("second", [["c", "d"], ["b", "a"]])
+def test_an_order_that_the_partitions_leave_open_is_refused(second):
+    with pytest.raises(kg.DataError, match=r"order.*'code'.*set_categories"):
+        kg.fit(with_categories([["a", "b"], second], True))
+
+
+def test_drawn_partitions_keep_the_values_of_object_columns(tmp_path):
+    levels = {"flag": [True, False], "text": ["1", "b"], "mixed": [1, "b"]}
+    rows = pd.DataFrame({name: pair * 20 for name, pair in levels.items()}, dtype=object)
+    lazy = kg.fit(rows, "independent").sample_partitions(100, partition_rows=60, rng=0)
+    assert {name: set(column) for name, column in lazy.compute().items()} == {
+        name: set(pair) for name, pair in levels.items()
+    }
+    lazy[["flag", "text"]].to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path)["flag"].dtype == bool
