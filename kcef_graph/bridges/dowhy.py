@@ -1,9 +1,9 @@
 """KCEF nodes as causal mechanisms for `dowhy.gcm`. A node's noise is its conditional rank."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import copy
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import networkx as nx
 import numpy as np
@@ -27,6 +27,7 @@ from kcef_graph.bridges._hosts import at_rows, encode_parent, importing, quantil
 with importing("dowhy"):
     from dowhy.gcm import InvertibleStructuralCausalModel
     from dowhy.gcm.causal_mechanisms import (
+        ClassifierFCM,
         InvertibleFunctionalCausalModel,
         ProbabilityEstimatorModel,
         StochasticModel,
@@ -192,11 +193,34 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
         ]
 
 
+class _Classifier(NamedTuple):
+    """What DoWhy reads from the classifier of a `ClassifierFCM`."""
+
+    classes: list[Hashable]
+    predict_probabilities: Callable[[Array], Array]
+
+    def predict(self, X: Array) -> Array:
+        return np.array(self.classes, dtype=object)[
+            self.predict_probabilities(X).argmax(axis=1), None
+        ]
+
+
 class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ignore[misc]
     """A `KCEFMechanism` for text or booleans, which DoWhy compares by their probabilities."""
 
     def __init__(self, estimator: KCEF | None = None, *, rng: Seed = 0) -> None:
         super().__init__(estimator, kind=Categorical(), rng=rng)
+
+    def _adopt(self, node: Factor, order: list[Hashable]) -> None:
+        super()._adopt(node, order)
+        if type(self) in (KCEFLabelMechanism, _TextMechanism):
+            is_text = any(isinstance(level, str) for level in node.column.levels)
+            self.__class__ = _TextMechanism if is_text else KCEFLabelMechanism
+
+    @property
+    def classifier_model(self) -> _Classifier:
+        """The levels as `classes`, with `predict` and `predict_probabilities`."""
+        return _Classifier(list(self._fitted.column.levels), self.estimate_probabilities)
 
     def estimate_probabilities(self, parent_samples: Array) -> Array:
         """Each level's probability, of shape (n, levels)."""
@@ -209,6 +233,14 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
     def get_class_names(self, class_indices: Array) -> list[Hashable]:
         """The levels at these columns of `estimate_probabilities`."""
         return [self._fitted.column.levels[index] for index in class_indices]
+
+
+class _TextMechanism(KCEFLabelMechanism, ClassifierFCM):  # type: ignore[misc]
+    """DoWhy takes text for labels only from a `ClassifierFCM`, and under pandas 3 fails on one
+    that gives booleans. Which of the two a mechanism has is known only once it is fitted."""
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("_TextMechanism", "KCEFLabelMechanism", 1)
 
 
 def _sorted_parents(node: Factor) -> list[Hashable]:

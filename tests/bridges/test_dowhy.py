@@ -90,6 +90,25 @@ def test_a_text_parent_has_our_counterfactual(mixed):
     np.testing.assert_allclose(theirs["share"], ours["share"], atol=1e-6)
 
 
+@pytest.mark.parametrize("levels", [("down", "up"), (False, True)])
+def test_effects_and_influences_on_a_label(levels):
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    rows = pd.DataFrame({"x": x, "sign": np.array(levels)[(x + noise > 0).astype(int)]})
+    scm = to_scm(kg.fit(rows))
+    scm.set_causal_mechanism("sign", KCEFLabelMechanism())
+    gcm.fit(scm, rows)
+    scm = pickle.loads(pickle.dumps(scm))
+    low, high = scm.causal_mechanism("sign").estimate_probabilities(np.array([-1.0, 1.0]))[:, 1]
+    arms = {"x": lambda _: 1.0}, {"x": lambda _: -1.0}
+    effect = gcm.average_causal_effect(scm, "sign", *arms, num_samples_to_draw=2000)
+    assert effect == pytest.approx(high - low, abs=0.05)
+    sizes = {"num_samples_randomization": 100, "num_samples_baseline": 100}
+    shares = gcm.intrinsic_causal_influence(scm, "sign", "exact", num_training_samples=10, **sizes)
+    # The two noises settle the label, so their shares add up to the entropy of a fair coin.
+    assert sum(shares.values()) == pytest.approx(np.log(2), abs=0.05)
+    assert min(shares.values()) > 0.2
+
+
 def test_labels_have_probabilities_and_arrow_strengths(mixed):
     scm, shares = to_scm(mixed), np.array([0.8, 0.2, 0.8])
     mechanism = scm.causal_mechanism("grade")
