@@ -8,7 +8,9 @@ import matplotlib.pyplot as plt
 import pytest
 
 import kcef_graph
+from tests.bridges.support import require
 
+HOSTS = ("dowhy", "emcee", "pymc", "sklearn")
 ROOT = Path(kcef_graph.__file__).parent
 MODULES = [
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
@@ -29,6 +31,8 @@ def names():
 
 @pytest.mark.parametrize("module", MODULES)
 def test_the_examples_run(module, names, tmp_path, monkeypatch):
+    if (host := module.removeprefix("kcef_graph.bridges.")) in HOSTS:
+        require(host)
     monkeypatch.chdir(tmp_path)
     result = doctest.testmod(importlib.import_module(module), extraglobs=names, verbose=False)
     assert result.attempted

@@ -11,6 +11,7 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._laws.functions import parents_read
 from kcef_graph._laws.point_mass import Exact
 from kcef_graph._laws.protocol import Batch, ConditionalLaw, Gradient
 from kcef_graph._laws.tabled import Tabled
@@ -165,6 +166,13 @@ class Factor:
     def is_formula(self) -> bool:
         """Whether the parents settle the node's value, so that no sampler can move it alone."""
         return isinstance(self.law, Exact | Tabled)
+
+    @property
+    def operands(self) -> list[int]:
+        """The positions of the parents that a formula reads. A found one may ignore some."""
+        law = self.law.exact if isinstance(self.law, Tabled) else self.law
+        found = parents_read(law.function) if isinstance(law, Exact) else None
+        return list(range(len(self.parents))) if found is None else found
 
     def require_values(self, codes: Array) -> None:
         """A stated law gives NaN at parents that only an intervention could bring about."""

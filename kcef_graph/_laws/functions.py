@@ -83,3 +83,15 @@ class Bands:
 
     def __call__(self, codes: Array) -> Array:
         return np.asarray(self.values[np.searchsorted(self.cuts, self.number(codes), "right")])
+
+
+def parents_read(function: object) -> list[int] | None:
+    """The positions of the parents that one of these functions reads; None for any other."""
+    match function:
+        case Lookup(parent=parent):
+            return [parent]
+        case Sum(operands=operands) | Product(operands=operands):
+            return [o.parent if isinstance(o, Lookup) else o for o in operands]
+        case Bounded(formula=inner) | Bands(number=inner):
+            return parents_read(inner)
+    return None

@@ -1,5 +1,6 @@
 """A node as the PyTensor operations and callbacks that `pm.CustomDist` takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,25 +18,27 @@ from kcef_graph._laws.factor import Factor
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.samplers import draw
 from kcef_graph.bridges._hosts import quantiles
-from kcef_graph.bridges._slopes import logpdf_and_slopes, valid_parents
+from kcef_graph.bridges._slopes import formula_and_slopes, logpdf_and_slopes, valid_parents
 
 
-class LogDensity(Op):  # type: ignore[misc]
-    """From an (n, k) matrix of points to their log-densities and slopes."""
+class WithSlopes(Op):  # type: ignore[misc]
+    """From an (n, k) matrix of points to a function's n values and its slopes, by NumPy."""
 
-    __props__ = ("fitted",)
+    __props__ = ("function", "fitted")
 
-    def __init__(self, fitted: Factor) -> None:
-        self.fitted = fitted
+    def __init__(
+        self, function: Callable[[Factor, Array], tuple[Array, Array]], fitted: Factor
+    ) -> None:
+        self.function, self.fitted = function, fitted
 
     def __str__(self) -> str:
-        return f"KCEFLogDensity{{{self.fitted.name}}}"
+        return f"KCEF{{{self.function.__name__}, {self.fitted.name}}}"
 
     def make_node(self, points: Any) -> Any:
         return Apply(self, [points], [pt.dvector(), pt.dmatrix()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = logpdf_and_slopes(self.fitted, inputs[0])
+        outputs[0][0], outputs[1][0] = self.function(self.fitted, inputs[0])
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
@@ -45,20 +48,32 @@ class LogDensity(Op):  # type: ignore[misc]
     # The name before PyTensor 3.
     L_op = pullback
 
+    def elementwise(self, inputs: list[Any]) -> Any:
+        """The values at inputs that broadcast together, one for each coordinate of a point."""
+        like = pt.broadcast_arrays(*inputs)[0]
+        values = self(_matrix(inputs, like.shape))[0]
+        return pt.specify_shape(values.reshape(like.shape, ndim=like.ndim), like.type.shape)
 
-@numba_funcify.register(LogDensity)  # type: ignore[untyped-decorator]
-def _for_numba(op: LogDensity, **_: Any) -> Any:
+
+@numba_funcify.register(WithSlopes)  # type: ignore[untyped-decorator]
+def _for_numba(op: WithSlopes, **_: Any) -> Any:
     """PyTensor's own fallback does the same, but warns for each node at every compilation."""
 
     def evaluate(points: Array) -> tuple[Array, Array]:
-        return logpdf_and_slopes(op.fitted, points)
+        return op.function(op.fitted, points)
 
     def compiled(points: Array) -> tuple[Array, Array]:
-        with numba.objmode(logs="float64[:]", slopes="float64[:, :]"):
-            logs, slopes = evaluate(points)
-        return logs, slopes
+        with numba.objmode(values="float64[:]", slopes="float64[:, :]"):
+            values, slopes = evaluate(points)
+        return values, slopes
 
     return numba.njit(compiled)
+
+
+def formula(factor: Factor, parents: list[Any], rank: Any) -> Any:
+    """A formula's codes. `rank` picks the value where a lookup lacks its key."""
+    inputs = list(map(pt.as_tensor_variable, [rank, *parents]))
+    return WithSlopes(formula_and_slopes, factor).elementwise(inputs)
 
 
 class Start(Op):  # type: ignore[misc]
@@ -123,9 +138,7 @@ class Callbacks:
     def logp(self, value: Any, *parameters: Any) -> Any:
         own = [value[..., k] for k in range(*self._event)] if self._event else [value]
         inputs = [*own, *parameters[: len(self.factor.parents)]]
-        like = pt.broadcast_arrays(*inputs)[0]
-        logs = LogDensity(self.factor)(_matrix(inputs, like.shape))[0]
-        return pt.specify_shape(logs.reshape(like.shape, ndim=like.ndim), like.type.shape)
+        return WithSlopes(logpdf_and_slopes, self.factor).elementwise(inputs)
 
     def support_point(self, rv: Any, size: Any, *parameters: Any) -> Any:
         shape = tuple(rv.shape)[: rv.ndim - len(self._event)]

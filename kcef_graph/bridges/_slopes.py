@@ -1,10 +1,15 @@
-"""A node's normalised log-density with its derivatives in the value and in the parents."""
+"""A node's normalised log-density, or a formula's value, with its derivatives."""
+
+from functools import partial
 
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.point_mass import Exact
+from kcef_graph._numerics.differences import central_difference, steps_at
+from kcef_graph.bridges._hosts import quantiles
 
 
 def valid_parents(factor: Factor, parents: Array) -> Array:
@@ -29,3 +34,33 @@ def logpdf_and_slopes(factor: Factor, points: Array) -> tuple[Array, Array]:
         logs[valid], d_y, d_parents = factor.logpdf_and_gradient(points[valid, width:], y)
     slopes[valid] = np.column_stack([d_y, d_parents])
     return np.where(np.isnan(logs), -np.inf, logs), np.where(np.isfinite(slopes), slopes, 0.0)
+
+
+def formula_and_slopes(factor: Factor, points: Array) -> tuple[Array, Array]:
+    """Each point is a rank, then the parents' codes.
+
+    The slopes are those before any rounding. At an impossible point a continuous formula is NaN
+    and any other is -1.
+    """
+    continuous = isinstance(factor.column.kind, Continuous)
+    values, slopes = np.full(len(points), np.nan), np.zeros(points.shape)
+    valid = np.isfinite(points[:, 0]) & valid_parents(factor, points[:, 1:]).all(axis=1)
+    points, law = points[valid], factor.law
+
+    def moved(k: int, coordinate: Array) -> Array:
+        at = points.copy()
+        at[:, k] = coordinate
+        if isinstance(law, Exact):
+            return law.function(at[:, 1:])
+        return quantiles(factor, at[:, 1:], at[:, 0])
+
+    if len(points):
+        numeric = [k + 1 for k in factor.operands if not factor.predictors.columns[k].levels]
+        spans = np.r_[1.0, factor.ranges[1] - factor.ranges[0]]
+        steps = steps_at(points, np.where(np.isfinite(spans) & (spans > 0), spans, 1.0))
+        with np.errstate(all="ignore"):
+            values[valid] = quantiles(factor, points[:, 1:], points[:, 0])
+            for k in [0] * (not isinstance(law, Exact)) + numeric if continuous else ():
+                slopes[valid, k] = central_difference(partial(moved, k), points[:, k], steps[:, k])
+    values = values if continuous else np.nan_to_num(values, nan=-1.0)
+    return values, np.where(np.isfinite(slopes), slopes, 0.0)

@@ -16,22 +16,20 @@ def log_prob_fn(model: Model, given: Given = None) -> LogProb:
     the bounds or a given range it is -inf, and it is never NaN.
 
     Args:
-        model: A fitted model whose free columns are continuous, without atoms or formulas.
+        model: A model whose free columns are continuous, without atoms. A formula is not free:
+            it follows from the others.
         given: A value or a `kg.Between` for any node. The result is then the log-posterior, up
             to a constant.
+
+    Raises:
+        DataError: No column is free, a free one is not continuous, or `given` has the exact value
+            of a continuous formula of free columns.
 
     >>> log_prob_fn(model, given={"y": 1.0}).ndim
     1
     """
     network = network_of(model)
     function = LogProb(network, parse_evidence(network, given))
-    for node in network.nodes:
-        moved = {*node.columns, *node.parents} & set(function.columns)
-        if node.is_formula and moved and not node.column.levels:
-            raise DataError(
-                f"Node {node.name!r} is a formula, so the density lies on a surface that emcee's "
-                "walkers cannot follow. Use model.sample, or state the model without that node."
-            )
     if not function.ndim:
         raise DataError("Every column is given or set, so none is left to sample. Use logpdf.")
     return function

@@ -1,6 +1,7 @@
 """Fitted nodes as PyMC distributions, and a fitted model as a prior."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from kcef_graph._data.names import listing, locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
-from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._sampling.export import labels
@@ -24,13 +25,17 @@ from kcef_graph.bridges._hosts import encode_parent, importing
 with importing("pymc"):
     import pymc as pm
     import pytensor.tensor as pt
-    from pytensor.graph import Variable
+    from pytensor.graph import Variable, ancestors
 
-    from kcef_graph.bridges._pytensor import Callbacks
+    from kcef_graph.bridges._observing import Computed, taking_labels
+    from kcef_graph.bridges._pytensor import Callbacks, formula
 
 __all__ = ["node", "prior"]
 
 Parents: TypeAlias = Table | Variable | Sequence[object] | None
+
+_STEEP = 1e4
+"""Nats for each level away from an observed one; exp(-10,000) is 0 in double precision."""
 
 
 def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object) -> Variable:
@@ -40,6 +45,7 @@ def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object
     categorical nodes give discrete variables. As in `model.sample_chains`, a variable holds a
     number as it is and any other level as its position; plain data hold the levels themselves.
     If the levels are numbers other than 0, 1, ..., PyMC samples their position as `<name>_level`.
+    A formula that is not observed is a `pm.Deterministic`.
 
     Args:
         name: The variable's name.
@@ -49,8 +55,14 @@ def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object
         **kwargs: Passed to `pm.CustomDist`: `observed`, `shape`, `dims`, `initval` and so on.
 
     Raises:
-        DataError: A parent is absent or invalid; or the node is a formula, or has point masses
-            and is not observed.
+        DataError: A parent is absent or invalid; the node has point masses and is not observed;
+            or it is an observed continuous formula of free variables.
+
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     y = node("y", model["y"], {"x": pm.Normal("x")}, observed=[1.5, 2.5])
+    >>> y.type.shape
+    (2,)
     """
     if not isinstance(fitted_node, Node):
         raise TypeError(
@@ -62,15 +74,14 @@ def node(name: str, fitted_node: Node, parents: Parents = None, **kwargs: object
 
 def _variable(name: str, fitted: Factor, parents: Parents, **kwargs: Any) -> Variable:
     inputs = [_parent(fitted, k, v) for k, v in enumerate(_ordered(fitted, parents))]
-    if fitted.is_formula:
-        raise DataError(
-            f"Node {fitted.name!r} is a formula, which PyMC's samplers cannot move. Write it with "
-            "pm.Deterministic, and add the other nodes one by one with node()."
-        )
-    if kwargs.get("observed") is None:
-        _require_movable(fitted)
-    else:
+    if kwargs.get("observed") is not None:
         kwargs["observed"] = _observed(fitted, kwargs["observed"])
+        if isinstance(fitted.law, Exact) and _is_random([inputs[k] for k in fitted.operands]):
+            _require_mass(fitted)
+    elif fitted.is_formula:
+        return _formula(name, fitted, inputs, kwargs.get("shape"), kwargs.get("dims"))
+    else:
+        _require_movable(fitted)
     callbacks, column = Callbacks(fitted), fitted.column
     codes = pm.CustomDist(
         f"{name}_level" if _is_recoded(column) else name,
@@ -82,18 +93,70 @@ def _variable(name: str, fitted: Factor, parents: Parents, **kwargs: Any) -> Var
         **{"class_name": "KCEF", **_support(column), **kwargs},
     )
     if not _is_recoded(column):
-        return codes
-    return pm.Deterministic(name, _numbers(column, codes), dims=kwargs.get("dims"))
+        return taking_labels(column, codes) if column.levels else codes
+    numbers = Computed(partial(_same_level, column))(_numbers(column, codes))
+    return pm.Deterministic(name, numbers, dims=kwargs.get("dims"))
+
+
+def _same_level(column: Column, value: Any, variable: Any) -> Any:
+    """Holds `<name>_level` at an observed number. It is finite, so that a chain can get there."""
+    wanted = _codes(column, value)
+    gap = pt.abs(wanted - _codes(column, variable)).astype("float64")
+    return pt.switch(wanted < 0, -np.inf, -_STEEP * gap)
+
+
+def _formula(name: str, fitted: Factor, inputs: list[Any], shape: Any, dims: Any) -> Variable:
+    column, rank = fitted.column, pt.full(() if shape is None else shape, 0.5, dtype="float64")
+    if shape is None and dims is not None:
+        lengths = pm.modelcontext(None).dim_lengths
+        rank = pt.full([lengths[dim] for dim in np.atleast_1d(dims)], rank)
+    if not isinstance(fitted.law, Exact):
+        rank = pm.Uniform(f"{name}_rank", shape=pt.broadcast_arrays(rank, *inputs)[0].shape)
+    value = formula(fitted, inputs, rank)
+    value = value if isinstance(column.kind, Continuous) else value.astype("int64")
+    value = _numbers(column, value) if _is_recoded(column) else value
+    value = Computed(partial(_same_value, fitted))(value)
+    if column.levels and not _is_recoded(column):
+        value = taking_labels(column, value)
+    return pm.Deterministic(name, value, dims=dims)
+
+
+def _same_value(fitted: Factor, value: Any, variable: Any) -> Any:
+    _require_mass(fitted)
+    return pt.switch(pt.eq(value, variable), 0.0, -np.inf)
+
+
+def _is_random(inputs: list[Any]) -> bool:
+    variables = [value for value in inputs if isinstance(value, Variable)]
+    model = pm.modelcontext(None)
+    return not set(model.free_RVs).isdisjoint(ancestors(variables, model.observed_RVs))
+
+
+def _require_mass(fitted: Factor) -> None:
+    if isinstance(fitted.column.kind, Continuous):
+        raise DataError(
+            f"Node {fitted.name!r} is a formula, so observing it leaves a surface that PyMC's "
+            "samplers cannot follow. Observe it with noise, use model.sample_chains(given=...), "
+            "or declare the column as kg.Continuous() in fit."
+        )
 
 
 def prior(model: Model) -> dict[Hashable, Variable]:
     """Add one variable per node to the enclosing `pm.Model`, and return them by node name.
 
     Names that ArviZ does not accept are changed as `model.sample_chains` changes them. A node
-    that an intervention has set is a constant.
+    that an intervention has set is a constant, and a formula is a `pm.Deterministic`.
+
+    Args:
+        model: A fitted or stated model. Condition on its nodes with `pm.observe`.
 
     Raises:
-        DataError: A node is a formula, has point masses, or is under a bare function.
+        DataError: A node has point masses, or is under a bare function.
+
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     list(prior(model))
+    ['x', 'y']
     """
     network = network_of(model)
     network.require_density("density")
@@ -204,6 +267,8 @@ def _require_movable(fitted: Factor) -> None:
     kind = fitted.column.kind
     if isinstance(fitted.law, PointMass):
         raise DataError(f"An intervention has set {fitted.name!r}. Use its value as a constant.")
+    if fitted.is_formula:
+        raise DataError(f"Node {fitted.name!r} is a formula. Observe it in every row, or in none.")
     if isinstance(kind, Continuous) and kind.atoms:
         raise DataError(
             f"Node {fitted.name!r} has point masses at {listing(kind.atoms)}, which PyMC's "

@@ -172,6 +172,28 @@ def test_variables_hold_numeric_levels_as_they_are(mixed):
     np.testing.assert_allclose(of_share, [*expected, -np.inf])
 
 
+@pytest.mark.parametrize("arm", ["b", 1])
+def test_pm_observe_takes_labels_and_numeric_levels(mixed, arm):
+    model = mixed.intervene({"cost": 0.0})
+    with pm.Model() as host:
+        prior(model)
+    row = {"arm": "b", "dose": 2.5, "share": 0.4, "visits": 2, "grade": "mid", "cured": True}
+    logp = pm.observe(host, row | {"arm": arm}).compile_logp()
+    assert logp({"dose_level": 1}) == pytest.approx(model.logpdf(row | {"cost": 0.0})[0])
+    assert np.exp(logp({"dose_level": 0})) == 0
+    assert pm.observe(host, row | {"dose": 2.0}).compile_logp()({"dose_level": 1}) == -np.inf
+    with pytest.raises(kg.DataError, match="'arm' takes the levels"):
+        pm.observe(host, {"arm": "d"})
+
+
+def test_a_chain_reaches_an_observed_number_and_stays():
+    with pm.Model() as host:
+        prior(kg.define({"dose": {1.0: 0.9, 2.5: 0.09, 4.0: 0.01}}))
+    with pm.observe(host, {"dose": 4.0}):
+        idata = pm.sample(30, tune=100, random_seed=0, **SERIAL)
+    assert (idata.posterior["dose_level"] == 2).all()
+
+
 def test_a_set_level_reaches_its_children(mixed):
     model = mixed.intervene({"arm": "c", "dose": 2.5, "cost": 0.0})
     with pm.Model():

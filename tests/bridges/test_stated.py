@@ -24,7 +24,7 @@ def test_emcee_gets_the_stated_posterior(laws, with_formula):
     assert np.ptp(logs[:3] - stats.gamma(4, scale=1 / 3).logpdf(rates)) < 1e-9
     assert logs[3] == -np.inf
     with pytest.raises(kg.DataError, match="'work' is a formula"):
-        log_prob_fn(with_formula)
+        log_prob_fn(with_formula, given={"work": 1.0})
 
 
 def test_pymc_gets_the_stated_density_and_gradient(laws, with_formula):
@@ -36,8 +36,10 @@ def test_pymc_gets_the_stated_density_and_gradient(laws, with_formula):
     point = {"rate": 1.5}
     assert host.compile_logp(mode="FAST_COMPILE")(point) == pytest.approx(np.log(1.5) - 3)
     assert host.compile_dlogp(mode="FAST_COMPILE")(point) == pytest.approx([1 / 1.5 - 2])
-    with pm.Model(), pytest.raises(kg.DataError, match="'work' is a formula"):
-        prior(with_formula)
+    with pm.Model():
+        rate, wait, work = prior(with_formula).values()
+    values = pm.draw([rate, wait, work], 5, random_seed=0, mode="FAST_COMPILE")
+    np.testing.assert_allclose(values[2], values[0] * values[1])
 
 
 def test_dowhy_gives_the_same_counterfactuals(with_formula):

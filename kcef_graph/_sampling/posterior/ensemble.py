@@ -1,26 +1,68 @@
 """The joint density in the data's own units, and emcee's walkers on it."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.tabled import Tabled
 from kcef_graph._sampling.ancestral import complete
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.hmc.transition import no_records
 from kcef_graph._sampling.posterior import chains as posterior_chains
 from kcef_graph._sampling.posterior.chains import Chains, warn_if_stuck
 from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.formulas import is_formula
 from kcef_graph._sampling.posterior.incomplete import observed_factors
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee
+
+
+def _computed(network: Network, index: int, matrix: Array) -> Array:
+    """A formula's codes, which are NaN in the rows where a parent is not finite."""
+    codes, rows = np.full(len(matrix), np.nan), np.isfinite(matrix[:, network.inputs[index]])
+    if (rows := rows.all(axis=1)).any():
+        with np.errstate(all="ignore"):
+            batch = network.scalar_batch(index, matrix[rows])
+            codes[rows] = batch.ppf(np.full(batch.size, 0.5), np.arange(batch.size))
+    return codes
+
+
+def _formulas_and_free(network: Network, evidence: Evidence) -> tuple[list[int], Array]:
+    """The unobserved nodes that follow from their parents, and the columns that walkers move."""
+    formulas, known, free = [], evidence.known, ~evidence.observed[0]
+    moving = free.copy()
+    for index, node in enumerate(network.nodes):
+        if not node.is_formula:
+            continue
+        own, inputs = network.own[index][0], network.inputs[index]
+        read = inputs[node.operands]
+        if isinstance(node.law, Tabled) and (
+            free[read].any() or np.isnan(node.law.exact.function(known[:, inputs]))[0]
+        ):
+            if (moving & ~free)[read].any():
+                raise _unfollowable(node.name, "a lookup on a formula")
+            continue  # at a key that the lookup lacks, the node has a law like any other
+        if free[own]:
+            formulas.append(index)
+            free[own], moving[own] = False, moving[read].any()
+            if not moving[own]:
+                known[:, own] = _computed(network, index, np.nan_to_num(known))
+        elif moving[read].any() and isinstance(node.column.kind, Continuous):
+            raise _unfollowable(node.name, "a formula whose value is given")
+    return formulas, np.flatnonzero(free)
+
+
+def _unfollowable(name: Hashable, what: str) -> DataError:
+    return DataError(
+        f"Node {name!r} is {what}, so the density lies on a surface that emcee's walkers cannot "
+        "follow. Use kg.HMC(), give a kg.Between, or declare the column as kg.Continuous() in fit."
+    )
 
 
 class LogProb:
@@ -30,23 +72,16 @@ class LogProb:
     a point outside the bounds or a given range has -inf.
 
     Attributes:
-        columns: The free columns, in the order of a point's coordinates.
+        columns: The free columns, in the order of a point's coordinates. A formula is not among
+            them, since it follows from the others.
         ndim: Their number.
     """
 
     def __init__(self, network: Network, evidence: Evidence) -> None:
         network.require_density("joint density")
         self._network, self._evidence = network, evidence
-        self._free = np.flatnonzero(~evidence.observed[0])
+        self._formulas, self._free = _formulas_and_free(network, evidence)
         free = [network.schema.columns[position] for position in self._free]
-        for index, node in enumerate(network.nodes):
-            if (
-                is_formula(network, index)
-                and np.isin(np.r_[network.own[index], network.inputs[index]], self._free).any()
-            ):
-                raise DataError(
-                    f"Node {node.name!r} is a formula, which emcee cannot follow. Use kg.HMC()."
-                )
         for position, column in zip(self._free, free, strict=True):
             if (
                 not isinstance(column.kind, Continuous)
@@ -63,9 +98,11 @@ class LogProb:
     def _rows(self, points: Array) -> Array:
         matrix = np.repeat(self._evidence.known, len(points), axis=0)
         matrix[:, self._free] = points
+        for index in self._formulas:
+            matrix[:, self._network.own[index][0]] = _computed(self._network, index, matrix)
         return matrix
 
-    def __call__(self, points: Any) -> Any:
+    def __call__(self, points: ArrayLike) -> Array | float:
         points = np.asarray(points, dtype=float)
         if points.ndim not in (1, 2) or points.shape[-1] != self.ndim:
             raise DataError(
@@ -74,6 +111,8 @@ class LogProb:
         matrix = self._rows(np.atleast_2d(points))
         lower, upper = self._evidence.lower, self._evidence.upper
         possible = (np.isfinite(matrix) & (matrix >= lower) & (matrix <= upper)).all(axis=1)
+        for position, codes in self._evidence.among.items():
+            possible &= np.isin(matrix[:, position], codes)
         logs = np.full(len(matrix), -np.inf)
         with np.errstate(all="ignore"):
             logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
