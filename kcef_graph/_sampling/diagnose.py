@@ -19,6 +19,8 @@ _LEVEL = 0.005
 """The chance that the cdf check flags any node of a sound run."""
 _WORST_R_HAT, _LEAST_ESS = 1.1, 40.0
 _WORST_POSTERIOR_R_HAT, _LEAST_POSTERIOR_ESS = 1.05, 100.0
+_MOST_POSTERIOR_DIVERGENT = 0.5
+"""A path that leaves a law's support diverges too, so a sound posterior may have many."""
 
 
 def _name(text: str, label: str) -> Hashable:
@@ -57,6 +59,8 @@ def _row(
             faults.append(
                 f"its chains mix poorly or are too short (R-hat {r_hat:.2f}, ESS {ess:.0f})"
             )
+        if (share := np.mean(diverging > 0)) > _MOST_POSTERIOR_DIVERGENT:
+            faults.append(f"{share:.0%} of draws had a divergence")
     else:
         faults += transition_faults(acceptance, diverging)
         if r_hat > _WORST_R_HAT or ess < _LEAST_ESS:

@@ -21,6 +21,7 @@ from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
 
+_FURTHER_ROUNDS = 6
 _MOST_SHARED_DRAWS = 500
 """For more draws than this, each case of a table repays a proposal of its own."""
 
@@ -115,6 +116,7 @@ class Query:
             return known[:0]
         first = 16 * -(-size // 4)
         counts = tuple(max(first * 2 ** (k // 2), least) for k, least in enumerate(DRAWING.counts))
+        counts += counts[-1:] * _FURTHER_ROUNDS
         effort = DRAWING._replace(counts=counts, enough=max(2 * size, DRAWING.enough))
         drawn, effective = draw_latent(self.network, known, size, rng, self.progress, effort)
         warn_poor(effective < max(size / 5, DRAWING.enough / 3), "sample")

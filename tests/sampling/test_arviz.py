@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import kcef_graph as kg
 
@@ -24,6 +25,16 @@ def idata(model):
     return model.sample_chains(200, rng=0)
 
 
+@pytest.fixture(scope="module")
+def normal():
+    return kg.define({"x": stats.norm(), "y": kg.Law(lambda x: stats.norm(x**3, 0.5))})
+
+
+def bfmi(idata):
+    found = az.bfmi(idata)
+    return np.asarray(found if isinstance(found, np.ndarray) else found["energy"])
+
+
 def test_every_column_is_a_variable(idata):
     variables = idata["posterior"].data_vars.values()
     assert [variable.attrs["column"] for variable in variables] == list(map(str, NAMES))
@@ -32,15 +43,18 @@ def test_every_column_is_a_variable(idata):
 
 def test_the_usual_statistics_work(idata):
     assert len(az.summary(idata)) == len(NAMES)
-    bfmi = az.bfmi(idata)
-    assert np.min(np.asarray(bfmi if isinstance(bfmi, np.ndarray) else bfmi["energy"])) > 0.3
+    assert bfmi(idata).min() > 0.3
 
 
-@pytest.mark.parametrize("plot", ["plot_trace", "plot_pair", "plot_energy"])
+@pytest.mark.parametrize("plot", ["plot_trace", "plot_pair", "plot_rank", "plot_energy"])
 def test_the_usual_plots_draw(idata, plot):
+    assert_draws(plot, idata)
+
+
+def assert_draws(plot, idata, **options):
     matplotlib.use("agg")
     plt.close("all")
-    getattr(az, plot)(idata)
+    getattr(az, plot)(idata, **options)
     assert any(axes.has_data() for axes in plt.gcf().axes)
     plt.close("all")
 
@@ -70,3 +84,54 @@ def test_diagnose_judges_a_selection_of_draws(known_law):
         assert not verdict["cdf_distance"].equals(whole["cdf_distance"])
     with pytest.raises(kg.DataError, match="no draws"):
         kg.diagnose(idata.sel(draw=slice(900, None)))
+
+
+@pytest.mark.parametrize("plot", ["plot_trace", "plot_rank", "plot_energy"])
+def test_a_posterior_can_be_plotted(normal, plot):
+    assert_draws(plot, normal.sample_chains(200, given={"y": 1.0}, rng=0))
+
+
+def test_a_table_with_gaps_has_a_predictive_plot(model):
+    table = model.sample(60, rng=0)
+    table.iloc[:5, 0] = np.nan
+    plot = "plot_ppc" if az.__version__.startswith("0.") else "plot_ppc_dist"
+    assert_draws(plot, model.predictive(table, 20, rng=0))
+
+
+def walkers(model, sampler, given):
+    """One transition between draws, so that a record can be held against the moves made."""
+    idata = model.sample_chains(60, chains=64, given=given, sampler=sampler, rng=0)
+    moved = np.diff(idata["posterior"]["x"].values) != 0
+    return idata["sample_stats"].isel(draw=slice(1, None)), moved
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
+class TestRecords:
+    def test_each_posterior_draw_has_its_own(self, normal):
+        records, moved = walkers(normal, kg.HMC(transitions=1), {"y": 1.0})
+        rates = records["acceptance_rate"].values
+        assert len(np.unique(records["energy_error"])) > 0.8 * rates.size
+        assert moved[rates == 1].all()
+        assert moved[rates < 0.2].mean() < 0.2
+        assert rates.mean() == pytest.approx(moved.mean(), abs=0.03)
+
+    def test_emcee_has_its_own_acceptance(self, normal):
+        records, moved = walkers(normal, kg.Emcee(thin=1, warmup=20), {"y": 1.0})
+        assert np.array_equal(records["acceptance_rate"], moved)
+        assert 0.1 < moved.mean() < 0.7
+
+    def test_rejections_at_a_bound_count(self, normal):
+        sampler = kg.HMC(steps=4, step_size=0.5, transitions=1, jumps=False)
+        records, moved = walkers(normal, sampler, {"x": kg.Between(0, 0.1)})
+        assert records["energy_error"].values.max() < 0.1  # so the bounds alone reject
+        assert records["acceptance_rate"].values.mean() == pytest.approx(moved.mean(), abs=0.02)
+        assert moved.mean() < 0.7
+
+    @pytest.mark.parametrize("given", [None, {"y": 1.0}])
+    @pytest.mark.parametrize("jumps", [False, True])
+    def test_a_run_is_flagged_if_every_path_diverges(self, normal, given, jumps):
+        sampler = kg.HMC(steps=4, step_size=1e3, jumps=jumps)
+        with pytest.warns(kg.SamplingWarning, match="divergence"):
+            idata = normal.sample_chains(100, given=given, sampler=sampler, rng=0)
+        assert idata["sample_stats"]["diverging"].values.mean() > 0.99
+        assert not kg.diagnose(idata).loc["x", "ok"]

@@ -1,6 +1,7 @@
 """Evidence on a formula: solve it for one unknown, and weigh the roots by their Jacobians."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 import networkx as nx
@@ -17,7 +18,15 @@ from kcef_graph._sampling.posterior.weights import normalised
 
 _KNOTS, _BETWEEN = special.ndtr([-7.0, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 7]), 8
 """Roots are sought between these quantiles of the unknown, with this many steps between each."""
-_CENTRAL = slice(2 * _BETWEEN, -2 * _BETWEEN)
+_STRIDES, _APPROACHES = np.array([0.5, 3, 30]), np.array([1e-3, 1e-9])
+"""Further out come strides, in units of that whole range, or ever nearer approaches to a bound."""
+_INNER = slice(len(_STRIDES), -len(_STRIDES))
+_CENTRAL = slice(len(_STRIDES) + 2 * _BETWEEN, -len(_STRIDES) - 2 * _BETWEEN)
+_MOST_TURNS = 6
+
+
+Barred = frozenset[tuple[int, int]]
+"""Formulas, each with an unknown that it is not to be solved for."""
 
 
 class Equation(NamedTuple):
@@ -28,6 +37,10 @@ class Equation(NamedTuple):
     unknown: int
     others: list[int]
     between: list[int]
+
+
+class Unsuited(Exception):
+    """Solving this equation for its unknown would miss some roots. Another unknown may serve."""
 
 
 def is_formula(network: Network, index: int) -> bool:
@@ -53,12 +66,12 @@ def _is_dense(network: Network, index: int) -> bool:
 
 
 def plan(
-    network: Network, observed: Array, latent: Array, unsolved: frozenset[int]
+    network: Network, observed: Array, latent: Array, unsolved: frozenset[int], barred: Barred
 ) -> tuple[list[int], list[Equation]]:
     """An order for the nodes, and the equations to solve on the way, for one row's pattern.
 
     A formula without an equation only accepts or rejects. That is right where its value has a
-    probability; elsewhere it rejects every particle, and the engine says so.
+    probability; elsewhere it rejects every particle, which `require_solved` notices.
     """
     graph, equations = nx.DiGraph(), list[Equation]()
     graph.add_nodes_from(range(len(network.nodes)))
@@ -84,7 +97,12 @@ def plan(
         for unknown in reversed(smooth if dense else whole):
             others = [k for k in sources if k != unknown]
             plain = network.is_scalar(unknown) and not acted.keys() & {unknown, *between}
-            if plain and unknown not in taken and not nx.descendants(graph, unknown) & set(others):
+            if (
+                plain
+                and unknown not in taken
+                and (formula, unknown) not in barred
+                and not nx.descendants(graph, unknown) & set(others)
+            ):
                 graph.add_edges_from((other, unknown) for other in others)
                 equations.append(Equation(formula, unknown, others, between))
                 break
@@ -100,7 +118,7 @@ def _value(network: Network, equation: Equation, matrix: Array) -> Array:
     return np.asarray(value)
 
 
-def _refuse_plateaus(network: Network, equation: Equation, matrix: Array) -> None:
+def _others_matter(network: Network, equation: Equation, matrix: Array) -> bool:
     """In these rows the unknown has no say. If another number has, roots in it would be missed."""
     nudged = matrix.copy()
     for other in equation.others:
@@ -109,15 +127,78 @@ def _refuse_plateaus(network: Network, equation: Equation, matrix: Array) -> Non
             nudged[:, network.own[other]] *= np.where(
                 np.isin(values, kind.atoms), 1, 1 + 1e-6 * (1 + other**0.5)
             )
-    if (np.abs(_value(network, equation, nudged) - _value(network, equation, matrix)) > 0).any():
-        formula, unknown = (network.nodes[k].name for k in equation[:2])
+    moved = _value(network, equation, nudged) - _value(network, equation, matrix)
+    return bool((np.abs(moved) > 0).any())
+
+
+def _grid(batch: ScalarBatch, kind: Continuous | Integer) -> Array:
+    """For each row of the batch, the points between which roots are sought."""
+    knots = batch.ppf(np.tile(_KNOTS, batch.size), np.arange(batch.size).repeat(len(_KNOTS)))
+    places = np.linspace(0, len(_KNOTS) - 1, _BETWEEN * (len(_KNOTS) - 1) + 1)
+    spline = np.maximum(1 - np.abs(places - np.arange(len(_KNOTS))[:, None]), 0)
+    grid = knots.reshape(batch.size, -1) @ spline
+    span = np.ptp(grid, axis=1, keepdims=True)
+
+    def beyond(end: Array, bound: float | None, side: int) -> Array:
+        if bound is None:
+            return np.asarray(end + side * span * _STRIDES)
+        # A root may be the bound itself, and so the last point is just past it.
+        return np.hstack([bound + (end - bound) * _APPROACHES, bound + side * 1e-12 * span])
+
+    below, above = beyond(grid[:, :1], kind.lower, -1), beyond(grid[:, -1:], kind.upper, 1)
+    return np.sort(np.hstack([below, grid, above]), axis=1)
+
+
+def _plateaus(rises: Array, widths: Array) -> Array:
+    """The steps that are flat by the formula's design, and not because a float has run out of
+    digits. Those are central, or end in a kink."""
+    level = (rises == 0) & (widths > 1e-9 * widths[:, _CENTRAL].sum(axis=1, keepdims=True))
+    steep = np.abs(rises) > 1e-3 * np.abs(rises[:, _CENTRAL]).max(axis=1, keepdims=True)
+    real = np.zeros(level.shape, dtype=bool)
+    real[:, _CENTRAL] = True
+    real[:, _INNER] |= (np.roll(steep, 2, axis=1) | np.roll(steep, -2, axis=1))[:, _INNER]
+    return np.asarray(level & real)
+
+
+def _oscillates(rises: Array) -> Array:
+    """Whether each row turns so often that roots may hide between the grid's points."""
+    signs = np.sign(rises) * (np.abs(rises) > 1e-9 * np.abs(rises).max(axis=1, keepdims=True))
+    return np.asarray((signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1) > _MOST_TURNS)
+
+
+def require_solved(network: Network, formula: int, latent: Array, matrix: Array) -> None:
+    """Refuse a formula that rejected all of one case's rows only because it has a density."""
+    if not any(_is_dense(network, k) for k in _sources(network, formula, latent)[0]):
+        return
+    with np.errstate(all="ignore"):
+        law = cast(Exact, network.nodes[formula].law)
+        values = np.sort(law.function(matrix[:, network.inputs[formula]]))
+    if len(values) > 4 and np.mean(np.diff(values) > 2 * law.tolerance(values[1:])) > 0.8:
         raise DataError(
-            f"The formula {formula!r} cannot be solved for its unknown parents, since it depends "
-            f"on {unknown!r} only some of the time. Give more of them, or a kg.Between for it."
+            f"The formula {network.nodes[formula].name!r} cannot be solved for its unknown "
+            "parents: it shares them with another formula, reads each only some of the time, or "
+            "has too many roots. Give more of them, or a kg.Between for it."
         )
 
 
 Miss = Callable[[Array, Array], Array]
+
+
+def _on_grid(miss: Miss, grid: Array) -> Array:
+    """NaN at the far points where a user's function does not hold, as it need not."""
+
+    def at(columns: slice) -> Array:
+        some = grid[:, columns]
+        return miss(some.ravel(), np.arange(len(grid)).repeat(some.shape[1])).reshape(some.shape)
+
+    with suppress(DataError):
+        return at(slice(None))
+    misses = np.full(grid.shape, np.nan)
+    misses[:, _INNER] = at(_INNER)
+    for far in np.delete(np.arange(grid.shape[1]), _INNER):
+        with suppress(DataError):
+            misses[:, [far]] = at(slice(far, far + 1))
+    return misses
 
 
 def _roots(miss: Miss, grid: Array, misses: Array) -> tuple[Array, Array]:
@@ -127,6 +208,8 @@ def _roots(miss: Miss, grid: Array, misses: Array) -> tuple[Array, Array]:
     # Two roots may lie between neighbours. Moving the nearest point to the turn parts them.
     signs, sizes = np.sign(misses), np.abs(misses)
     alike = (signs[:, :-2] == signs[:, 1:-1]) & (signs[:, 2:] == signs[:, 1:-1])
+    alike &= (grid[:, :-2] < grid[:, 1:-1]) & (grid[:, 1:-1] < grid[:, 2:])
+    alike &= np.isfinite(sizes[:, :-2] + sizes[:, 2:])
     rows, at = np.nonzero(
         alike & (sizes[:, 1:-1] < sizes[:, :-2]) & (sizes[:, 1:-1] <= sizes[:, 2:])
     )
@@ -179,30 +262,37 @@ def solve(
         gaps = miss(values, which) + (target - recorded)[which]
         return np.asarray(np.abs(gaps) <= law.tolerance(recorded[which]))
 
-    knots = batch.ppf(np.tile(_KNOTS, batch.size), np.arange(batch.size).repeat(len(_KNOTS)))
-    places = np.linspace(0, len(_KNOTS) - 1, _BETWEEN * (len(_KNOTS) - 1) + 1)
-    spline = np.maximum(1 - np.abs(places - np.arange(len(_KNOTS))[:, None]), 0)
-    grid = (knots.reshape(batch.size, -1) @ spline)[rows]
-    grid[:, [0, -1]] += np.ptp(grid, axis=1)[:, None] * [-1e-12, 1e-12]  # a root may be a bound
-    owners = np.broadcast_to(np.arange(len(grid))[:, None], grid.shape)
-    misses = miss(grid.ravel(), owners.ravel()).reshape(grid.shape)
+    kind = cast(Continuous | Integer, column.kind)
+    grid = _grid(batch, kind)[rows]
+    misses = _on_grid(miss, grid)
+    with np.errstate(invalid="ignore"):
+        rises, widths = np.diff(misses), np.diff(grid)
+    rises[~np.isfinite(rises)] = np.finfo(float).tiny
 
-    level = ((np.diff(misses) == 0) & (np.diff(grid) > 0))[:, _CENTRAL]
     on = np.abs(misses + (target - recorded)[:, None]) <= law.tolerance(recorded)[:, None]
-    stretch = (level & on[:, 1:][:, _CENTRAL]).any(axis=1)
-    if level.any() and not stretch.any():
-        _refuse_plateaus(
-            network, equation, filled(grid[:, 1:][:, _CENTRAL][level], np.nonzero(level)[0])
-        )
+    scale = widths[:, _CENTRAL].sum(axis=1)
+    inside = (rises == 0) & (widths > 1e-9 * scale[:, None]) & on[:, 1:]
+    stretch = inside.any(axis=1)
+    stretch |= _oscillates(rises[:, _INNER]) & (not dense)
+    if dense and not stretch.any():
+        level = _plateaus(rises, widths)
+        middles = filled((grid[:, :-1] + widths / 2)[level], np.nonzero(level)[0])
+        if _oscillates(rises[:, _INNER]).any() or (
+            level.any() and _others_matter(network, equation, middles)
+        ):
+            raise Unsuited(equation)
 
-    roots, which = _roots(miss, grid, misses)
+    misses[stretch] = np.nan  # these rows will be drawn again
+    with np.errstate(all="ignore"):
+        roots, which = _roots(miss, grid, misses)
     if not roots.size:
-        return grid[:, 0], np.full(len(grid), -np.inf), stretch
+        return grid[:, _INNER][:, 0], np.full(len(grid), -np.inf), stretch
     if dense:
-        nudge = (
-            1e-6 * (grid[which, 5 * _BETWEEN] - grid[which, 3 * _BETWEEN] + 1e-3 * np.abs(roots))
-            + 1e-300
-        )
+        nudge = 1e-6 * (scale[which] / 2 + 1e-3 * np.abs(roots))
+        for bound in {kind.lower, kind.upper} - {None}:
+            room = np.abs(roots - bound)
+            nudge = np.minimum(nudge, np.where(room > 1e-6 * nudge, 1e-3 * room, np.inf))
+        nudge += 1e-300
         slope = np.abs(miss(roots + nudge, which) - miss(roots - nudge, which)) / (2 * nudge)
         for atom in getattr(column.kind, "atoms", ()):
             roots[satisfies(np.full(len(roots), atom), which)] = atom

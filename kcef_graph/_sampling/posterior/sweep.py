@@ -19,8 +19,10 @@ from kcef_graph._laws.protocol import Batch, ScalarBatch
 from kcef_graph._laws.vector import VectorBatch
 from kcef_graph._sampling.posterior import formulas, quantiles
 from kcef_graph._sampling.posterior.evidence import Evidence, few_values, latent_cells
-from kcef_graph._sampling.posterior.formulas import Equation, is_formula
+from kcef_graph._sampling.posterior.formulas import Barred, Equation, is_formula
 from kcef_graph._sampling.posterior.quantiles import Cells, Drawn
+
+_PROBES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,49 +164,66 @@ class _Pass:
         allowed &= np.isin(values, evidence.among.get(own[0], values))
         return Drawn(values, np.where(allowed, factor, -np.inf), None), origin[stretch]
 
-    def run(self, group: Array, unsolved: frozenset[int] = frozenset()) -> None:
+    def _fill(self, index: int, chosen: Array, equation: Equation | None) -> Iterator[Array]:
+        """Weigh or draw one node, and yield the cases in which a stretch satisfies the equation."""
+        network, (matrix, factors, proposal, _) = self.cases.network, self.particles
+        own = network.own[index]
+        latent = self.cases.latent[:, own].any(axis=1)[self.origin]
+        for some, batch, rows in self._batches(index, chosen):
+            if (seen := ~latent[some]).any():
+                values = network.values(index, matrix[some[seen]])
+                factors[some[seen], index] = batch.logpdf(values, rows[seen])
+                some, rows = some[~seen], rows[~seen]
+            if not some.size:
+                continue
+            if equation:
+                drawn, stretched = self._solve(equation, batch, rows, some)
+                factors[some[~(drawn.factor > -np.inf)], equation.formula] = -np.inf
+                yield stretched
+            else:
+                drawn = self._draw(index, batch, rows, some)
+            factors[some, index] = drawn.factor
+            if drawn.proposal is not None:
+                proposal[some, index] = drawn.proposal
+                factors[some[~(drawn.proposal > -np.inf)], index] = -np.inf
+            matrix[np.ix_(some, own)] = network.act(index, drawn.values.reshape(len(some), -1))
+
+    def _require_solved(self, formula: int, chosen: Array) -> None:
+        cases, origin, (matrix, factors, _, _) = self.cases, self.origin[chosen], self.particles
+        for case in np.setdiff1d(origin, origin[factors[chosen, formula] > -np.inf]):
+            rows = matrix[chosen[origin == case][:_PROBES]]
+            formulas.require_solved(cases.network, formula, cases.latent[case], rows)
+
+    def _again(self, group: Array, unsolved: frozenset[int], barred: Barred) -> None:
+        rows, (matrix, factors, _, _) = group[self.origin], self.particles
+        matrix[rows], factors[rows] = self.cases.evidence.known[self.origin[rows]], 0.0
+        self.run(group, unsolved, barred)
+
+    def run(self, group: Array, unsolved: frozenset[int], barred: Barred = frozenset()) -> None:
         """Fill the particles of the cases in `group`, which share a pattern about formulas."""
         cases, network, first = self.cases, self.cases.network, np.argmax(group)
-        matrix, factors, proposal, _ = self.particles
-        order, equations = list(range(len(network.nodes))), list[Equation]()
+        order, equations, tested = list(range(len(network.nodes))), list[Equation](), set[int]()
         if cases.constrained[first]:
-            order, equations = formulas.plan(
-                network, cases.evidence.observed[first], cases.latent[first], unsolved
-            )
+            observed, latent = cases.evidence.observed[first], cases.latent[first]
+            order, equations = formulas.plan(network, observed, latent, unsolved, barred)
+            tested = set(network.owner[cases.free[first] & ~latent].tolist())
+            tested -= unsolved | {equation.formula for equation in equations}
         # A particle without weight goes no further: its values may be no valid parents.
-        alive, solving, stretches = group[self.origin], {e.unknown: e for e in equations}, []
+        alive, solving = group[self.origin], {e.unknown: e for e in equations}
         for index in order:
-            own = network.own[index]
-            latent = cases.latent[:, own].any(axis=1)[self.origin]
-            for some, batch, rows in self._batches(
-                index, np.flatnonzero(alive & cases.active[self.origin, index])
-            ):
-                if (seen := ~latent[some]).any():
-                    factors[some[seen], index] = batch.logpdf(
-                        network.values(index, matrix[some[seen]]), rows[seen]
-                    )
-                    some, rows = some[~seen], rows[~seen]
-                if not some.size:
-                    continue
-                if index in solving:
-                    drawn, found = self._solve(solving[index], batch, rows, some)
-                    stretches += [(solving[index].formula, found)] * bool(found.size)
-                else:
-                    drawn = self._draw(index, batch, rows, some)
-                factors[some, index] = drawn.factor
-                if drawn.proposal is not None:
-                    proposal[some, index] = drawn.proposal
-                    factors[some[~(drawn.proposal > -np.inf)], index] = -np.inf
-                matrix[np.ix_(some, own)] = network.act(index, drawn.values.reshape(len(some), -1))
-            alive &= factors[:, index] > -np.inf
-        # Where a stretch of values satisfies a formula, that has a probability: just try values.
-        for formula in {formula for formula, _ in stretches}:
-            again = np.isin(
-                np.arange(len(cases)), np.concatenate([c for f, c in stretches if f == formula])
-            )
-            rows = again[self.origin]
-            matrix[rows], factors[rows] = cases.evidence.known[self.origin[rows]], 0.0
-            self.run(again, unsolved | {formula})
+            chosen = np.flatnonzero(alive & cases.active[self.origin, index])
+            try:
+                stretched = list(self._fill(index, chosen, solving.get(index)))
+            except formulas.Unsuited:
+                return self._again(group, unsolved, barred | {solving[index][:2]})
+            if any(map(len, stretched)):
+                # Where a stretch satisfies a formula, that has a probability: just try values.
+                again = np.isin(np.arange(len(cases)), np.concatenate(stretched))
+                self._again(again, unsolved | {solving[index].formula}, barred)
+                group, alive = group & ~again, alive & ~again[self.origin]
+            if index in tested:
+                self._require_solved(index, chosen)
+            alive &= self.particles.factors[:, index] > -np.inf
 
 
 def sweep(
