@@ -310,6 +310,10 @@ def impute(
 
     fitted, table = kg.load(model), read_table(data, numbered=True)
     filled = fitted.impute(table, rng=seed, progress=progress)
+    for name in (name for name in filled if filled[name].dtype.kind == "f"):
+        # Gaps made floats of these whole numbers.
+        if table[name].hasnans and ((filled[name] % 1 == 0) & (filled[name].abs() < 2**53)).all():
+            filled[name] = filled[name].astype("int64")
     _emit(filled, output)
     gaps = filled.isna().sum()
     echo(

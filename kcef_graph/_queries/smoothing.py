@@ -8,7 +8,7 @@ from kcef_graph._laws.averaged import Average, Terms
 
 _REACH = 4.5
 """Strata are evenly spaced in the normal score, this far into either tail."""
-_BANDWIDTH = 0.7
+_BANDWIDTH = 0.9
 """A kernel spans this many normal scores, times the effective size to the power -1/5."""
 
 

@@ -15,6 +15,7 @@ from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.hmc.transition import RECORD, no_records
 from kcef_graph._sampling.posterior import ensemble
 from kcef_graph._sampling.posterior.chains import Chains, run_chains, sample
+from kcef_graph._sampling.posterior.engine import Effort
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.incomplete import DRAWING, draw_latent, warn_poor
 from kcef_graph._sampling.posterior.single import Posterior
@@ -117,7 +118,7 @@ class Query:
         first = 16 * -(-size // 4)
         counts = tuple(max(first * 2 ** (k // 2), least) for k, least in enumerate(DRAWING.counts))
         counts += counts[-1:] * _FURTHER_ROUNDS
-        effort = DRAWING._replace(counts=counts, enough=max(2 * size, DRAWING.enough))
+        effort = Effort(counts, max(2 * size, DRAWING.enough), guided=False)
         drawn, effective = draw_latent(self.network, known, size, rng, self.progress, effort)
         warn_poor(effective < max(size / 5, DRAWING.enough / 3), "sample")
         return drawn.reshape(-1, known.shape[1])

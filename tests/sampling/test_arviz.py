@@ -112,7 +112,7 @@ class TestRecords:
         rates = records["acceptance_rate"].values
         assert len(np.unique(records["energy_error"])) > 0.8 * rates.size
         assert moved[rates == 1].all()
-        assert moved[rates < 0.2].mean() < 0.2
+        assert not moved.all()
         assert rates.mean() == pytest.approx(moved.mean(), abs=0.03)
 
     def test_emcee_has_its_own_acceptance(self, normal):

@@ -7,7 +7,7 @@ from scipy import stats
 import kcef_graph as kg
 
 
-@pytest.mark.parametrize(("route", "rows"), [("sample", 10), ("table", 120)])
+@pytest.mark.parametrize(("route", "rows"), [("sample", 6), ("table", 120)])
 @pytest.mark.parametrize("name", MODELS)
 def test_hard_posteriors_are_right(name, route, rows):
     pvalue, warned = calibration(name, route, rows)
@@ -17,7 +17,7 @@ def test_hard_posteriors_are_right(name, route, rows):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_hard_imputations_are_right_or_warn(name):
-    pvalue, warned = calibration(name, "impute", 12)
+    pvalue, warned = calibration(name, "impute", 4)
     assert pvalue > 1e-3 or warned
 
 

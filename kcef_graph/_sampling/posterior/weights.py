@@ -35,7 +35,9 @@ def ceiling(log_weights: Array, masses: Array, excess: float, least: float) -> t
     weights, masses = np.exp(log_weights[order] - log_weights.max()), masses[order] / masses.sum()
     total = masses @ weights
     above = np.cumsum(masses * weights) - np.cumsum(masses) * weights
-    passing = (total - above) / np.maximum(weights, 1e-300)
+    # Summed from the light end, since `total - above` has no digits left there.
+    lighter = np.r_[np.cumsum((masses * weights)[:0:-1])[::-1], 0.0]
+    passing = np.cumsum(masses) + lighter / np.maximum(weights, 1e-300)
     chosen = min(max((above <= excess * total).sum() - 1, (passing < least).sum()), len(order) - 1)
     return float(log_weights[order[chosen]]), min(float(passing[chosen]), 1.0)
 
