@@ -1,8 +1,8 @@
 """Held-out negative log-likelihood of the default, beside the best peer on each table.
 
-    python examples/benchmarks/accuracy.py --data DIR --peers peers.csv
+    python examples/benchmarks/accuracy.py --data DIR
 
-The peers' file has the columns task, kind (conditional or joint), peer, splits and nll.
+The peers' figures are in peers.csv beside this script; peer_figures.py makes its rows.
 """
 
 import time
@@ -17,6 +17,7 @@ from mass import worst_mass_error
 import kcef_graph as kg
 
 CHECKED_ROWS = 3
+PEERS = Path(__file__).with_name("peers.csv")
 
 
 def measure(path, kind, split, estimator=None):
@@ -41,7 +42,7 @@ def measure(path, kind, split, estimator=None):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' figures, as CSV")
+    parser.add_argument("--peers", type=Path, default=PEERS, help="other figures, as in peers.csv")
     parser.add_argument("--tables", nargs="+", help="only these tables")
     options = parser.parse_args()
     peers = pd.read_csv(options.peers).sort_values(["kind", "task", "nll"])

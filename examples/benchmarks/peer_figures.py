@@ -2,13 +2,15 @@
 
     python examples/benchmarks/peer_figures.py DIR mcycle gp ckde_cvml --splits 5
 
-The shipped figures come from an earlier run on the same splits, with other code. On mcycle this
-script repeats them, except that its conditional KDE gives 0.831 for 0.817.
+The shipped figures come from an earlier run, with other code. docs/accuracy.md says how near this
+script comes to them.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
+import peers
 import protocol
 from scipy import optimize, special, stats
 
@@ -46,10 +48,67 @@ def conditional_kde(train, test):
     return logpdf(test, found.x)
 
 
+def mixture_network(train, test, seed):
+    """Two layers of 64 units give the weights, means and log spreads of five Gaussians."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(seed)
+    layers = nn.Linear(train.shape[1] - 1, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU()
+    network = nn.Sequential(*layers, nn.Linear(64, 3 * 5))
+
+    def logpdf(rows):
+        weights, means, log_spreads = network(rows[:, :-1]).chunk(3, dim=1)
+        logs = torch.distributions.Normal(means, log_spreads.exp()).log_prob(rows[:, -1:])
+        return (weights.log_softmax(dim=1) + logs).logsumexp(dim=1)
+
+    peers.train_network(network, logpdf, np.random.default_rng(seed).permutation(train))
+    return logpdf(torch.tensor(test).float()).detach().numpy()
+
+
+def five_mixture_networks(train, test):
+    """The average of their densities. Each stops early on validation rows of its own."""
+    logs = [mixture_network(train, test, seed) for seed in range(5)]
+    return special.logsumexp(logs, axis=0) - np.log(len(logs))
+
+
+def _asinh(x, centre, log_scale):
+    """The warped values, and the logarithm of the warp's slope at each."""
+    scale = np.exp(log_scale)
+    return np.arcsinh((x - centre) / scale), -np.log(np.hypot(x - centre, scale))
+
+
+def _likeliest_warp(column):
+    """The centre and log scale under which the warped column is likeliest as a Gaussian."""
+
+    def loss(parameters):
+        values, log_slopes = _asinh(column, *parameters)
+        return np.log(values.std()) - log_slopes.mean()
+
+    return optimize.minimize(loss, [np.median(column), 0.0], bounds=[(-10, 10), (-7, 5)]).x
+
+
+def joint(fit, train, test):
+    return fit(train)[0](test)
+
+
+def warped(fit, train, test):
+    """A joint peer on warped and standardised columns, scored in the original units."""
+    warp = np.transpose([_likeliest_warp(column) for column in train.T])
+    (train, _), (test, log_slopes) = _asinh(train, *warp), _asinh(test, *warp)
+    centre, spread = train.mean(axis=0), train.std(axis=0)
+    logs = joint(fit, (train - centre) / spread, (test - centre) / spread)
+    return logs + (log_slopes - np.log(spread)).sum(axis=1)
+
+
 PEERS = {
     "linear_gaussian": ("conditional", linear_gaussian),
     "gp": ("conditional", gaussian_process),
     "ckde_cvml": ("conditional", conditional_kde),
+    "mdn_ens5": ("conditional", five_mixture_networks),
+    "gmm_warped": ("joint", partial(warped, peers.mixture)),
+    "maf_warped": ("joint", partial(warped, peers.maf)),
+    "vine_tll": ("joint", partial(joint, peers.vine)),
 }
 
 

@@ -16,8 +16,29 @@ def _validation_split(train):
     return np.split(train, [int((1 - VALIDATION_SHARE) * len(train))])
 
 
+def train_network(network, logpdf, train, seconds=np.inf):
+    """Adam on `logpdf(rows)`, until the validation loss stops falling or time is up."""
+    import torch
+
+    rows, validation = (torch.tensor(part).float() for part in _validation_split(train))
+    optimiser = torch.optim.Adam(network.parameters(), lr=1e-3)
+    best_loss, best_epoch, best_state = np.inf, 0, None
+    deadline = time.process_time() + seconds
+    for epoch in range(MOST_EPOCHS):
+        for batch in rows[torch.randperm(len(rows))].split(BATCH):
+            optimiser.zero_grad()
+            logpdf(batch).mean().neg().backward()
+            optimiser.step()
+        with torch.no_grad():
+            loss = -logpdf(validation).mean().item()
+        if loss < best_loss:
+            best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(network.state_dict())
+        if epoch - best_epoch >= PATIENCE or time.process_time() > deadline:
+            break
+    network.load_state_dict(best_state)
+
+
 def _flow(name, transforms, train, seconds=np.inf):
-    """A zuko flow, trained by Adam until its validation loss stops falling or time is up."""
     import torch
     import zuko
 
@@ -26,22 +47,7 @@ def _flow(name, transforms, train, seconds=np.inf):
     flow = getattr(zuko.flows, name)(
         train.shape[1], transforms=transforms, hidden_features=(units, units)
     )
-    rows, validation = (torch.tensor(part).float() for part in _validation_split(train))
-    optimiser = torch.optim.Adam(flow.parameters(), lr=1e-3)
-    best_loss, best_epoch, best_state = np.inf, 0, None
-    deadline = time.process_time() + seconds
-    for epoch in range(MOST_EPOCHS):
-        for batch in rows[torch.randperm(len(rows))].split(BATCH):
-            optimiser.zero_grad()
-            flow().log_prob(batch).mean().neg().backward()
-            optimiser.step()
-        with torch.no_grad():
-            loss = -flow().log_prob(validation).mean().item()
-        if loss < best_loss:
-            best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(flow.state_dict())
-        if epoch - best_epoch >= PATIENCE or time.process_time() > deadline:
-            break
-    flow.load_state_dict(best_state)
+    train_network(flow, lambda rows: flow().log_prob(rows), train, seconds)
 
     @torch.no_grad()
     def logpdf(test):
