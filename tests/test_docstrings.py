@@ -2,6 +2,8 @@
 
 import doctest
 import importlib
+import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,13 +19,14 @@ MODULES = [
     for path in sorted(ROOT.rglob("*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
+PAGE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+SETUP, *BRIDGE_SETUPS = (part.split("```")[0] for part in PAGE.split("```python")[1:])
 
 
 @pytest.fixture(scope="module")
 def names():
-    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
     found = {}
-    exec(page.split("```python")[1].split("```")[0], found)
+    exec(SETUP, found)
     plt.switch_backend("agg")
     yield found
     plt.close("all")
@@ -33,7 +36,14 @@ def names():
 def test_the_examples_run(module, names, tmp_path, monkeypatch):
     if (host := module.removeprefix("kcef_graph.bridges.")) in HOSTS:
         require(host)
+    names = dict(names)
+    for setup in BRIDGE_SETUPS:
+        if f"from {module} import" in setup:
+            exec(setup, names)
     monkeypatch.chdir(tmp_path)
-    result = doctest.testmod(importlib.import_module(module), extraglobs=names, verbose=False)
-    assert result.attempted
-    assert not result.failed
+    runner, finder = doctest.DocTestRunner(verbose=False), doctest.DocTestFinder()
+    for test in finder.find(importlib.import_module(module), extraglobs=names):
+        if "sample_partitions" not in test.name or find_spec("dask") or os.environ.get("CI"):
+            runner.run(test)
+    assert runner.tries
+    assert not runner.failures

@@ -23,6 +23,10 @@ class SimilarityResult:
         statistic: MMD²(data, a) - MMD²(data, b), which is positive when `b` is closer.
         pvalue: One-sided, for the null that `a` is at least as close as `b`.
         standard_error: That of the statistic.
+
+    >>> result = kg.relative_similarity(table[:100], table[100:200] + 2, table[200:])
+    >>> result.statistic > 3 * result.standard_error
+    True
     """
 
     statistic: float
@@ -67,6 +71,10 @@ def mmd(
         draws: Rows to draw from a model; by default the table's number, and at least 1,000.
         rng: A seed or a NumPy generator, used only to sample models.
 
+    Raises:
+        DataError: A column is absent or unusable, or a sample has under five complete rows.
+        ValueError: `bandwidth` is not positive.
+
     >>> round(mmd([0.1, 0.5, 0.9, 1.4, 2.2], [3.1, 3.6, 4.2, 4.4, 5.3], bandwidth=1.0), 3)
     1.054
     """
@@ -99,8 +107,13 @@ def relative_similarity(
         rng: A seed or a NumPy generator, used only to sample models.
 
     Returns:
-        `statistic`, `standard_error` and `pvalue`. A small p says that `b` is closer, and a p near
-        1 that `a` is.
+        A result with three fields. `statistic` is MMD²(data, a) - MMD²(data, b), and
+        `standard_error` is its error. `pvalue` is one-sided: a small one says that `b` is closer,
+        and one near 1 that `a` is.
+
+    Raises:
+        DataError: A column is absent or unusable, or a sample has under five complete rows.
+        ValueError: `bandwidth` is not positive.
 
     >>> kg.relative_similarity(table[:100], table[100:200] + 2, table[200:]).pvalue < 0.01
     True

@@ -71,6 +71,10 @@ def compare(
         row, and is the one to judge a difference by. A model that gives any row probability zero
         has -inf, and no errors.
 
+    Raises:
+        DataError: The models differ in their columns, or the table has under two rows.
+        TypeError: `models` is not a mapping of models.
+
     >>> kg.compare({"none": kg.fit(table, "independent"), "edge": model}, table).index[0]
     'edge'
     """

@@ -18,6 +18,9 @@ class Continuous:
         upper: The largest possible value, or None for no bound.
         atoms: Exact values that have a probability of their own, such as the zeros of rainfall.
 
+    Raises:
+        DataError: The bounds are not in order, or an atom is not a finite number within them.
+
     >>> Continuous(lower=0, atoms=[0])
     Continuous(lower=0.0, upper=None, atoms=(0.0,))
     """
@@ -48,6 +51,9 @@ class Integer:
     Args:
         lower: The smallest possible value, or None for no bound.
         upper: The largest possible value, or None for no bound.
+
+    Raises:
+        DataError: The bounds are not whole numbers in order.
 
     >>> Integer(1, 5)
     Integer(lower=1, upper=5)

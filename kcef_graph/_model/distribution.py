@@ -27,10 +27,16 @@ Values: TypeAlias = ArrayLike | Hashable | pd.DataFrame
 class Distribution:
     """n distributions, one for each parent row, with scipy's method names.
 
-    Arguments broadcast against shape (n,), so a grid of shape (m, 1) gives (m, n). For discrete
-    values `pdf` is a probability. A categorical node takes and gives its levels, and its `cdf`
-    follows their order. A vector-valued node has `logpdf`, `pdf`, `grad_logpdf` and `sample`,
-    with its columns on the last axis.
+    Values `y` and probabilities broadcast against shape (n,), so a grid of shape (m, 1) gives an
+    array of shape (m, n). Others raise `DataError`. For discrete values `pdf` is a probability. A
+    categorical node takes and gives its levels, and its `cdf` follows their order.
+
+    A vector-valued node has `logpdf`, `pdf`, `grad_logpdf` and `sample`, with its columns on the
+    last axis. Its other methods raise `TypeError`, as do the moments of text levels.
+
+    >>> law = model["y"].given({"x": [-1, 1]})
+    >>> len(law), law.cdf([[-9], [0], [9]]).shape
+    (2, (3, 2))
     """
 
     def __init__(self, factor: Factor, parents: Array, index: pd.Index | None = None) -> None:
@@ -167,7 +173,9 @@ class Distribution:
         return self.ppf(0.5)
 
     def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
-        """The ends of the central interval that holds this probability.
+        """The lower and upper ends of the central interval that holds probability `confidence`.
+
+        Raises `ValueError` unless that lies between 0 and 1.
 
         >>> np.round(law.interval(0.68)).tolist()
         [[-3.0, 1.0], [-1.0, 3.0]]
@@ -219,6 +227,9 @@ class Distribution:
             For each row, an array of shape (k, 2) with the ends of k intervals; for a categorical
             node, an array of levels, the likeliest first.
 
+        Raises:
+            ValueError: `level` is not strictly between 0 and 1.
+
         >>> law.hdr(0.68)[1].round()
         array([[1., 3.]])
         """
@@ -247,7 +258,13 @@ class Distribution:
     ) -> Array:
         """Draws of shape (*size, n), with a last axis of columns for a vector-valued node.
 
-        `sampler` is `kg.HMC()`, the default, or `kg.InverseCDF()`; `rng` is a seed or a generator.
+        Args:
+            size: How many draws each row gets, or their shape. `None` gives one, of shape (n,).
+            sampler: `kg.HMC()`, the default, or `kg.InverseCDF()`.
+            rng: A seed or a NumPy generator.
+
+        Raises:
+            ValueError: The sampler is `kg.Emcee()`, or the inverse cdf of a vector-valued node.
 
         >>> law.sample(5, rng=0).shape
         (5, 2)

@@ -49,11 +49,21 @@ if TYPE_CHECKING:
 class Model:
     """A density on a DAG, from `kg.fit`, `kg.define` or `kg.load`. It is immutable and picklable.
 
-    Every `data` argument is a table in a form that `kg.fit` takes, with columns matched by name.
-    `do` maps a node to a value, to an elementwise function of the values it would have had, or
-    to a policy: a node in any form that `kg.define` takes.
-    `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
-    `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
+    Its methods share these arguments:
+
+    - `data` is a table in a form that `kg.fit` takes, with columns matched by name.
+    - `do` maps a node to a value, to an elementwise function of the values it would have had, or
+      to a policy: a node in any form that `kg.define` takes.
+    - `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
+    - `sampler` is `kg.HMC()`, `kg.InverseCDF()` or `kg.Emcee()`.
+    - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
+    - `progress` says whether to show a bar; `None` shows one on a terminal or in a notebook.
+
+    They raise `GraphError` for an unknown node, `DataError` for an absent column, a value that
+    cannot be used or impossible evidence, and `ValueError` for a count that is too small.
+
+    >>> model.columns, list(model.graph.edges), model["y"].parents
+    (('x', 'y'), [('x', 'y')], ('x',))
     """
 
     __slots__ = ("_network",)
@@ -176,7 +186,7 @@ class Model:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """Draw n rows with the table's columns and dtypes; by default, by ancestral HMC.
+        """Draw `n` rows with the table's columns and dtypes; by default, by ancestral HMC.
 
         The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
         fail. `given` may also be a frame with one case in each row, where a blank cell or an
@@ -203,7 +213,19 @@ class Model:
         sampler: Sampler | None = None,
         rng: Seed = None,
     ) -> "dd.DataFrame":
-        """`sample` as a lazy Dask frame, for more rows than fit in memory."""
+        """`sample` as a lazy Dask frame, for more rows than fit in memory.
+
+        Args:
+            n: How many rows to draw.
+            partition_rows: The most rows in one partition.
+
+        Raises:
+            ImportError: The extra `dask` is not installed.
+
+        >>> lazy = model.sample_partitions(50, partition_rows=20, rng=0)
+        >>> lazy.map_partitions(len).compute().tolist()
+        [20, 20, 10]
+        """
         check_count("n", n, 0)
         check_count("partition_rows", partition_rows, 1)
         check_mapping("given", given)
@@ -404,12 +426,13 @@ class Model:
     ) -> "Model":
         """A new model in which fitted nodes are tuned and fitted again, on other rows.
 
-        Each keeps its parents, its `kg.KCEF` and any kind that was declared for it. The other
-        arguments are as in `kg.fit`.
+        Each keeps its parents, its `kg.KCEF` and any kind that was declared for it.
 
         Args:
             data: A table with these nodes and their parents.
             nodes: The names of the nodes; all fitted ones by default.
+            weights: As in `kg.fit`.
+            groups: As in `kg.fit`.
 
         Raises:
             GraphError: A name is not that of a fitted node, or the table lacks a column.
@@ -436,7 +459,7 @@ class Model:
     ) -> list["Model"]:
         """Refits under random weights. The spread of an answer over them is its uncertainty.
 
-        Stated nodes stay as they are. The other arguments are as in `kg.fit`.
+        Stated nodes stay as they are.
 
         Args:
             data: The table that the model was fitted to.
@@ -462,6 +485,12 @@ class Model:
 
         A value in `do` may also be one per row. Discrete values, missing cells and a random
         policy, which is drawn afresh, make the result random.
+
+        Returns:
+            The model's columns, with the index of `data`.
+
+        Raises:
+            DataError: A vector-valued node would change, since it has no rank.
 
         >>> round(model.counterfactual({"x": 0, "y": 0}, {"x": 1})["y"][0])
         2

@@ -21,7 +21,12 @@ from kcef_graph._stating.forms import FactorHolder, held_by
 
 
 class Node(FactorHolder):
-    """One conditional distribution, as from `model[name]` or `kg.fit_conditional`."""
+    """One conditional distribution, as from `model[name]` or `kg.fit_conditional`.
+
+    >>> node = model["y"]
+    >>> node.name, node.columns, node.parents
+    ('y', ('y',), ('x',))
+    """
 
     __slots__ = ()
 

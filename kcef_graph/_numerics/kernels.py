@@ -20,10 +20,16 @@ class Kernel(Protocol):
 
     Any object with this method is a kernel. One for the parents needs only order 0; one for the
     response needs orders 0 to 4.
+
+    >>> class Laplace:
+    ...     def profile(self, s, order=0):
+    ...         return np.exp(-np.sqrt(s))
+    >>> kg.fit(table[:40], estimator=kg.KCEF(x_kernel=Laplace()))["y"]
+    <Node y | x: continuous, 40 rows>
     """
 
     def profile(self, s: Array, order: int = 0) -> Array:
-        """The derivative of f of the given order, at each s."""
+        """The derivative of f of this `order`, at each squared distance `s`."""
         ...
 
 
@@ -36,7 +42,7 @@ class GaussianKernel:
     """
 
     def profile(self, s: Array, order: int = 0) -> Array:
-        """The derivative of f of the given order, at each s."""
+        """The derivative of f of this `order`, at each squared distance `s`."""
         value = -0.5 * s
         np.exp(value, out=value)
         return value * (-0.5) ** order if order else value
@@ -51,7 +57,7 @@ class CauchyKernel:
     """
 
     def profile(self, s: Array, order: int = 0) -> Array:
-        """The derivative of f of the given order, at each s."""
+        """The derivative of f of this `order`, at each squared distance `s`."""
         value = 1.0 + s
         np.divide(1.0, value, out=value)
         return value ** (order + 1) * ((-1) ** order * math.factorial(order)) if order else value

@@ -19,21 +19,25 @@ from kcef_graph._queries.interventions import check_mapping, encode_setting
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.formulas import is_formula
 
-Given = Mapping[Any, Any] | None
+Given = Mapping[Any, object] | None
 
 
 @dataclass(frozen=True)
 class Between:
-    """Evidence that a value lies in a closed range. `None` leaves that end open.
+    """Evidence that a value lies in a closed range.
 
-    The ends may be levels of an ordered categorical column.
+    A query raises `DataError` if the range holds no value that the column can take.
+
+    Args:
+        lower: A number, or a level of an ordered categorical column. `None` leaves this end open.
+        upper: Likewise.
 
     >>> bool(model.sample(5, given={"x": kg.Between(0, 1)}, rng=0)["x"].between(0, 1).all())
     True
     """
 
-    lower: Any = None
-    upper: Any = None
+    lower: Hashable = None
+    upper: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,8 @@ def _levels_between(column: Column, between: Between) -> Array:
 
 def _ends(column: Column, between: Between) -> Array:
     try:
-        lower = -np.inf if between.lower is None else float(between.lower)
-        upper = np.inf if between.upper is None else float(between.upper)
+        lower = -np.inf if between.lower is None else float(cast(float, between.lower))
+        upper = np.inf if between.upper is None else float(cast(float, between.upper))
     except (TypeError, ValueError):
         raise DataError(f"The range for {column.name!r} needs numbers, not {between}.") from None
     return column.snap(np.array([lower, upper]))

@@ -19,7 +19,7 @@ from kcef_graph._queries.between import has_other_numbers, with_numbers
 from kcef_graph._stating.assembly import assemble
 from kcef_graph._stating.forms import Form, columns_of, form_of, is_policy
 
-Do = Mapping[Any, Any] | None
+Do = Mapping[Any, object] | None
 
 _CALLS = 5000
 """A function that returns the same single value this many times is a constant."""

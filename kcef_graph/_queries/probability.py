@@ -19,7 +19,7 @@ from kcef_graph._sampling.posterior.formulas import is_formula
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 
-Event: TypeAlias = Mapping[Any, Any] | Callable[[pd.DataFrame], object]
+Event: TypeAlias = Mapping[Any, object] | Callable[[pd.DataFrame], object]
 
 _ENOUGH_HITS, _SOME_HITS = 200, 30
 """An event that fewer effective rows meet, or miss, gets draws of its own."""

@@ -3,7 +3,7 @@
 import ast
 import json
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.names import name_index
 from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
 from kcef_graph._sampling.export import mixing
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
 
 _STATISTICS = ("cdf", "acceptance_rate", "diverging", "step_size")
 _LEVEL = 0.005
@@ -79,13 +82,22 @@ def _row(
     }
 
 
-def diagnose(idata: Any) -> pd.DataFrame:
+def diagnose(idata: "InferenceData") -> pd.DataFrame:
     """Judge the draws of `Model.sample_chains`, node by node.
+
+    Args:
+        idata: The result of `sample_chains`, a selection of its draws, or one read from a file.
 
     Returns:
         A table indexed by node, with a boolean `ok`, the `reason` if not, and the figures behind
         them: the distance of the draws' cdf values from uniform and its p-value, R-hat and ESS
         of real chains, and HMC's acceptance rate, step size and divergences.
+
+    Raises:
+        DataError: `idata` is from another source, or holds no draws.
+
+    >>> kg.diagnose(model.sample_chains(200, rng=0))["ok"].to_dict()
+    {'x': True, 'y': True}
     """
     described = getattr(getattr(idata, "sample_stats", None), "attrs", {}).get("nodes")
     if described is None:

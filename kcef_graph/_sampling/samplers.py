@@ -21,7 +21,11 @@ EDGE = 1e-14
 
 @dataclass(frozen=True)
 class InverseCDF:
-    """Exact draws for scalar nodes: a row picks one of the averaged KCEFs and inverts its cdf."""
+    """Exact draws for scalar nodes: a row picks one of the averaged KCEFs and inverts its cdf.
+
+    >>> law.sample(1000, sampler=kg.InverseCDF(), rng=0).mean(axis=0).round()
+    array([-2.,  2.])
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,13 @@ class Emcee:
         walkers: The size of the ensemble. `None` is at least 64, and four per free column.
         warmup: Steps that are discarded.
         thin: Steps between kept draws.
+
+    Raises:
+        ValueError: A count is too small: there must be at least 4 walkers.
+
+    >>> sampler = kg.Emcee(walkers=200, warmup=10, thin=3)
+    >>> round(model.sample(200, given={"y": 2}, sampler=sampler, rng=0)["x"].mean())
+    1
     """
 
     walkers: int | None = None

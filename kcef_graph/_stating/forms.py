@@ -43,7 +43,7 @@ class Statement:
         if len(set(self.parents)) < len(self.parents):
             raise GraphError(f"The parents {listing(self.parents)} repeat. List each once.")
 
-    def __call__(self, *values: Any) -> object:
+    def __call__(self, *values: Array) -> object:
         """The function's result for one array per parent."""
         count = len(values) - len(self._by_name)
         keywords = dict(zip(self._by_name, values[count:], strict=True))

@@ -77,7 +77,7 @@ class _Mechanism:
 
     @property
     def node(self) -> Node:
-        """The fitted `kg.Node`."""
+        """The fitted `kg.Node`. Before `fit` it raises `RuntimeError`, as drawing does."""
         return Node(self._fitted)
 
     @property
@@ -87,7 +87,11 @@ class _Mechanism:
         return self._factor
 
     def clone(self) -> Self:
-        """An unfitted mechanism with the same choices."""
+        """An unfitted mechanism with the same choices.
+
+        >>> scm.causal_mechanism("y").clone()
+        KCEFMechanism of 'y'
+        """
         twin = copy(self)
         twin._factor = None
         return twin
@@ -140,38 +144,74 @@ class _Mechanism:
 
 
 class KCEFRootMechanism(_Mechanism, StochasticModel):  # type: ignore[misc]
-    """The distribution of a node without parents. It takes the arguments of `KCEFMechanism`."""
+    """The distribution of a node without parents.
+
+    `estimator`, `kind` and `rng` are as in `KCEFMechanism`.
+
+    >>> isinstance(scm.causal_mechanism("x"), KCEFRootMechanism)
+    True
+    """
 
     def fit(self, X: Array) -> None:
-        """Fit the node to its values."""
+        """Fit the node to its values `X`. Raises `DataError` as `kg.fit` does.
+
+        >>> root = KCEFRootMechanism(kind=kg.Integer(lower=0))
+        >>> root.fit(np.arange(30) % 7)
+        >>> root.node
+        <Node target: integer, 30 rows>
+        """
         self._fit(np.empty((len(X), 0)), X)
 
     def draw_samples(self, num_samples: int) -> Array:
-        """Exact draws, of shape (num_samples, 1)."""
+        """Exact draws, of shape (`num_samples`, 1).
+
+        >>> scm.causal_mechanism("x").draw_samples(3).shape
+        (3, 1)
+        """
         return self._values(np.empty((num_samples, 0)), _generator().random(num_samples))
 
 
 class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignore[misc]
     """Y = F⁻¹(N | parents), where F is a node's conditional cdf and N is uniform on (0, 1).
 
-    Parents are an array with one column each, in the sorted order of their names.
+    `parent_samples` is an array with one column for each parent, in the sorted order of their
+    names. Another shape, or a missing cell, raises `DataError`.
 
     Args:
         estimator: The `kg.KCEF` that `fit` uses; the tuned default if not given.
         kind: The node's `kg.Continuous`, `kg.Integer` or `kg.Categorical`; inferred if not given.
         rng: The seed of `fit`. Draws follow NumPy's global seed, as all of DoWhy's do.
+
+    >>> scm.causal_mechanism("y").node
+    <Node y | x: continuous, 300 rows>
     """
 
     def fit(self, X: Array, Y: Array) -> None:
-        """Fit the node to its parents X and its values Y."""
+        """Fit the node to its parents `X` and its values `Y`. Raises `DataError` as `kg.fit` does.
+
+        >>> mechanism = KCEFMechanism()
+        >>> mechanism.fit(table["x"][:40].to_numpy(), table["y"][:40].to_numpy())
+        >>> mechanism.node
+        <Node target | parent 0: continuous, 40 rows>
+        """
         self._fit(_matrix(X), Y)
 
     def draw_noise_samples(self, num_samples: int) -> Array:
-        """Uniform ranks, of shape (num_samples, 1)."""
+        """Uniform ranks, of shape (`num_samples`, 1).
+
+        >>> scm.causal_mechanism("y").draw_noise_samples(3).shape
+        (3, 1)
+        """
         return _generator().random((num_samples, 1))
 
     def evaluate(self, parent_samples: Array, noise_samples: Array) -> Array:
-        """The quantiles at these ranks, of shape (n, 1)."""
+        """The quantiles at the ranks `noise_samples`, of shape (n, 1).
+
+        Raises `DataError` unless each row has one rank from 0 to 1.
+
+        >>> scm.causal_mechanism("y").evaluate(np.array([[1.0]]), np.array([0.5])).round()
+        array([[2.]])
+        """
         parents, ranks = self._codes(parent_samples), np.ravel(noise_samples).astype(float)
         if len(ranks) != len(parents) or not ((ranks >= 0) & (ranks <= 1)).all():
             raise DataError(
@@ -180,7 +220,13 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
         return self._values(parents, ranks)
 
     def estimate_noise(self, target_samples: Array, parent_samples: Array) -> Array:
-        """The cdf at each value, of shape (n, 1). At a point mass it is drawn within the step."""
+        """The cdf at each of `target_samples`, of shape (n, 1).
+
+        At a point mass it is drawn within the step. Raises `DataError` if a value is missing.
+
+        >>> scm.causal_mechanism("y").estimate_noise(np.array([9.0]), np.array([[1.0]])).round()
+        array([[1.]])
+        """
         parents = self._codes(parent_samples)
         values = self._fitted.column.encode(np.ravel(target_samples), strict=True)
         if len(values) != len(parents) or np.isnan(values).any():
@@ -206,7 +252,15 @@ class _Classifier(NamedTuple):
 
 
 class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ignore[misc]
-    """A `KCEFMechanism` for text or booleans, which DoWhy compares by their probabilities."""
+    """A `KCEFMechanism` for text or booleans, which DoWhy compares by their probabilities.
+
+    `estimator` and `rng`, and its methods' `parent_samples`, are as there.
+
+    >>> labels = KCEFLabelMechanism()
+    >>> labels.fit(table["x"].to_numpy(), np.where(table["y"] > 0, "up", "down"))
+    >>> labels.classifier_model.classes
+    ['down', 'up']
+    """
 
     def __init__(self, estimator: KCEF | None = None, *, rng: Seed = 0) -> None:
         super().__init__(estimator, kind=Categorical(), rng=rng)
@@ -223,7 +277,13 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
         return _Classifier(list(self._fitted.column.levels), self.estimate_probabilities)
 
     def estimate_probabilities(self, parent_samples: Array) -> Array:
-        """Each level's probability, of shape (n, levels)."""
+        """Each level's probability, of shape (n, levels).
+
+        >>> labels = KCEFLabelMechanism()
+        >>> labels.fit(table["x"].to_numpy(), np.where(table["y"] > 0, "up", "down"))
+        >>> labels.estimate_probabilities(np.array([[1.5]])).round()
+        array([[0., 1.]])
+        """
         parents = self._codes(parent_samples)
         levels = np.arange(len(self._fitted.column.levels), dtype=float)
         pairs = np.repeat(parents, len(levels), axis=0), np.tile(levels, len(parents))
@@ -231,7 +291,13 @@ class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ign
         return np.exp(logs).reshape(len(parents), len(levels))
 
     def get_class_names(self, class_indices: Array) -> list[Hashable]:
-        """The levels at these columns of `estimate_probabilities`."""
+        """The levels at the columns `class_indices` of `estimate_probabilities`.
+
+        >>> labels = KCEFLabelMechanism()
+        >>> labels.fit(table["x"].to_numpy(), np.where(table["y"] > 0, "up", "down"))
+        >>> labels.get_class_names(np.array([1]))
+        ['up']
+        """
         return [self._fitted.column.levels[index] for index in class_indices]
 
 
@@ -269,6 +335,15 @@ def to_scm(model: Model, *, estimator: KCEF | None = None) -> InvertibleStructur
         model: A fitted model with one column per node.
         estimator: The `kg.KCEF` for when DoWhy fits the mechanisms again, as `gcm.fit` does; the
             tuned default if not given. Such a fit keeps each column's kind.
+
+    Raises:
+        GraphError: A node is vector-valued, or the names of its parents cannot be sorted.
+        DataError: A node is under a bare function.
+
+    >>> from dowhy import gcm
+    >>> row = pd.DataFrame({"x": [0.0], "y": [0.0]})
+    >>> round(gcm.counterfactual_samples(to_scm(model), {"x": lambda x: 1.0}, row)["y"][0])
+    2
     """
     network = network_of(model)
     network.require_density("causal mechanism there")

@@ -83,6 +83,9 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Every feature is a real number, whatever values it takes in training. `score` is R².
 
+    `X` is a table of features, and `y` has one number for each row. Text or a gap in either raises
+    `ValueError`, and predicting before `fit` raises scikit-learn's `NotFittedError`.
+
     Args:
         estimator: A `kg.KCEF`; the tuned default if not given.
         target: The target's kind, as in `kg.Continuous(lower=0)` or `kg.Integer(lower=0)`. It is
@@ -91,6 +94,9 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         node_: The fitted `kg.Node`.
+
+    >>> round(regressor.score(table[["x"]], table["y"]), 1)
+    0.9
     """
 
     def __init__(
@@ -105,7 +111,13 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit p(y | X) to at least five rows. A `sample_weight` of 3 counts as three copies."""
+        """Fit p(y | X) to at least five rows, and return the regressor.
+
+        A `sample_weight` of 3 counts as three copies.
+
+        >>> KCEFRegressor().fit(table[["x"]][:40], table["y"][:40]).node_
+        <Node y | x: continuous, 40 rows>
+        """
         if not isinstance(self.target, Continuous | Integer | None):
             raise DataError(
                 f"target must be kg.Continuous(...) or kg.Integer(...), not {self.target!r}."
@@ -128,32 +140,57 @@ class KCEFRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_distribution(self, X: Table) -> Distribution:
-        """One distribution per row, with `pdf`, `cdf`, `ppf`, `hdr`, `sample` and the rest."""
+        """One distribution per row, with `pdf`, `cdf`, `ppf`, `hdr`, `sample` and the rest.
+
+        >>> regressor.predict_distribution(pd.DataFrame({"x": [-1, 1]})).sf(0).round()
+        array([0., 1.])
+        """
         rows = _validated(self, X)
         return self.node_.given(rows)
 
     def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """Each row's mean; with `return_std`, the means and the standard deviations."""
+        """Each row's mean; with `return_std`, the means and the standard deviations.
+
+        >>> regressor.predict(pd.DataFrame({"x": [-1, 1]})).round()
+        array([-2.,  2.])
+        """
         distribution = self.predict_distribution(X)
         return (distribution.mean(), distribution.std()) if return_std else distribution.mean()
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Array:
-        """Quantiles of shape (n, len(quantiles)), or (n,) for a single number. They never cross."""
+        """Each row's values at the probabilities `quantiles`. They never cross.
+
+        The shape is (n, len(quantiles)), or (n,) for a single number.
+
+        >>> regressor.predict_quantiles(pd.DataFrame({"x": [-1, 1]}), [0.16, 0.5]).round().tolist()
+        [[-3.0, -2.0], [1.0, 2.0]]
+        """
         levels = np.asarray(quantiles, dtype=float)
         return np.moveaxis(self.predict_distribution(X).ppf(levels[..., None]), -1, 0)
 
     def predict_interval(self, X: Table, confidence: float = 0.9) -> Array:
-        """The ends of each row's central interval of this probability, of shape (n, 2)."""
+        """The ends of each row's central interval of probability `confidence`, of shape (n, 2).
+
+        >>> regressor.predict_interval(pd.DataFrame({"x": [-1, 1]}), 0.68).round().tolist()
+        [[-3.0, -1.0], [1.0, 3.0]]
+        """
         return np.column_stack(self.predict_distribution(X).interval(confidence))
 
     def logpdf(self, X: Table, y: ArrayLike) -> Array:
-        """Each row's normalised log p(y | X)."""
+        """Each row's normalised log p(y | X).
+
+        >>> regressor.logpdf(pd.DataFrame({"x": [-1, 1]}), [-2, 2]).round()
+        array([-1., -1.])
+        """
         check_consistent_length(X, y)
         return self.predict_distribution(X).logpdf(column_or_1d(y))
 
 
 class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
     """A density estimator: one KCEF per feature, given its parents in a graph.
+
+    `X` is a table of features, and `y` is ignored. Text or a gap raises `ValueError`, and scoring
+    or drawing before `fit` raises scikit-learn's `NotFittedError`.
 
     Args:
         graph: As in `kg.fit`. Nodes are a DataFrame's column names, or else positions.
@@ -165,6 +202,9 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         model_: The fitted `kg.Model`.
+
+    >>> list(density.model_.graph.edges)
+    [('x', 'y')]
     """
 
     def __init__(
@@ -183,7 +223,13 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         self.n_jobs = n_jobs
 
     def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the density to at least five rows. A weight of 3 counts as three copies."""
+        """Fit the density to at least five rows, and return the estimator.
+
+        A `sample_weight` of 3 counts as three copies.
+
+        >>> KCEFDensity().fit(table[["x"]][:40]).model_.columns
+        ('x',)
+        """
         if not isinstance(self.columns, Mapping | None):
             raise DataError("columns must map features to kinds, as in {'age': kg.Integer()}.")
         rows, weights = _in_order(_validated(self, X, reset=True), sample_weight)
@@ -201,12 +247,20 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def score_samples(self, X: Table) -> Array:
-        """Each row's normalised log-density."""
+        """Each row's normalised log-density.
+
+        >>> density.score_samples(table).shape
+        (300,)
+        """
         table = _table(self, _validated(self, X))
         return self.model_.logpdf(table, progress=False)
 
     def score(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """The mean log-density per row, weighted by any `sample_weight`. `y` is ignored."""
+        """The mean log-density per row, weighted by any `sample_weight`.
+
+        >>> round(density.score(table))
+        -3
+        """
         return float(
             np.average(
                 self.score_samples(X),
@@ -215,7 +269,15 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Array:
-        """Draws of the graph's features, in their order in X."""
+        """Draws of the graph's features, in their order in X.
+
+        Args:
+            n_samples: How many rows to draw.
+            random_state: A seed, a NumPy generator or `RandomState`; `None` is the global state.
+
+        >>> density.sample(3, random_state=0).shape
+        (3, 2)
+        """
         check_is_fitted(self)
         draws = self.model_.sample(n_samples, rng=_seed(random_state), progress=False)
         return np.asarray(draws, dtype=np.float64)

@@ -40,6 +40,9 @@ def calibration(
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, which places discrete values within their step.
 
+    Returns:
+        The axes.
+
     Raises:
         DataError: No chosen node has a cdf and a complete row.
 

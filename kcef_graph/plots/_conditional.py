@@ -56,6 +56,9 @@ def conditional(
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, for jitter and the choice of rows.
 
+    Returns:
+        The axes.
+
     Raises:
         DataError: A name is unknown, or a parent has neither a value in `at` nor `data`.
 

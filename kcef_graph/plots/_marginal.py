@@ -77,6 +77,9 @@ def marginal(
         ax: The axes to draw on.
         rng: A seed or a NumPy generator.
 
+    Returns:
+        The axes.
+
     Raises:
         DataError: The column is unknown, or the evidence is impossible.
 

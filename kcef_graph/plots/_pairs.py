@@ -42,6 +42,10 @@ def pairs(
     Returns:
         The k × k array of axes.
 
+    Raises:
+        DataError: A column is unknown or has no values, or `columns` is empty.
+        ValueError: `axes` is not k × k.
+
     >>> kg.plots.pairs(model, table).shape
     (2, 2)
     """

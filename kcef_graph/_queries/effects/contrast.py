@@ -28,6 +28,8 @@ _LEAST_GROUPS, _PRIOR_ROWS = 5, 2.0
 class Effect(Estimate):
     """An `Estimate` from `kg.effect`. Its error is that of sampling the table's rows.
 
+    Its `value`, `error` and `bounds` are as there.
+
     Attributes:
         individual: For each row, the fitted effect at its covariates. These have no interval.
         adjusted_for: The columns that block the back-door paths.

@@ -35,6 +35,12 @@ class HMC:
         jumps: Whether to start from the row's coarse grid and to follow each transition with a
             Metropolis-corrected jump proposed from it. `False` is the paper's plain sampler,
             which starts from the base density and gets the weights of separated modes wrong.
+
+    Raises:
+        ValueError: A count is too small, or `step_size` is not positive.
+
+    >>> model.sample(100, sampler=kg.HMC(steps=10, transitions=5), rng=0).shape
+    (100, 2)
     """
 
     steps: int = 5
