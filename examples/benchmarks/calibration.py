@@ -134,11 +134,12 @@ def coverage(question, given, runs, draws):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__, data=None)
-    parser.add_argument("--rows", type=int, default=300, help="rows for each calibration")
+    parser.add_argument("--rows", type=int, default=200, help="rows; slow routes get a tenth")
     parser.add_argument("--runs", type=int, default=300, help="estimates for each coverage")
-    parser.add_argument("--draws", type=int, default=20_000, help="draws for each estimate")
+    parser.add_argument("--draws", type=int, default=2000, help="draws for each estimate")
     options = parser.parse_args()
-    tasks = [(name, route, options.rows) for name in MODELS for route in ROUTES]
+    sizes = dict.fromkeys(ROUTES, options.rows // 10) | {"table": options.rows}
+    tasks = [(name, route, sizes[route]) for name in MODELS for route in ROUTES]
     found = (f"{p:.2g}" + ", warned" * w for p, w in common.run(calibration, tasks, options.jobs))
     common.print_table(["model", *ROUTES], [[n, *(next(found) for _ in ROUTES)] for n in MODELS])
     names, evidence = list(questions(None)), (None, {"y": 3.0})
