@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Hashable
 from typing import Any
 
@@ -78,13 +79,14 @@ def label_reason(values: list[Any], counts: Array) -> str | None:
 
 
 def warn_of_respellings(name: Hashable, labels: list[Any]) -> None:
-    """Name labels that differ only in case or spacing."""
+    """Name labels that differ only in case, width, spacing or a final point."""
     spellings: dict[str, list[str]] = {}
     for label in (label for label in labels if isinstance(label, str)):
-        spellings.setdefault("".join(label.casefold().split()), []).append(label)
+        key = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        spellings.setdefault(key, []).append(label)
     if alike := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
         warn(
-            f"Column {name!r} has labels that differ only in case or spacing, and were kept apart: "
+            f"Column {name!r} has labels that look like one, but were kept apart: "
             f"{'; '.join(alike[:3])}. Spell them alike, or declare the column Categorical().",
             DataWarning,
         )

@@ -9,8 +9,9 @@ from statistics import mode
 import pyarrow as pa
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
+from kcef_graph._data.cells import MISSING_NUMBER
 from kcef_graph._data.files.delimited import Row, sample
-from kcef_graph._data.files.spellings import MISSING_LABEL, read_numeral, unguard
+from kcef_graph._data.files.spellings import read_numeral, unguard
 from kcef_graph._data.limits import MAX_COLUMNS
 from kcef_graph._data.names import listing
 
@@ -80,11 +81,11 @@ def _is_data(row: Row, later: list[Row]) -> bool:
 
 
 def _is_units(row: Row, numeric: set[int]) -> bool:
-    """Tell whether a row has a word over every column of numbers, and no label of its own."""
+    """Tell whether a row has words over columns of numbers, and no number or label of its own."""
     cells = [cell.strip() for cell in row.cells]
-    words = {k for k, cell in enumerate(cells) if cell not in MISSING_LABEL} - _numerals(row)
+    words = {k for k, cell in enumerate(cells) if cell.casefold() not in MISSING_NUMBER}
     labels = {k for k in _filled(row) - numeric if not _NO_LABEL.fullmatch(cells[k])}
-    return len(numeric) > 1 and numeric <= words and not labels
+    return len(numeric) > 1 and bool(numeric & words) and not (labels or numeric & _numerals(row))
 
 
 def _check_header(header: Row, numeric: set[int]) -> None:

@@ -11,9 +11,8 @@ MISSING_LABEL = frozenset(
     | {"NaN", "nan", "NAN", "NULL", "null", "Null", "(null)"}
 )
 _SYMBOLS = "%$¢£¥฿" + "".join(map(chr, range(0x20A0, 0x20C1)))  # Unicode's block of currencies
-# "2-" is more often a grade than a number.
 _NUMERAL = re.compile(
-    rf"(?!\d-$)(?P<before>[-+( ]*(?:[A-Z]{{1,2}}\$)?[-+( {_SYMBOLS}]*)"
+    rf"(?P<before>[-+( ]*(?:[A-Z]{{1,2}}\$)?[-+( {_SYMBOLS}]*)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+|)"
     rf"(?:(?P<after>[-) {_SYMBOLS}]*)| ?(?P<word>[^\d\s]{{1,12}}[23]?))",
     re.ASCII,

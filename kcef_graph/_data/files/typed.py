@@ -20,6 +20,7 @@ _UNREAD = (
     (rb"PK.{28}mimetype", "an OpenDocument workbook", "Save it as xlsx."),
     (rb"\$FL[23]", "an SPSS file", _LOAD("pandas.read_spss")),
     (rb"(?i:(?>\s*%[^\n]*\n)*\s*@relation\s)", "an ARFF file", _LOAD("scipy.io.arff.loadarff")),
+    (rb"HEADER RECORD\*{7}LIBV8", "SAS transport, version 8", _LOAD("pyreadstat.read_xport")),
     (rb"ARROW1\0|FEA1", "a Feather file", _LOAD("pandas.read_feather")),
     (rb"\x89HDF", "an HDF5 or netCDF file", _LOAD("pandas.read_hdf or xarray.open_dataset")),
     (rb"SQLite format 3", "an SQLite database", _LOAD("pandas.read_sql")),
@@ -38,11 +39,14 @@ _UNREAD = (
 
 def read_typed(content: bytes, suffix: str) -> pd.DataFrame | None:
     """Read Parquet, Stata or SAS, refuse another known format, and give None for the rest."""
+    for start, what, remedy in _UNREAD:
+        if re.match(start, content, re.DOTALL):
+            raise DataError(f"The file is {what}. {remedy}")
     readers: tuple[tuple[str, bytes, str, Callable[[bytes], pd.DataFrame]], ...] = (
         ("Parquet", rb"PAR1\x15", ".parquet", _parquet),
         ("Stata", rb"<stata_dta>|[f-s][\x01\x02]\x01", "", _stata),
         ("SAS", rb"\0{12}\xc2\xea\x81\x60", ".sas7bdat", partial(_sas, "sas7bdat", "infer")),
-        ("SAS transport", rb"HEADER RECORD\*{7}LIB", ".xpt", partial(_sas, "xport", "cp1252")),
+        ("SAS transport", rb"HEADER RECORD\*{7}LIB", ".xpt", partial(_sas, "xport", "utf-8")),
     )
     for name, start, ending, read in readers:
         if re.match(start, content) or suffix == ending != "":
@@ -55,9 +59,6 @@ def read_typed(content: bytes, suffix: str) -> pd.DataFrame | None:
                 raise DataError(
                     f"The file is not readable {name} ({cause}). Export it again."
                 ) from error
-    for start, what, remedy in _UNREAD:
-        if re.match(start, content, re.DOTALL):
-            raise DataError(f"The file is {what}. {remedy}")
     return None
 
 

@@ -1,5 +1,6 @@
 """Turning columns of text into numbers, booleans and labels."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -105,7 +106,9 @@ def _numerals(name: str, cells: pa.Array) -> dict[str, Numeral]:
     # Zero is the same in every unit, and is often typed bare.
     telling = {cell: numeral for cell, numeral in found.items() if cell.strip("0.,")}
     few = len(telling) <= min(FEW_VALUES, max(MIN_ROWS, sum(counts) / 2))
-    if telling and few and all(numeral.like_label for numeral in telling.values()):
+    # Among a few values, "2-" is more often a grade than a number.
+    grades = any(re.fullmatch(r"\d-", cell) for cell in telling)
+    if telling and few and (grades or all(numeral.like_label for numeral in telling.values())):
         return {}
     units = Counter[str]()
     for cell, numeral in telling.items():

@@ -10,6 +10,7 @@ from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.files.delimited import Row
 from kcef_graph._data.files.source import check_size
 
+_NEAR_COLUMNS = 100
 # The cells that hold a value, by row and then by column.
 _Sheet = dict[int, dict[int, object]]
 
@@ -27,9 +28,11 @@ def read_rows(content: bytes) -> Iterator[Row]:
             DataWarning,
         )
     sheet = sheets[title]
-    width = 1 + max((position for row in sheet.values() for position in row), default=0)
+    used = {position for row in sheet.values() for position in row}
+    # Near columns keep their positions, which name any that has no header. A far cell adds one.
+    shown = sorted(used.union(range(min(max(used, default=0), _NEAR_COLUMNS))))
     _check_computed(sheet, written[title])
-    rows = (Row(line, [_text(row.get(k, "")) for k in range(width)]) for line, row in sheet.items())
+    rows = (Row(line, [_text(row.get(k, "")) for k in shown]) for line, row in sheet.items())
     return (row for row in rows if "".join(row.cells).strip())
 
 

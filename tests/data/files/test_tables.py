@@ -87,6 +87,7 @@ def test_variants_read_as_the_clean_file(read, content):
     [
         (CLEAN.encode("cp1252"), "cp1252"),
         (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
+        (HEADER + ",mg,\n" + BODY, "Line 2.*units"),
         (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
         (CLEAN + "Total (n=3),0.75,1238\nMean,0.38,412.7\n", "Line [56] is a total"),
         (HEADER + "Total,0.75,1238\n" + BODY, "Line 2 is a total"),
@@ -147,6 +148,8 @@ def test_bad_files_name_the_file_and_cause(read, content, message):
         ("x\n(1)\n(2)\n", {"x": ["(1)", "(2)"]}),
         ("x\n0\n18-\n30-\n", {"x": ["0", "18-", "30-"]}),
         ("x,y\n(1),(1.5)\n2,(2.5)\n", {"x": [-1, 2], "y": [-1.5, -2.5]}),
+        ("x\n1\n2-\n3\n", {"x": ["1", "2-", "3"]}),
+        ("x\n2-\n1\n3\n4\n5\n6\n", {"x": [-2, 1, 3, 4, 5, 6]}),
         ("x\n10 mg\n20 mg\n", {"x": ["10 mg", "20 mg"]}),
         ("x,y\nR$ 5,₩7\n-R$ 6,₩8\n", {"x": [5, -6], "y": [7, 8]}),
         ("1st,2nd\n1,2\n", {"1st": [1], "2nd": [2]}),
@@ -281,6 +284,11 @@ def test_a_coloured_cell_far_from_the_table_costs_little_memory(read):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_remark_far_from_the_table_adds_one_column(read):
+    frame = read(workbook([["x", "y"], [1, 2], {1: 3, 2: 4, 16384: "check"}]), "t.xlsx")
+    assert list(frame) == ["x", "y", "Unnamed: 100"]
 
 
 def test_a_stray_word_among_decimal_commas_is_the_one_reported(read):
