@@ -272,7 +272,13 @@ def test_the_densest_region_holds_its_share(model, described):
         share = np.isin(draws, region).mean()
     else:
         share = ((draws >= region[:, 0]) & (draws <= region[:, 1])).any(axis=1).mean()
-    assert 0.77 < share <= (1 if is_discrete(described) else 0.83)
+    assert share > 0.77
+    if is_discrete(described):  # it may hold more, but not so much that a value could go
+        values = (
+            region if described.levels else np.concatenate([np.arange(a, b + 1) for a, b in region])
+        )
+        share -= law.pdf(np.array(values)[:, None]).min()
+    assert share < 0.83
 
 
 def test_saved_and_pickled_copies_are_the_same(model, tmp_path):

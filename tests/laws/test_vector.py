@@ -33,9 +33,10 @@ def density_on_grid(node, parent, side):
     return axes, np.exp(node.given([[parent]]).logpdf(points)).reshape((side,) * d)
 
 
-@pytest.mark.parametrize(("d", "side", "tolerance"), [(2, 101, 1e-4), (3, 41, 0.03)])
+@pytest.mark.parametrize(("d", "side", "tolerance"), [(2, 101, 5e-6), (3, 41, 0.015)])
 @pytest.mark.parametrize("parent", [-0.8, 0.3])
 def test_the_mass_is_one(nodes, d, side, tolerance, parent):
+    """The grid in the plane misses by up to 3e-6, and the importance points in space by 1.3%."""
     axes, mass = density_on_grid(nodes[d], parent, side)
     for axis in axes:
         mass = np.trapezoid(mass, axis, axis=0)
@@ -46,15 +47,15 @@ def test_the_mass_is_one(nodes, d, side, tolerance, parent):
 def test_a_row_does_not_depend_on_its_batch(nodes, d):
     x, y = bent(150, d, seed=1)
     whole = nodes[d].given(x).logpdf(y)
-    np.testing.assert_allclose(nodes[d].given(x[::-1]).logpdf(y[::-1])[::-1], whole, atol=1e-9)
-    np.testing.assert_allclose(nodes[d].given(x[[140]]).logpdf(y[[140]]), whole[[140]], atol=1e-9)
+    np.testing.assert_allclose(nodes[d].given(x[::-1]).logpdf(y[::-1])[::-1], whole, rtol=1e-12)
+    np.testing.assert_allclose(nodes[d].given(x[[140]]).logpdf(y[[140]]), whole[[140]], rtol=1e-12)
 
 
 def test_the_gradient_matches_finite_differences(nodes):
     x, y = bent(10, 3, seed=1)
     law, steps = nodes[3].given(x), 1e-5 * np.diag(UNITS)
     expected = [(law.logpdf(y + step) - law.logpdf(y - step)) / (2 * step.sum()) for step in steps]
-    np.testing.assert_allclose(law.grad_logpdf(y), np.transpose(expected), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(law.grad_logpdf(y), np.transpose(expected), rtol=1e-7)
 
 
 def test_an_uncertain_normaliser_warns():
@@ -88,10 +89,10 @@ def test_the_joint_graph_fits_scores_and_samples():
     train, test = (pd.DataFrame(bent(n, 2, n)[1], columns=["a", "b"]) for n in (150, 1000))
     model = kg.fit(train, "joint")
     gaussian = stats.multivariate_normal(train.mean(), train.cov()).logpdf(test).mean()
-    assert model.logpdf(test).mean() > gaussian + 0.05
-    draws = model.sample(300, rng=0)
+    assert model.logpdf(test).mean() > gaussian + 0.15
+    draws = model.sample(2000, rng=0)
     assert list(draws) == ["a", "b"]
-    assert draws.corr().iloc[0, 1] == pytest.approx(test.corr().iloc[0, 1], abs=0.15)
+    assert draws.corr().iloc[0, 1] == pytest.approx(test.corr().iloc[0, 1], abs=0.05)
 
 
 def test_a_vector_node_in_a_graph_follows_its_parent():
@@ -99,8 +100,14 @@ def test_a_vector_node_in_a_graph_follows_its_parent():
     graph = nx.DiGraph([("x", "pair")])
     graph.nodes["pair"]["columns"] = ["a", "b"]
     model = kg.fit({"x": x[:, 0], "a": y[:, 0], "b": y[:, 1]}, graph, estimator=FIXED)
-    low, high = (model.sample(100, do={"x": value}, rng=0)["a"].mean() for value in (-0.8, 0.8))
-    assert high - low == pytest.approx(1.6, abs=0.6)
+    means = []
+    for value in (-0.8, 0.8):
+        draws = model.sample(1000, do={"x": value}, rng=0)["a"]
+        axes, density = density_on_grid(model["pair"], value, 101)
+        means.append(np.average(axes[0], weights=density.sum(axis=1)))
+        assert draws.mean() == pytest.approx(means[-1], abs=4 * draws.sem())
+    # The penalty shrinks the true difference of 1.6 to 1.3.
+    assert np.diff(means) == pytest.approx(1.6, abs=0.35)
 
 
 def test_a_vector_node_cannot_be_tuned_by_likelihood():

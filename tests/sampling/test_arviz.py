@@ -43,7 +43,10 @@ def test_every_column_is_a_variable(idata):
 
 def test_the_usual_statistics_work(idata):
     assert len(az.summary(idata)) == len(NAMES)
-    assert bfmi(idata).min() > 0.3
+    # Independent draws have a BFMI near 2 whatever went wrong, so only its reading is tested.
+    energy = idata["sample_stats"]["energy"].values
+    expected = (np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1)
+    np.testing.assert_allclose(bfmi(idata), expected, rtol=0.01, equal_nan=False)
 
 
 @pytest.mark.parametrize("plot", ["plot_trace", "plot_pair", "plot_rank", "plot_energy"])
@@ -77,6 +80,7 @@ def test_other_data_is_refused():
 def test_diagnose_judges_a_selection_of_draws(known_law):
     idata = known_law("heavy").sample_chains(400, rng=0)
     whole = kg.diagnose(idata)
+    assert whole["r_hat"].notna().all()
     for part in (idata.sel(draw=slice(250, None)), idata.sel(chain=[1]), idata.isel(chain=0)):
         verdict = kg.diagnose(part)
         assert verdict["ok"].all()
