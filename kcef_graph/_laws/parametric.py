@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special, stats
+import scipy  # loads scipy.stats on first use, which spares a fit its import
+from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._laws.protocol import Stratum
@@ -26,7 +27,7 @@ class Parametric:
     @classmethod
     def of(cls, value: object) -> "Parametric | None":
         """None for anything but a distribution of one number."""
-        families = stats.rv_continuous | stats.rv_discrete
+        families = scipy.stats.rv_continuous | scipy.stats.rv_discrete
         if isinstance(value, families):
             return None if value.numargs else cls(value())
         frozen = isinstance(getattr(value, "dist", None), families)
@@ -67,7 +68,7 @@ class Family:
     def of(cls, distribution: Parametric) -> "Family | None":
         frozen = distribution.source
         family = getattr(frozen, "dist", None)
-        known = getattr(stats, str(getattr(family, "name", None)), None)
+        known = getattr(scipy.stats, str(getattr(family, "name", None)), None)
         if family is None or type(known) is not type(family):
             return None
         if any(map(np.ndim, [*frozen.args, *frozen.kwds.values()])):
@@ -82,8 +83,8 @@ class Family:
 
     @cached_property
     def _distribution(self) -> Parametric:
-        family = vars(stats).get(self.name)
-        if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
+        family = vars(scipy.stats).get(self.name)
+        if not isinstance(family, scipy.stats.rv_continuous | scipy.stats.rv_discrete):
             raise ValueError(f"scipy.stats has no family {self.name!r}")
         return Parametric(family(*self.arguments, **dict(self.keywords)))
 
