@@ -223,11 +223,15 @@ def summed(cases: Cases, rows: Array, condition: Condition | None = None) -> Com
 
 
 class Effort(NamedTuple):
-    """A case gets the first of these `counts` of particles, and the next until `enough` count."""
+    """A case gets the first of these `counts` of particles, and the next until `enough` count.
+
+    A `guided` case that never gets there starts again without the guide, on the counts `afresh`.
+    """
 
     counts: tuple[int, ...]
     enough: float
     guided: bool
+    afresh: tuple[int, ...] = ()
 
     def shared(self, copies: int) -> "Effort":
         """The effort for one case that stands for this many."""
@@ -244,12 +248,12 @@ def _refined(
     proposal: Proposal, effort: Effort, uniforms: Uniforms, earlier: Completions | None = None
 ) -> Iterator[Completions]:
     """`earlier` particles are from the same proposal, and so are kept."""
-    count, *later = effort.counts
+    (count, *later), afresh = effort.counts, effort.afresh if proposal.guide else ()
     for chunk in _chunks(np.arange(len(proposal.rows)), count, proposal.cases):
         part = proposal.take(chunk)
         found = part.draw(count - (earlier.count if earlier else 0), uniforms)
         found = earlier.take(chunk).joined(found) if earlier else found
-        short = np.flatnonzero((found.effective < effort.enough) & bool(later))
+        short = np.flatnonzero((found.effective < effort.enough) & bool(later or afresh))
         if len(short) < len(chunk):
             yield found.take(np.delete(np.arange(len(chunk)), short))
         if short.size:
@@ -258,7 +262,10 @@ def _refined(
                 found.take(short),
                 effort._replace(counts=tuple(later)),
             )
-            if count < _LEAST_TO_REFIT:
+            if not later:
+                wide = Proposal.wide(part.cases, part.rows)
+                yield from _refined(wide, effort._replace(counts=afresh), uniforms)
+            elif count < _LEAST_TO_REFIT:
                 yield from _refined(part, rest, uniforms, found)
             else:
                 yield from _refined(part.refitted(found, 1 / 4), rest, uniforms)

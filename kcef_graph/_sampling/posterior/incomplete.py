@@ -22,7 +22,7 @@ from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
 
 SCORING = Effort((256, 256, 512, 512, 1024, 2048, 4096), 64, guided=False)
-DRAWING = Effort((16, 48, 128, 256, 512, 1024), 5, guided=True)
+DRAWING = Effort((16, 48, 128, 256, 512, 1024), 5, guided=True, afresh=(512,) * 8)
 _ROWS_AT_ONCE = 20_000
 _POOLED = 32
 """So many copies of a row pool their particles, which then find what a few would overlook."""
