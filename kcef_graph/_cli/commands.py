@@ -144,8 +144,7 @@ def fit(
 )
 @option("--level", metavar="LABEL", help="Compare the probability of this level of the outcome.")
 @option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
-@option("--weights", metavar="NAME", help="A column of weights.")
-@option("--groups", metavar="NAME", help="A column that says which rows belong together.")
+@row_options
 @seed(0)
 @jobs
 @progress
@@ -161,14 +160,23 @@ def effect(
     doses: bool,
     weights: str | None,
     groups: str | None,
+    na: tuple[str, ...],
     seed: int,
     **work: Unpack[Work],
 ) -> None:
     """Estimate the effect of a treatment on an outcome in the table DATA, with a 95% interval."""
+    from kcef_graph._cli.assignments import roles
     from kcef_graph._common.text import plain_table, visible
     from kcef_graph._data.files import tables
+    from kcef_graph._data.roles import Roles
 
-    study = (tables.read_table(data, numbered=True), graph, treatment, outcome)
+    table = tables.read_table(data, numbered=True)
+    study = (
+        Roles(**roles(weights, groups, na, list(table))).blanked(table),
+        graph,
+        treatment,
+        outcome,
+    )
     if doses:
         if values or quantile or among != "all":
             raise click.UsageError(

@@ -119,7 +119,7 @@ def fit(
         edges = [e for e in nx.transitive_closure_dag(implied).edges if set(e) <= set(names)]
         if graph == "learn":
             constraints = parse(names, edges, (), None)
-            graph = learn(schema, table.held.values, search, n_jobs, progress, constraints)
+            graph = learn(schema, table.held, search, n_jobs, progress, constraints)
         elif edges:
             (before := nx.DiGraph(edges)).add_nodes_from(names)
             names = tuple(nx.lexicographical_topological_sort(before, key=names.index))

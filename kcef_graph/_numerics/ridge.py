@@ -18,19 +18,26 @@ class RidgeFit(NamedTuple):
 
 
 class Ridge:
-    """Minimises Σ w (y - a - x·b)² + penalty |b|² for any y. Weights are scaled to mean 1."""
+    """Minimises Σ w (y - a - x·b)² + penalty |b|² for any y. Weights are scaled to mean 1.
+
+    It works in single precision if `x` is so.
+    """
 
     def __init__(self, x: Array, penalties: Array, weights: Array | None = None) -> None:
-        self._weights = np.ones(len(x)) if weights is None else weights / weights.mean()
-        self._centre = self._weights @ x / len(x)
+        kind = np.float32 if x.dtype == np.float32 else np.float64
+        weights = np.ones(len(x)) if weights is None else weights / weights.mean()
+        self._weights = weights = weights.astype(kind)
+        self._centre = weights @ x / len(x)
         centred = x - self._centre
-        self._axes = np.linalg.eigh((centred.T * self._weights) @ centred)[1]
-        self._basis = centred @ self._axes
-        squares = self._weights[:, None] * self._basis**2
+        scaled = centred * np.sqrt(weights)[:, None]
+        self._axes = np.linalg.eigh(scaled.T @ scaled)[1]
+        # Fresh arrays of this size would cost more than the products do.
+        self._basis = np.matmul(centred, self._axes, out=scaled)
+        squares = np.square(self._basis, out=centred)
         # These sums are the eigenvalues, but rounding cannot make the small ones negative.
-        self._shrinkage = 1 / (squares.sum(axis=0)[:, None] + penalties)
-        leverage = squares @ self._shrinkage + self._weights[:, None] / len(x)
-        self._leverage = np.minimum(leverage, 1 - 1e-9)
+        self._shrinkage = (1 / ((weights @ squares)[:, None] + penalties)).astype(kind)
+        leverage = (self._shrinkage.T @ squares.T + 1 / len(x)) * weights
+        self._leverage = np.minimum(leverage, 1 - max(1e-9, 8 * float(np.finfo(kind).eps)))
 
     def fit(self, y: Array, starts: Array | None = None) -> RidgeFit:
         """The fit at the penalty of least weighted leave-one-out error.
@@ -39,11 +46,11 @@ class Ridge:
         """
         level = float(self._weights @ y) / len(y)
         paths = self._shrinkage * ((self._weights * (y - level)) @ self._basis)[:, None]
-        residuals = ((y - level)[:, None] - self._basis @ paths) / (1 - self._leverage)
-        best = np.argmin(self._weights @ residuals**2)
+        residuals = (y - level - paths.T @ self._basis.T) / (1 - self._leverage)
+        best = np.argmin(residuals**2 @ self._weights)
         slope = self._axes @ paths[:, best]
         intercept = level - float(self._centre @ slope)
-        errors, leverage = residuals[:, best], self._leverage[:, best]
+        errors, leverage = residuals[best], self._leverage[best]
         if starts is not None and len(starts) < len(y):
             spread = self._basis * np.sqrt(self._shrinkage[:, best])
             spread = np.column_stack([spread, np.full(len(y), len(y) ** -0.5)])

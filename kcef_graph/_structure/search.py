@@ -1,25 +1,29 @@
 """From a table to a graph."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
-from kcef_graph._common.parallel import progress_bar, single_threaded
-from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.frames import as_frame
-from kcef_graph._data.infer import infer_schema
+from kcef_graph._common.parallel import progress_bar, single_threaded, streams
+from kcef_graph._common.types import Seed
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._structure.climbing import Climber, Parents
-from kcef_graph._structure.constraints import Constraints, parse
-from kcef_graph._structure.score import Scores, complete, edge_cost, held_out
+from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._fit.chained import chained_filling
+from kcef_graph._fit.copies import effective
+from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.rows import Sample
+from kcef_graph._structure.climbing import Change, Climber, Parents
+from kcef_graph._structure.constraints import Constraints, Edge, parse
+from kcef_graph._structure.score import MOST_ROWS, Scores
 from kcef_graph._structure.variables import Variable, describe
 
-_MOST_ROWS, _ENOUGH_COMPLETE = 2000, 300
-_MOST_CANDIDATES, _SCREENING_FEATURES = 15, 4
+_SPARE = 4
+_GROUP_ROWS = 100
+"""Holding out a group costs the cube of its size."""
 
 
 def learn_graph(
@@ -29,11 +33,14 @@ def learn_graph(
     forbidden: Graph | None = (),
     max_parents: int | None = None,
     columns: Kinds = None,
+    weights: PerRow = None,
+    groups: PerRow = None,
+    na_values: Codes = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> nx.DiGraph:
-    """Search for the DAG with the best held-out likelihood, on at most 2,000 random rows.
+    """Search for the DAG with the best held-out likelihood, on at most 2,000 rows a fit.
 
     Each node is scored by a quick nonlinear, heteroscedastic regression, and each edge must earn
     log(rows × columns) nats. A direction is evidence of cause only under strong assumptions, and
@@ -46,6 +53,9 @@ def learn_graph(
         forbidden: Edges that it must not have. Their reverses stay allowed.
         max_parents: The most parents that any node may have.
         columns: Column types by name, as in `kg.fit`.
+        weights: A column's name, or one number for each row. A weight of 3 counts as three copies.
+        groups: A column's name, or one label for each row. Rows of one group are held out together.
+        na_values: Codes that mean missing, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes score parent sets, as in joblib. It never changes the result.
         progress: Whether to show a counter; `None` shows one on a terminal or in a notebook.
@@ -54,102 +64,81 @@ def learn_graph(
         A new graph with one node per usable column, ready for `kg.fit`.
 
     Raises:
+        DataError: The table, the weights or the groups cannot be used.
         GraphError: The constraints name an unknown column, or no DAG can meet them.
 
     >>> list(kg.learn_graph(table, forbidden=[("y", "x")]).edges)
     [('x', 'y')]
     """
-    frame = as_frame(data, spare=0)
-    schema = infer_schema(frame, None, columns)
+    order, search = streams(rng, 2)
+    schema, table = training_rows(data, None, columns, Roles(weights, groups, na_values), order)
     constraints = parse(schema.names, required, forbidden, max_parents)
-    return learn(schema, schema.encode(frame), rng, n_jobs, progress, constraints)
+    return learn(schema, table.held, search, n_jobs, progress, constraints)
 
 
 def learn(
     schema: Schema,
-    matrix: Array,
-    rng: Seed,
+    sample: Sample,
+    rng: np.random.Generator,
     n_jobs: int | None,
     progress: bool | None,
-    constraints: Constraints | None = None,
+    constraints: Constraints,
 ) -> nx.DiGraph:
-    """The best DAG found over the schema's columns, given `matrix = schema.encode(frame)`."""
-    names = schema.names
-    constraints = constraints or parse(names, (), (), None)
-    rng = np.random.default_rng(rng)
-    rows = _sample(matrix, rng)
+    """The best DAG found over the schema's columns, from rows that are sorted by group."""
     with progress_bar("Scoring parent sets", None, progress) as bar:
-        found = single_threaded(_search, schema, rows, constraints, rng, n_jobs, bar)
-    graph = nx.DiGraph()
-    graph.add_nodes_from(names)
-    for child, parents in zip(names, found, strict=True):
-        graph.add_edges_from((names[parent], child) for parent in sorted(parents))
+        found = single_threaded(_search, schema, _chosen(sample), constraints, rng, n_jobs, bar)
+    graph = nx.empty_graph(schema.names, nx.DiGraph)
+    for child, parents in zip(schema.names, found, strict=True):
+        graph.add_edges_from((schema.names[parent], child) for parent in sorted(parents))
     return graph
 
 
-def _sample(matrix: Array, rng: np.random.Generator) -> Array:
-    """Rows in random order: complete ones only, if they are enough.
-
-    Where a cell is missing, its column's neighbours look directly linked.
-    """
-    whole = np.flatnonzero(~np.isnan(matrix).any(axis=1))
-    enough = len(whole) >= min(len(matrix) / 2, _ENOUGH_COMPLETE) and len(whole) >= MIN_ROWS
-    pool = whole if enough else np.arange(len(matrix))
-    return np.asarray(matrix[rng.choice(pool, min(len(pool), _MOST_ROWS), replace=False)])
+def _chosen(sample: Sample) -> Sample:
+    """Random rows from as many groups as can be, and more of them where cells are missing."""
+    seen = ~np.isnan(sample.values[: _SPARE * MOST_ROWS])
+    size = int(MOST_ROWS / max(seen.mean() ** 3, 1 / _SPARE))
+    place = np.arange(len(sample)) - sample.starts.repeat(
+        np.diff(sample.starts, append=len(sample))
+    )
+    first = np.argsort(place, kind="stable")[:size]
+    rows = sample[np.sort(first[place[first] < _GROUP_ROWS])]
+    return replace(rows, weight=effective(rows.weight))
 
 
 def _search(
     schema: Schema,
-    rows: Array,
+    sample: Sample,
     constraints: Constraints,
     rng: np.random.Generator,
     n_jobs: int | None,
     bar: Any,
 ) -> Parents:
-    variables = [describe(column, rows[:, k], rng) for k, column in enumerate(schema.columns)]
-    scores = Scores(variables, n_jobs, bar)
-    graph = Climber(scores, _candidates(variables, constraints), constraints).best()
-    return tuple(_pruned(variables, k, parents, constraints) for k, parents in enumerate(graph))
+    scores = Scores(_variables(schema, sample), sample, n_jobs, bar)
+    graph = Climber(scores, len(schema.columns), constraints).best()
+    seen = ~np.isnan(sample.values)
+    if seen.all() or seen.sum(axis=0).min() < MIN_ROWS:
+        return graph
+    filled = sample.having(chained_filling(schema, sample, rng))
+    false = _selected(graph, scores, Scores(_variables(schema, filled), filled, n_jobs, bar))
+    constraints = replace(constraints, forbidden=constraints.forbidden | false)
+    return Climber(scores, len(schema.columns), constraints).best() if false else graph
 
 
-def _dependence(variables: Sequence[Variable]) -> Array:
-    """For each pair, the summed squared correlations between their leading features."""
-    count, width = len(variables), _SCREENING_FEATURES
-    unit = np.zeros((count, width, len(variables[0].seen)))
-    for block, variable in zip(unit, variables, strict=True):
-        leading = variable.features[:, :width]
-        block[: leading.shape[1]] = (leading / np.linalg.norm(leading, axis=0)).T
-    flat = unit.reshape(count * width, -1)
-    return np.array([((b @ flat.T) ** 2).reshape(width, count, width).sum((0, 2)) for b in unit])
+def _variables(schema: Schema, sample: Sample) -> list[Variable]:
+    return [
+        describe(column, sample.having(codes[:, None]))
+        for column, codes in zip(schema.columns, sample.values.T, strict=True)
+    ]
 
 
-def _candidates(variables: Sequence[Variable], constraints: Constraints) -> Parents:
-    """Each node's most dependent columns, which keeps the fits linear in a table's width."""
-    varying = [variable.features.shape[1] > 0 for variable in variables]
-    chosen = []
-    for child, strengths in enumerate(_dependence(variables)):
-        allowed = [
-            parent
-            for parent in np.argsort(-strengths, kind="stable").tolist()
-            if parent != child and varying[parent] and (parent, child) not in constraints.forbidden
-        ]
-        chosen.append(frozenset(allowed[:_MOST_CANDIDATES] if varying[child] else ()))
-    return tuple(chosen)
+def _selected(graph: Parents, observed: Scores, filled: Scores) -> set[Edge]:
+    """The pairs that are related in the rows that have them, and all but unrelated once filled.
 
-
-def _pruned(
-    variables: Sequence[Variable], child: int, parents: frozenset[int], constraints: Constraints
-) -> frozenset[int]:
-    """Drop parents that earn nothing on complete rows: they only stood in for missing cells."""
-    while optional := [p for p in sorted(parents) if (p, child) not in constraints.required]:
-        rows = complete(variables[k] for k in (child, *parents))
-        if rows.sum() == variables[child].seen.sum():
-            break
-        whole, *without = (
-            held_out(variables[child], [variables[k] for k in sorted(some)], rows)
-            for some in (parents, *(parents - {p} for p in optional))
-        )
-        if whole - max(without) > edge_cost(rows, len(variables)):
-            break
-        parents -= {optional[int(np.argmax(without))]}
-    return parents
+    That happens where a blank depends on their common child. Filling undoes it, but would invent
+    edges of its own if it guided the search.
+    """
+    edges = [(p, c, s) for c, own in enumerate(graph) for p in own for s in (own - {p}, own - own)]
+    moves = [(Change(child, others, others | {parent}),) for parent, child, others in edges]
+    gains = zip(edges, observed.gains(moves), filled.gains(moves), strict=True)
+    found = {(p, c) for (p, c, _), seen, gain in gains if seen > 0 > gain + filled.costs[p, c] / 2}
+    return found | {(child, parent) for parent, child in found}

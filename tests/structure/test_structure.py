@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import kcef_graph as kg
-from kcef_graph._structure import search
+from kcef_graph._fit.rows import Sample
 from kcef_graph._structure.climbing import Climber
 from kcef_graph._structure.constraints import Constraints
 from kcef_graph._structure.regressions import held_out_labels, held_out_numeric
@@ -108,11 +108,51 @@ def test_a_large_sorted_table_is_subsampled_at_random():
     assert list(kg.learn_graph(table).edges) == [("x", "y")]
 
 
-def test_screening_keeps_the_dependent_candidates(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_CANDIDATES", 1)
-    table = pd.DataFrame(np.random.default_rng(6).normal(size=(300, 12)))
+def test_screening_finds_curves_spreads_and_interactions_in_a_wide_table():
+    table = pd.DataFrame(np.random.default_rng(6).normal(size=(500, 60)))
     table[11] += 2 * table[3] ** 2
-    assert list(kg.learn_graph(table).edges) == [(3, 11)]
+    table[20] *= np.exp(table[50])
+    table[40] = 0.5 * table[40] + table[7] ** 2 + table[7] * table[30]
+    assert set(kg.learn_graph(table).edges) == {(3, 11), (50, 20), (7, 40), (30, 40)}
+
+
+def test_a_table_with_no_complete_row_gives_its_graph():
+    table = diamond(1000)
+    blank = np.arange(5) == np.random.default_rng(0).integers(5, size=(1000, 1))
+    assert set(kg.learn_graph(table.mask(blank)).edges) == DIAMOND
+
+
+def test_blanks_that_depend_on_a_common_child_add_no_edge():
+    a, b, noise, luck = np.random.default_rng(9).normal(size=(4, 2000))
+    c = a + b + 0.5 * noise
+    table = pd.DataFrame({"a": np.where(c + 0.3 * luck > 0, np.nan, a), "b": b, "c": c})
+    assert table["a"].corr(table["b"]) < -0.3
+    assert skeleton(kg.learn_graph(table).edges) == skeleton([("a", "c"), ("b", "c")])
+
+
+@pytest.mark.parametrize("form", ["copies", "weights", "groups"])
+def test_repeated_units_add_no_edges(form):
+    rng = np.random.default_rng(10)
+    units = pd.DataFrame(rng.normal(size=(200, 5)))
+    units[1] = np.abs(units[0]) + 0.2 * units[1]
+    counts = rng.integers(2, 10, 200)
+    rows = units.loc[units.index.repeat(counts)]
+    table, options = {
+        "copies": (rows, {}),
+        "weights": (units, {"weights": counts}),
+        "groups": (rows + 0.05 * rng.normal(size=rows.shape), {"groups": rows.index}),
+    }[form]
+    assert skeleton(kg.learn_graph(table, **options).edges) == skeleton([(0, 1)])
+
+
+def test_weights_undo_a_selection():
+    rng = np.random.default_rng(11)
+    table = pd.DataFrame({"x": rng.normal(size=3000), "y": rng.normal(size=3000)})
+    table["w"] = np.where(table["x"] * table["y"] > 0, 1.0, 3.0)
+    table = table[rng.random(3000) < 1 / table["w"]]
+    assert kg.learn_graph(table[["x", "y"]]).edges
+    assert nx.to_dict_of_lists(kg.learn_graph(table, weights="w")) == {"x": [], "y": []}
+    assert not kg.fit(table, "learn", weights="w").graph.edges
 
 
 def test_constraints_are_honoured():
@@ -155,11 +195,17 @@ def test_the_search_escapes_an_early_edge_in_the_wrong_direction():
     # 1 -> 0 is the best first edge, and no single move leads from it to the collider 0 -> 1 <- 2.
     known = {(0, frozenset({1})): 10, (1, frozenset({0})): 9, (1, frozenset({0, 2})): 20}
 
-    def score(families):
-        return [known.get(family, -len(family[1])) for family in families]
+    class Judge:
+        def gains(self, moves):
+            def score(child, parents):
+                return known.get((child, parents), -len(parents))
 
-    candidates = tuple(frozenset({0, 1, 2} - {k}) for k in range(3))
-    climber = Climber(score, candidates, Constraints(frozenset(), frozenset(), 3))
+            return [sum(score(k, new) - score(k, old) for k, old, new in move) for move in moves]
+
+        def promising(self, child, parents):
+            return sorted({0, 1, 2} - {child, *parents})
+
+    climber = Climber(Judge(), 3, Constraints(frozenset(), frozenset(), 3))
     assert climber.best() == (set(), {0, 2}, set())
 
 
@@ -167,9 +213,9 @@ def test_local_scores_are_close_below_the_true_likelihood():
     rng = np.random.default_rng(8)
     x = rng.uniform(-2, 2, (2000, 1))
     law = stats.gumbel_r(x[:, 0], np.exp(0.5 * x[:, 0]))
-    y = law.rvs(random_state=rng)
-    assert -0.04 < (held_out_numeric(x, y) - law.logpdf(y).sum()) / 2000 < 0.005
+    y, rows = law.rvs(random_state=rng), Sample(x, np.ones(2000), *[np.arange(2000) / 2000] * 2)
+    assert -0.04 < (held_out_numeric(x, [y], rows)[0].total - law.logpdf(y).sum()) / 2000 < 0.005
     chances = special.softmax(x * [-1.5, 0, 1.5], axis=1)
     labels = (chances.cumsum(axis=1) < rng.random((2000, 1))).sum(axis=1)
     truth = np.log(chances[np.arange(2000), labels]).sum()
-    assert -0.01 < (held_out_labels(x, labels) - truth) / 2000 < 0.005
+    assert -0.01 < (held_out_labels(x, labels, rows).total - truth) / 2000 < 0.005
