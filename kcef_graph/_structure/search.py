@@ -8,7 +8,9 @@ import numpy as np
 
 from kcef_graph._common.parallel import progress_bar, single_threaded, streams
 from kcef_graph._common.types import Seed
+from kcef_graph._data.frames import as_frame
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
@@ -70,8 +72,10 @@ def learn_graph(
     >>> list(kg.learn_graph(table, forbidden=[("y", "x")]).edges)
     [('x', 'y')]
     """
-    order, search = streams(rng, 2)
-    schema, table = training_rows(data, None, columns, Roles(weights, groups, na_values), order)
+    (order, search), roles = streams(rng, 2), Roles(weights, groups, na_values)
+    spare = (weights is not None) + (groups is not None)
+    frame = data if is_partitioned(data) else as_frame(data, spare=spare)
+    schema, table = training_rows(frame, None, columns, roles, order)
     constraints = parse(schema.names, required, forbidden, max_parents)
     return learn(schema, table.held, search, n_jobs, progress, constraints)
 
