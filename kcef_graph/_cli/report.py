@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from kcef_graph import __version__, plots
 from kcef_graph._cli import html
-from kcef_graph._common.drawing import DEFAULT_COLUMNS, MOST_EDGES, MOST_NODES
+from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import (
     DataError,
     DataWarning,
@@ -20,12 +20,14 @@ from kcef_graph._common.errors import (
 )
 from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
+from kcef_graph._data.names import listing
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._structure.independence import check_graph
+from kcef_graph.plots._pairs import most_related
 
 _MOST_ROWS, _MOST_PANELS, _DRAWS, _LEVEL = 5000, 24, 250, 0.01
 _MOST_TESTED, _LEAST_TESTED, _SHOWN_TESTS = 60, 30, 10
@@ -175,8 +177,10 @@ def _conditional(node: Node, rows: pd.DataFrame, seed: int) -> str:
 
 def _pairs(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
     varied = [name for name, values in rows.items() if values.nunique() > 1]
-    if not (columns := varied[:DEFAULT_COLUMNS]):
+    if not varied:
         return
+    columns = most_related(model, rows[varied])
+    omitted = [name for name in varied if name not in columns]
     side = max(4.5, 1.7 * len(columns) + 0.6)
     figure = _figure(side, 0.9 * side)
     axes = figure.subplots(len(columns), len(columns))
@@ -185,7 +189,8 @@ def _pairs(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
     yield html.text(
         "p",
         "Draws from the whole model should be hard to tell from the data."
-        + f" These are the first {len(columns)} of {len(varied)} columns." * (columns != varied),
+        + f" These columns depend most on each other. Not shown: {listing(omitted)}."
+        * bool(omitted),
     )
     yield html.image(figure, "The data and the model's draws, for each pair of columns")
 

@@ -19,6 +19,7 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import ForeignFrame, PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model import training
+from kcef_graph._model.display import model_html
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.node import Node
 from kcef_graph._queries import residuals, tables
@@ -98,8 +99,7 @@ class Model:
         return "\n".join([f"<Model of {len(nodes)} nodes and {edges} edges", *lines]) + ">"
 
     def _repr_html_(self) -> str:
-        table = self.summary().drop(columns=["bandwidths", "settings"])
-        return str(table.to_html(float_format="{:.3g}".format, na_rep="", max_rows=60))
+        return model_html(self._network)
 
     def summary(self) -> pd.DataFrame:
         """One row per node: its type, bounds and parents, the rows used, and what was chosen.

@@ -15,6 +15,7 @@ from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
 from kcef_graph._laws.numbered import reading_numbers
 from kcef_graph._laws.recoded import reading
+from kcef_graph._model.display import node_html
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._stating.calls import with_numeric_parents
 from kcef_graph._stating.forms import FactorHolder, held_by
@@ -76,6 +77,9 @@ class Node(FactorHolder):
 
     def __repr__(self) -> str:
         return f"<Node {self._factor.describe()}>"
+
+    def _repr_html_(self) -> str:
+        return node_html(*held_by(self))
 
 
 def factor_of(node: Node) -> Factor:

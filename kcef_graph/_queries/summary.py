@@ -9,7 +9,8 @@ from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 
 
-def _row(node: Factor) -> dict[str, Any]:
+def describe(node: Factor) -> dict[str, Any]:
+    """One node's row."""
     column, report = node.column, node.report
     widths = zip(node.parents, report.bandwidths, strict=False)
     kind = column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}"
@@ -30,5 +31,5 @@ def _row(node: Factor) -> dict[str, Any]:
 
 
 def summarise(network: Network) -> pd.DataFrame:
-    table = pd.DataFrame(map(_row, network.nodes), index=name_index(network.dag.nodes, "node"))
+    table = pd.DataFrame(map(describe, network.nodes), index=name_index(network.dag.nodes, "node"))
     return table.astype({"lower": float, "upper": float})

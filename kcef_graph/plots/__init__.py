@@ -1,6 +1,7 @@
 """Pictures of a model. Each function takes Matplotlib axes, or makes new ones, and returns them."""
 
 from kcef_graph.plots._calibration import calibration
+from kcef_graph.plots._centiles import centiles
 from kcef_graph.plots._conditional import conditional
 from kcef_graph.plots._dose_response import dose_response
 from kcef_graph.plots._graph import graph
@@ -8,4 +9,13 @@ from kcef_graph.plots._marginal import marginal
 from kcef_graph.plots._missing import missing
 from kcef_graph.plots._pairs import pairs
 
-__all__ = ["calibration", "conditional", "dose_response", "graph", "marginal", "missing", "pairs"]
+__all__ = [
+    "calibration",
+    "centiles",
+    "conditional",
+    "dose_response",
+    "graph",
+    "marginal",
+    "missing",
+    "pairs",
+]

@@ -1,131 +1,125 @@
 """A picture of a DAG."""
 
-from collections.abc import Hashable
+import textwrap
+from typing import Any
 
-import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.colors import to_rgb
+from matplotlib.patches import FancyArrowPatch, Patch
+from scipy.interpolate import CubicHermiteSpline
 
 from kcef_graph._common import drawing as style
 from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import GraphError
 from kcef_graph._common.types import Array
+from kcef_graph._data.dag import explicit_graph
+from kcef_graph._data.types import Graph
 from kcef_graph._model.model import Model, network_of
+from kcef_graph.plots._layers import Layout, lay_out
 
-_MOST_LAYERS, _WIDEST_LAYER = 5, 8
 _TYPES = ("continuous", "categorical", "integer", "vector", "constant")
+_FONT, _LEAST_FONT, _POINTS_PER_INCH = 10.0, 4.0, 72
+_SMALLEST, _LARGEST = (5.0, 2.5), (14.0, 14.0)
 
-Positions = dict[Hashable, Array]
 
+def graph(model: Model | Graph, *, ax: Axes | None = None) -> Axes:
+    """Draw a model's graph in layers, with nodes coloured by type, or any directed acyclic graph.
 
-def graph(model: Model | nx.DiGraph, *, ax: Axes | None = None) -> Axes:
-    """Draw a model's graph, with nodes coloured by type, or any directed acyclic graph.
+    Edges run from left to right, or downwards where that leaves more room for the names.
 
-    Draws `model` on `ax`, or on new axes, and returns them.
+    Args:
+        model: A model, or a graph in any form that `kg.read_graph` takes.
+        ax: The axes to draw on; by default new ones, of a size that suits the graph.
 
-    Parents are to the left of their children. A deep or wide graph is drawn on a ring instead,
-    clockwise from the top.
+    Returns:
+        The axes.
 
     Raises:
         GraphError: The graph is not a DAG, or has over 100 nodes or 1,000 edges.
 
-    >>> ax = kg.plots.graph(model)
+    >>> len(kg.plots.graph("age -> dose -> response").texts)
+    3
     """
-    dag = _checked(model.graph if isinstance(model, Model) else model)
-    layers = list(nx.topological_generations(dag))
-    ring = len(layers) > _MOST_LAYERS or max(map(len, layers)) > _WIDEST_LAYER
-    places = _ring(layers) if ring else _layered(dag, layers)
-    ax, radius = style.prepared(ax, (7, 5.5) if ring else (7, 4)), min(8.0, 160 / len(dag))
-    for edge in dag.edges:
-        bend = 0.0 if ring else _bend(places, *edge)
-        ax.add_patch(_arrow(places[edge[0]], places[edge[1]], bend, radius, len(dag.edges)))
-    factors = network_of(model).nodes if isinstance(model, Model) else ()
-    types = {f.name: "vector" if f.columns[1:] else f.column.describe() for f in factors}
-    for name, place in places.items():
-        colour = style.PALETTE[_TYPES.index(types.get(name, _TYPES[0]))]
-        ax.plot(*place, "o", markersize=2 * radius, color=colour, markeredgecolor="white")
-        _name(ax, name, place, place if ring else np.array([0.0, -1.0]), radius, len(dag) > 24)
-    present = [kind for kind in _TYPES if kind in types.values()]
-    if len(present) > 1:
-        style.legend(ax, [(style.dot(style.PALETTE[_TYPES.index(k)]), k) for k in present])
-    ax.set(xlim=(-1.55, 1.55) if ring else (-1.3, 1.3), ylim=(-1.25, 1.25))
-    ax.set_axis_off()
-    return ax
-
-
-def _checked(dag: object) -> nx.DiGraph:
-    if not isinstance(dag, nx.DiGraph) or not len(dag) or not nx.is_directed_acyclic_graph(dag):
-        raise GraphError("Give a model, or a networkx.DiGraph that has nodes and no cycle.")
+    dag = explicit_graph(model.graph if isinstance(model, Model) else model)
     if len(dag) > MOST_NODES or len(dag.edges) > MOST_EDGES:
         raise GraphError(
             f"The graph has {len(dag):,} nodes and {len(dag.edges):,} edges, and a picture holds "
             f"{MOST_NODES} and {MOST_EDGES:,}. Draw a part, as in model.graph.subgraph(nodes)."
         )
-    return nx.DiGraph(dag)
+    lines = {name: _wrapped(style.label(name, 28)) for name in dag}
+    letters = max(len(line) for own in lines.values() for line in own)
+    layout, largest = lay_out(dag), (0.6 * letters + 1, 1.2 * max(map(len, lines.values())) + 0.6)
+    ax, order, font, reach = _fitted(ax, layout, largest)
+    factors = network_of(model).nodes if isinstance(model, Model) else ()
+    types = {f.name: "vector" if f.columns[1:] else f.column.describe() for f in factors}
+    colours = dict(zip(_TYPES, style.PALETTE, strict=False))
+    boxes: dict[object, Any] = {}
+    for name, place in layout.nodes.items():
+        box = {
+            "boxstyle": "round,pad=0.35",
+            **_tinted(colours.get(types.get(name, ""), style.MODEL)),
+        }
+        look: dict[str, Any] = {"ha": "center", "va": "center", "color": style.INK, "size": font}
+        text = ax.annotate("\n".join(lines[name]), tuple(place[order]), bbox=box, zorder=3, **look)
+        boxes[name] = text.get_bbox_patch()
+    weight = min(1.0, (15 / max(len(dag.edges), 1)) ** 0.25)
+    for (_, child), route in layout.edges.items():
+        _edge(ax, route, order, reach, boxes[child], weight)
+    present = [kind for kind in _TYPES if kind in types.values()]
+    if len(present) > 1:
+        style.legend(ax, [(Patch(**_tinted(colours[kind])), kind) for kind in present])
+    width, height = layout.size[order]
+    ax.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+    ax.set_axis_off()
+    return ax
 
 
-def _ring(layers: list[list[Hashable]]) -> Positions:
-    names = [name for layer in layers for name in layer]
-    angles = 2 * np.pi * np.arange(len(names)) / len(names)
-    return dict(zip(names, np.column_stack([np.sin(angles), np.cos(angles)]), strict=True))
+def _wrapped(label: str) -> list[str]:
+    return textwrap.wrap(label, 14, break_long_words=False, break_on_hyphens=False) or [label]
 
 
-def _spread(count: int) -> Array:
-    return np.linspace(-1, 1, count) if count > 1 else np.zeros(1)
+def _fitted(
+    ax: Axes | None, layout: Layout, box: tuple[float, float]
+) -> tuple[Axes, list[int], float, float]:
+    """The axes, which coordinate goes across and which down, the font's size, and a box's reach.
+
+    `box` is the largest one's size in ems. Its reach is the share of the way to the next layer
+    that it and an arrowhead take up.
+    """
+    room = np.array(_LARGEST) if ax is None else np.array(ax.bbox.size) / ax.figure.dpi
+    # In ems, which each direction needs with a gap for the edges between layers.
+    em = _FONT / _POINTS_PER_INCH
+    needs = [layout.size * np.add(box, [6, 1.2]), layout.size[::-1] * np.add(box, [1, 3.7])]
+    across, down = (min(1.0, *(room / (em * need))) for need in needs)
+    way, shrink = int(down > across), max(_LEAST_FONT / _FONT, across, down)
+    size = np.clip(1.1 * em * needs[way], _SMALLEST, _LARGEST) if ax is None else room
+    reach = min(0.4, (box[way] / 2 + 0.7) * em * shrink * layout.size[0] / size[way])
+    return style.prepared(ax, (size[0], size[1])), [way, 1 - way], _FONT * shrink, reach
 
 
-def _layered(dag: nx.DiGraph, layers: list[list[Hashable]]) -> Positions:
-    """Each layer is sorted by the height of its nodes' parents, which avoids most crossings."""
-    places: Positions = {}
-
-    def depth(name: Hashable) -> float:
-        return -float(np.mean([places[parent][1] for parent in dag.pred[name]] or [0.0]))
-
-    widest = max(map(len, layers))
-    for x, layer in zip(_spread(len(layers)), layers, strict=True):
-        heights = -_spread(len(layer)) * (len(layer) - 1) / max(widest - 1, 1.5)
-        for name, y in zip(sorted(layer, key=depth), heights, strict=True):
-            places[name] = np.array([x, y])
-    return places
+def _tinted(colour: str) -> dict[str, Any]:
+    return {"facecolor": tuple(0.85 + 0.15 * np.array(to_rgb(colour))), "edgecolor": colour}
 
 
-def _bend(places: Positions, parent: Hashable, child: Hashable) -> float:
-    """The curvature of an edge, which is straight unless it would pass through a node."""
-    (left, low), (right, high) = places[parent], places[child]
-    for x, y in places.values():
-        if left < x < right and abs(y - np.interp(x, [left, right], [low, high])) < 0.15:
-            return -0.35
-    return 0.0
-
-
-def _arrow(start: Array, end: Array, bend: float, radius: float, edges: int) -> FancyArrowPatch:
-    weight = min(1.0, (15 / edges) ** 0.3)
-    return FancyArrowPatch(
-        tuple(start),
-        tuple(end),
+def _edge(ax: Axes, route: Array, order: list[int], reach: float, box: Any, weight: float) -> None:
+    """A curve that bends only between layers, and so crosses no box, and its arrowhead."""
+    look: dict[str, Any] = {"linewidth": 1.2 * weight, "color": "#66737f"}
+    knots = (route[:, None] + [[-reach, 0], [reach, 0]]).reshape(-1, 2)[1:-1]
+    fine = np.linspace(knots[:-1, 0], knots[1:, 0], 12).T.ravel()
+    bends = np.column_stack([fine, CubicHermiteSpline(*knots.T, np.zeros(len(knots)))(fine)])
+    ax.plot(*np.vstack([route[0], bends]).T[order], alpha=weight, solid_capstyle="butt", **look)
+    # Drawn after the boxes, whose outlines are known only then.
+    arrow = FancyArrowPatch(
+        tuple(knots[-1, order]),
+        tuple(route[-1, order]),
         arrowstyle="-|>",
-        connectionstyle=f"arc3,rad={bend}",
-        shrinkA=radius + 1,
-        shrinkB=radius + 1,
-        mutation_scale=13 * weight,
-        linewidth=1.2 * weight,
-        color="#66737f",
-        alpha=weight,
+        patchB=box,
+        shrinkA=0,
+        shrinkB=1,
+        mutation_scale=11 * weight**0.5,
+        zorder=4,
+        **look,
     )
-
-
-def _name(ax: Axes, name: Hashable, place: Array, side: Array, radius: float, small: bool) -> None:
-    """Write a node's name beside it, in the direction `side`."""
-    across, up = np.digitize(side, [-0.1, 0.1])
-    ax.annotate(
-        style.label(name, 22),
-        tuple(place),
-        tuple(side * (radius + 4)),
-        textcoords="offset points",
-        ha=("right", "center", "left")[across],
-        va=("top", "center", "bottom")[up],
-        fontsize="x-small" if small else "medium",
-        color=style.INK,
-        bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
-    )
+    arrow.set_in_layout(False)
+    ax.add_artist(arrow)

@@ -22,7 +22,7 @@ from kcef_graph._queries.evidence import Given, parse_evidence
 from kcef_graph._queries.interventions import Do, intervene
 from kcef_graph.plots import _panels as panels
 from kcef_graph.plots._profile import Profile
-from kcef_graph.plots._scale import Scale, codes
+from kcef_graph.plots._scale import Scale, bulk, codes
 
 _MOST_ATOMS = 5
 
@@ -95,7 +95,7 @@ def marginal(
     profiles = [Profile(Distribution(law, np.zeros((1, 1))), np.ones((1, 1)), None) for law in laws]
     shown = _with_points(laws[0])
     values = _values(shown, data)
-    extent = np.concatenate([values, *(profile.extent() for profile in profiles)])
+    extent = np.concatenate([bulk(shown, values), *(profile.extent() for profile in profiles)])
     scale, ax = Scale.of(shown, extent, margin=0.02), style.prepared(ax)
     entries = []
     if words:

@@ -1,5 +1,7 @@
 """The forms of a conditional plot. `data` holds the observed (parent, response) codes."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -42,6 +44,7 @@ def marginal(ax: Axes, profile: Profile, y: Scale, values: Array) -> Entries:
         drawn = width * (0.8 if y.coarse else 1.0)
         ax.bar(bins[1:] - width / 2, shares / width, drawn, color=style.DATA, alpha=0.3)
         entries.append((Patch(color=style.DATA, alpha=0.3, linewidth=0), "data"))
+        entries += strays(ax, y, None, values[:, None])
     for atom, mass in zip(atoms, profile.probabilities(atoms)[:, 0], strict=True):
         seen = f" (data {np.mean(values == atom):.0%})" if len(values) else ""
         entries.append((ax.axvline(atom, color=_ATOM), f"{mass:.0%} at {atom:.4g}{seen}"))
@@ -76,12 +79,26 @@ def _ribbon(ax: Axes, x: Scale, atom: float, half_widths: Array) -> None:
         ax.fill_between(grid, atom - half_widths, atom + half_widths, color=_ATOM, alpha=0.5, lw=0)
 
 
-def _points(ax: Axes, x: Scale, y: Scale, data: Array, rng: np.random.Generator) -> Entries:
+def strays(ax: Axes, x: Scale, y: Scale | None, data: Array) -> Entries:
+    """Triangles at the edge that point to the rows beyond it, on the floor if there is no `y`."""
+    across, up = data[:, 0], data[:, 1] if y else np.zeros(len(data))
+    low, high = (y.low, y.high) if y else (0.0, 0.0)
+    sides = [across < x.low, across > x.high, up < low, up > high]
+    markers = np.select(sides, list("<>v^"), "")
+    places = np.column_stack([across.clip(x.low, x.high), up.clip(low, high)])
+    look: dict[str, Any] = {"linestyle": "", "color": style.DATA, "markersize": 5}
+    for marker in sorted(set(markers) - {""}):
+        ax.plot(*places[markers == marker].T, marker=marker, clip_on=False, zorder=5, **look)
+    count = np.count_nonzero(markers)
+    return [(Line2D([], [], marker="^", **look), f"{count:,} off the scale")] if count else []
+
+
+def points(ax: Axes, x: Scale, y: Scale, data: Array, rng: np.random.Generator) -> Entries:
     if not len(data):
         return []
-    data = thinned(data, rng)
-    style.points(ax, x.jittered(data[:, 0], rng), y.jittered(data[:, 1], rng), style.DATA)
-    return [(style.dot(style.DATA), "data")]
+    some = thinned(data, rng)
+    style.points(ax, x.jittered(some[:, 0], rng), y.jittered(some[:, 1], rng), style.DATA)
+    return [(style.dot(style.DATA), "data"), *strays(ax, x, y, data)]
 
 
 def formula(
@@ -99,7 +116,7 @@ def formula(
     [line] = ax.plot(x.grid(GRID), values, "o" if x.coarse else "-", color=style.MODEL, linewidth=2)
     entries = [
         (line, "mean of the formula" if averaged else "formula"),
-        *_points(ax, x, y, data, rng),
+        *points(ax, x, y, data, rng),
     ]
     x.frame(ax.xaxis, 0.01)
     y.frame(ax.yaxis, 0.01)
@@ -119,7 +136,7 @@ def regions(
         _ribbon(ax, x, atom, 0.04 * (y.high - y.low) * masses)
     if atoms:
         entries.append((Patch(color=_ATOM, alpha=0.5, linewidth=0), "atom"))
-    entries += _points(ax, x, y, data, rng)
+    entries += points(ax, x, y, data, rng)
     x.frame(ax.xaxis, 0.01)
     y.frame(ax.yaxis, 0.05 if atoms else 0.01)
     return entries
@@ -127,6 +144,7 @@ def regions(
 
 def _observed_shares(x: Scale, data: Array, code: float) -> Array:
     """The position and the level's share, in each group of rows with similar parent values."""
+    data = data[x.shows(data[:, 0])]
     values, hits = data[:, 0], data[:, 1] == code
     cuts = np.quantile(values, np.linspace(0, 1, int(np.clip(len(values) // 25, 2, 12)) + 1)[1:-1])
     _, group = np.unique(values if x.coarse else np.searchsorted(cuts, values), return_inverse=True)
@@ -156,6 +174,7 @@ def shares(ax: Axes, profile: Profile, x: Scale, y: Scale, data: Array) -> Entri
             ax.scatter(where + shift, share, 24, colour, edgecolors="w", linewidths=0.6, zorder=3)
         entries.append((Line2D([], [], color=colour, lw=3), style.label(y.levels[level], 18)))
     entries += [(style.dot(style.GREY), "data")] * bool(len(data))
+    entries += strays(ax, x, None, data)
     top = 1.03 if len(chosen) == len(table) else None
     ax.set(ylim=(-0.03 * bool(top), top), ylabel=f"P({style.label(y.column.name)})")
     x.frame(ax.xaxis)

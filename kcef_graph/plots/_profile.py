@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import rel_entr
 
 from kcef_graph._common.types import Array
 from kcef_graph._laws.factor import Factor
@@ -12,6 +13,7 @@ from kcef_graph._model.node import Node
 from kcef_graph.plots._scale import Scale
 
 _NEIGHBOURS, _VECTOR_DRAWS, _TAIL = 12, 2400, 0.002
+_BINS, _CUTS, _CANDIDATES = 6, np.arange(1, 6) / 6, 400
 
 
 def neighbour_weights(scale: Scale, grid: Array, values: Array) -> Array:
@@ -26,20 +28,22 @@ def neighbour_weights(scale: Scale, grid: Array, values: Array) -> Array:
     return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
 
 
-def most_informative(parents: Array, response: Array) -> int:
-    """The parent column with the most mutual information with the response, over sextiles."""
+def information(rows: Array) -> Array:
+    """The mutual information of each pair of columns over their sextiles, less that of chance."""
 
     def bins(values: Array) -> Array:
-        distinct, ranks = np.unique(values, return_inverse=True)
-        cuts = np.quantile(values, np.arange(1, 6) / 6)
-        return np.asarray(ranks if len(distinct) <= 6 else np.searchsorted(cuts, values))
+        distinct = np.unique(known := values[~np.isnan(values)])
+        cuts = distinct[:-1] if len(distinct) <= _BINS else np.quantile(known, _CUTS)
+        return np.where(np.isnan(values), -1, np.searchsorted(cuts, values))
 
-    def entropy(cells: Array) -> float:
-        shares = np.unique(cells, return_counts=True)[1] / len(cells)
-        return float(-shares @ np.log(shares))
-
-    own = bins(response)
-    return int(np.argmax([entropy(x) - entropy(6 * x + own) for x in map(bins, parents.T)]))
+    width = rows.shape[1]
+    cells = np.column_stack([bins(values)[:, None] == np.arange(_BINS) for values in rows.T])
+    counts = (cells.T.astype(float) @ cells).reshape(width, _BINS, width, _BINS).swapaxes(1, 2)
+    left, right = counts.sum(axis=3), counts.sum(axis=2)
+    total = np.maximum(left.sum(axis=2), 1)
+    expected = left[..., None] * right[..., None, :] / total[..., None, None]
+    freedom = ((left > 0).sum(axis=2) - 1) * ((right > 0).sum(axis=2) - 1)
+    return np.asarray((rel_entr(counts, expected).sum(axis=(2, 3)) - freedom / 2) / total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +67,11 @@ class Profile:
         draws = distribution.sample(-(-_VECTOR_DRAWS // len(rows)), rng=rng)
         return cls(distribution, weights, draws[..., column])
 
-    def extent(self) -> Array:
+    def extent(self, tail: float = _TAIL) -> Array:
         """Values between which nearly all of the probability lies."""
         if self.draws is not None:
-            return np.quantile(self.draws, [_TAIL, 1 - _TAIL])
-        return np.concatenate(self.distribution.interval(1 - 2 * _TAIL))
+            return np.quantile(self.draws, [tail, 1 - tail])
+        return np.concatenate(self.distribution.interval(1 - 2 * tail))
 
     def probabilities(self, values: tuple[object, ...]) -> Array:
         """The probability of each level or atom, of shape (values, grid)."""
@@ -81,6 +85,25 @@ class Profile:
         if self.draws is not None:
             return np.asarray((self.draws <= edges[:, None, None]).mean(axis=1) @ self.weights.T)
         return np.asarray(self.distribution.cdf(edges[:, None]) @ self.weights.T)
+
+    def quantiles(self, shares: Array, discrete: bool) -> Array:
+        """The quantiles of a scalar node at each grid value, of shape (shares, grid)."""
+        own = self.distribution.ppf(shares[:, None]).astype(float)
+        if (self.weights.max(axis=1) == 1).all():
+            return np.asarray(own[:, self.weights.argmax(axis=1)])
+        # A mixture's quantile lies among those of its parts.
+        values = np.quantile(own, np.linspace(0, 1, _CANDIDATES), method="nearest")
+        values = np.unique(np.r_[values, np.linspace(own.min(), own.max(), _CANDIDATES // 2)])
+        values = np.unique(np.rint(values)) if discrete else values
+        found = np.column_stack(
+            [
+                values[np.searchsorted(cdf[:-1], shares)]
+                if discrete
+                else np.interp(shares, cdf, values)
+                for cdf in self.cumulative(values).T
+            ]
+        )
+        return np.where(self.weights.any(axis=1), found, np.nan)
 
     def masses(self, edges: Array, atoms: tuple[float, ...]) -> Array:
         """The probability of each cell without its atoms, of shape (cells, grid)."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from kcef_graph._common.drawing import label
 from kcef_graph._common.types import Array
@@ -14,6 +15,7 @@ from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 
 _MOST_TICKS, _MOST_POINTS, _FEW_INTEGERS = 12, 2000, 5
+_OUTER_SHARE, _FEW_ROWS = 0.02, 10
 
 
 def codes(schema: Schema, table: Table) -> Array:
@@ -26,6 +28,20 @@ def codes(schema: Schema, table: Table) -> Array:
 def thinned(rows: Array, rng: np.random.Generator, most: int = _MOST_POINTS) -> Array:
     """A random choice of the rows, if there are too many to draw."""
     return rows if len(rows) <= most else rows[rng.choice(len(rows), most, replace=False)]
+
+
+def bulk(column: Column, values: Array, also: ArrayLike = ()) -> Array:
+    """The values, and `also` others, without those that would squash the rest on an axis.
+
+    Such a value lies beyond the central 96% by more than their whole range.
+    """
+    ordered, every = np.sort(values[np.isfinite(values)]), np.r_[values, also]
+    if len(ordered) < _FEW_ROWS or Scale.of(column, every).coarse:
+        return np.asarray(every)
+    tail = int(np.ceil(_OUTER_SHARE * len(ordered)))
+    low, high = ordered[tail], ordered[-1 - tail]
+    near = (2 * low - high <= every) & (every <= 2 * high - low)
+    return np.asarray(every[near] if low < high else every)
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,9 @@ class Scale:
     @property
     def atoms(self) -> tuple[float, ...]:
         return getattr(self.column.kind, "atoms", ())
+
+    def shows(self, values: Array) -> Array:
+        return np.asarray((self.low <= values) & (values <= self.high))
 
     def edges(self, cells: int) -> Array:
         """The ends of at most this many equal cells, or of one cell per level."""

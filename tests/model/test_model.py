@@ -1,5 +1,7 @@
 """`kg.fit` and the model, as a user meets them."""
 
+from xml.etree import ElementTree
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -98,7 +100,12 @@ def test_bad_input_is_named(table, change, graph, error, message):
 
 
 def test_the_notebook_view_keeps_text_as_text():
-    html = kg.fit({"<b>x</b>": ["<i>", "y"] * 10})._repr_html_()
-    assert "&lt;b&gt;x" in html
-    assert "<b>" not in html
-    assert "<i>" not in html
+    table = {"<b>x</b>": ["<i>", "$a$"] * 10, "y": [0, 1, 1, 1] * 5}
+    model = kg.fit(table, "markov")
+    for html in (model._repr_html_(), model["y"]._repr_html_()):
+        texts = [
+            text for element in ElementTree.fromstring(html).iter() for text in element.itertext()
+        ]
+        assert {"<b>x</b>", "categorical", "20"} <= set(texts)
+        assert "$a$, <i>" in "".join(texts)
+        assert "$a$" not in html

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
+from scipy import stats
 
 import kcef_graph as kg
 from kcef_graph import plots
@@ -157,6 +158,48 @@ def test_conditional_mistakes(model, ax, node, options, message):
         plots.conditional(model[node], ax=ax, **options)
 
 
+@pytest.mark.parametrize("plot", [plots.conditional, plots.centiles])
+@pytest.mark.parametrize("column", [X, "y"])
+def test_an_outlier_is_marked_and_stretches_no_axis(model, table, ax, plot, column):
+    rows = table.copy()
+    rows.loc[0, column] = 1000
+    plot(model["y"], X, rows, ax=ax)
+    assert max(*ax.get_xlim(), *ax.get_ylim()) < 12
+    assert "1 off the scale" in shown_text(ax)
+    assert ax.lines[-1].get_marker() == (">" if column == X else "^")
+
+
+def test_centiles_are_the_node_s_quantiles(model, ax):
+    lines = plots.centiles(model["y"], percents=[90, 2.5], ax=ax).lines
+    for line, share in zip(lines, (0.025, 0.9), strict=True):
+        x, y = line.get_data()
+        np.testing.assert_allclose(model["y"].given(x).cdf(y), share, atol=1e-4)
+    assert {"2.5%", "90%"} <= shown_text(ax)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_averaged_centiles_are_those_of_the_mixture(ax, whole):
+    law = stats.poisson if whole else stats.norm
+    child = kg.Law(lambda arm, shift: law(3 + 4 * shift))
+    model = kg.define({"arm": {"a": 0.5, "b": 0.5}, "shift": stats.uniform(), "y": child})
+    rows = model.sample(200, rng=0)
+    lines = plots.centiles(model["y"], "arm", rows, percents=[10, 75], ax=ax).lines
+    parts = law(3 + 4 * rows["shift"][rows["arm"] == "a"].to_numpy())
+    for line, share in zip(lines, (0.1, 0.75), strict=True):
+        y = line.get_ydata()[0]
+        assert parts.cdf(y - (1 if whole else 0.01)).mean() < share <= parts.cdf(y + 0.01).mean()
+    below = np.mean(rows["y"] <= lines[1].get_ydata()[(rows["arm"] == "b").astype(int)])
+    assert f"75% (data {below:.0%})" in shown_text(ax)
+
+
+def test_centile_mistakes(model, ax):
+    for name in (X, LEVEL):
+        with pytest.raises(kg.DataError, match="no centile curves"):
+            plots.centiles(model[name], ax=ax)
+    with pytest.raises(ValueError, match="between 0 and 100"):
+        plots.centiles(model["y"], percents=[50, 100], ax=ax)
+
+
 def test_a_model_is_not_a_node(model):
     with pytest.raises(TypeError, match=r"model\['y'\]"):
         plots.conditional(model)
@@ -170,12 +213,23 @@ def test_the_graph_shows_every_node_and_edge(model, ax):
     assert all(place[str(a)][0] < place[str(b)][0] for a, b in model.graph.edges)
 
 
-def test_a_deep_graph_goes_on_a_ring_and_a_huge_one_is_refused(ax):
-    plots.graph(nx.path_graph(9, nx.DiGraph), ax=ax)
-    np.testing.assert_allclose([np.hypot(*text.xy) for text in ax.texts], np.ones(9))
+@pytest.mark.parametrize("nodes", [4, 16])
+def test_a_graph_is_layered_and_no_edge_crosses_a_name(ax, nodes):
+    dag = nx.DiGraph(list(nx.gnp_random_graph(nodes, 0.7, seed=0).edges))
+    plots.graph(dag, ax=ax).figure.draw_without_rendering()
+    texts = {int(text.get_text()): text for text in ax.texts}
+    along = int(nodes == 16)
+    for (parent, child), line in zip(dag.edges, ax.lines, strict=True):
+        assert texts[parent].xy[along] < texts[child].xy[along]
+        points = ax.transData.transform(line.get_xydata())
+        boxes = [text.get_window_extent() for name, text in texts.items() if name != parent]
+        assert not any(box.count_contains(points) for box in boxes)
+
+
+def test_a_huge_graph_or_a_cycle_is_refused(ax):
     with pytest.raises(kg.GraphError, match="subgraph"):
         plots.graph(nx.path_graph(101, nx.DiGraph), ax=ax)
-    with pytest.raises(kg.GraphError, match="no cycle"):
+    with pytest.raises(kg.GraphError, match="has a cycle"):
         plots.graph(nx.cycle_graph(3, nx.DiGraph), ax=ax)
 
 
@@ -188,6 +242,17 @@ def test_pairs_puts_draws_and_data_together(model, table):
     assert {X, "y", LEVEL, *LEVELS, "data", "draws"} <= shown_text(axes[0, 0])
     with pytest.raises(ValueError, match="2 columns need 2 × 2 axes"):
         plots.pairs(model, table, columns=[X, "y"], draws=draws, axes=axes)
+
+
+def test_pairs_chooses_related_columns_and_names_the_rest():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(300, 9)), columns=list("abcdefghi"))
+    rows[list("defgh")] += 3 * np.abs(rows[["i"]].to_numpy())
+    rows.loc[::7, "e"], rows["a"] = np.nan, 1.0
+    model, axes = kg.define(dict.fromkeys(rows, stats.norm())), Figure().subplots(6, 6)
+    plots.pairs(model, rows.drop(columns="c"), axes=axes)
+    assert [ax.get_xlabel() for ax in axes[-1]] == list("defghi")
+    assert axes[0, -1].texts[0].get_text().split("\n")[1:] == ["a", "b", "c"]
 
 
 def test_new_axes_come_from_pyplot(model, table):
