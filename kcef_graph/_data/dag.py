@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import combinations, pairwise, product
 from typing import Any
 
@@ -69,9 +70,12 @@ def as_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph | str:
     if is_keyword(graph):
         return graph
     if isinstance(graph, str) and not (_is_file(graph) or is_graph_text(graph)):
+        hint = "".join(
+            f" Did you mean {word!r}?" for word in get_close_matches(graph.lower(), KEYWORDS, 1)
+        )
         raise GraphError(
-            f"Unknown graph {graph!r}: it is neither a file nor one of {', '.join(KEYWORDS)}. "
-            f"{suggest(graph, KEYWORDS, 'keywords')} Edges are written as 'a -> b'."
+            f"Unknown graph {graph!r}: it is neither a file nor one of {', '.join(KEYWORDS)}."
+            f"{hint} Edges are written as 'a -> b'."
         )
     return explicit_graph(graph, names)
 

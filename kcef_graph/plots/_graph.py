@@ -104,7 +104,7 @@ def _tinted(colour: str) -> dict[str, Any]:
 
 def _edge(ax: Axes, route: Array, order: list[int], reach: float, box: Any, weight: float) -> None:
     """A curve that bends only between layers, and so crosses no box, and its arrowhead."""
-    look: dict[str, Any] = {"linewidth": 1.2 * weight, "color": "#66737f"}
+    look: dict[str, Any] = {"linewidth": 1.2 * weight, "color": "#66737f", "snap": False}
     knots = (route[:, None] + [[-reach, 0], [reach, 0]]).reshape(-1, 2)[1:-1]
     fine = np.linspace(knots[:-1, 0], knots[1:, 0], 12).T.ravel()
     bends = np.column_stack([fine, CubicHermiteSpline(*knots.T, np.zeros(len(knots)))(fine)])
