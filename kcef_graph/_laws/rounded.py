@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.protocol import Gradient, Stratum
 
-_WINDOW = 48
+_WINDOW, _CDFS_AT_ONCE = 48, 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,12 @@ class RoundedBatch:
         rows = np.arange(self.size)
         median = self.ppf(np.full(self.size, 0.5), rows)
         offsets = np.arange(-_WINDOW, _WINDOW + 1.0)
-        edges = [self.cdf(median + offset, rows) for offset in (-_WINDOW - 1, *offsets)]
+        points = median + np.r_[-_WINDOW - 1, offsets][:, None]
+        edges = 1.0 * (points >= self._highest)
+        lines, owners = np.nonzero((points >= self._lowest) & (points < self._highest))
+        for block in blocks(len(lines), _CDFS_AT_ONCE):
+            at = lines[block], owners[block]
+            edges[at] = self.cdf(points[at], at[1])
         sums = np.vander(offsets, 3, increasing=True).T @ np.diff(edges, axis=0)
         far = np.full(self.size, np.inf)
         sums += self._latent.partial_moments(-far, median - _WINDOW - 0.5, median)
