@@ -289,7 +289,10 @@ class ComponentBatch:
         ends = [self._coordinate(np.clip(y, *self.bounds), rows)[0] for y in (lower, upper)]
         lower, upper = np.clip(ends, edges[0], edges[-1])
         mass = self._tail(upper, rows, False) - self._tail(lower, rows, False)
-        moments, splits = np.zeros((3, len(rows))), 1
+        moments, splits, rows = np.zeros((3, len(rows))), 1, rows[upper > lower]
+        if rows.size:
+            first, last = np.searchsorted(edges, [lower[rows].min(), upper[rows].max()])
+            edges = edges[max(first - 1, 0) : last + 1]
         while rows.size and splits <= _MAX_SPLITS:
             for block in blocks(len(rows), max(1, 128 // splits)):
                 some = rows[block]
