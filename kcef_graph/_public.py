@@ -11,7 +11,7 @@ from kcef_graph._common.errors import (
 from kcef_graph._compare.discrepancy import mmd, relative_similarity
 from kcef_graph._compare.likelihood import compare
 from kcef_graph._data.dag import read_graph
-from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.kinds import Categorical, Continuous, Integer, Time
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model.api import define, fit, fit_conditional, load
 from kcef_graph._model.distribution import Distribution
@@ -59,6 +59,7 @@ __all__ = [
     "OneOf",
     "SamplingWarning",
     "StudentBase",
+    "Time",
     "check_graph",
     "compare",
     "define",

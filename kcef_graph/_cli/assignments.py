@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
-from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column
 from kcef_graph._model.model import Model, network_of
@@ -19,10 +19,11 @@ from kcef_graph._queries.evidence import Between
 
 _Value = TypeVar("_Value")
 _CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
-_KINDS: dict[str, tuple[Callable[..., Kind], tuple[str, ...]]] = {
+_KINDS: dict[str, tuple[Callable[..., Declared], tuple[str, ...]]] = {
     "categorical": (Categorical, ()),
     "integer": (Integer, ("lower", "upper")),
     "continuous": (Continuous, ("lower", "upper", "atom")),
+    "time": (Time, ()),
 }
 
 
@@ -87,7 +88,7 @@ def _number(text: str) -> float:
     return value
 
 
-def _kind(text: str) -> Kind:
+def _kind(text: str) -> Declared:
     word, *settings = (part.strip().lower() for part in text.split(","))
     if word not in _KINDS:
         raise DataError(f"The type must be one of {', '.join(_KINDS)}.")
@@ -103,7 +104,7 @@ def _kind(text: str) -> Kind:
     return build(**atoms, **{key: given[-1] for key, given in values.items()})
 
 
-def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Kind]:
+def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Declared]:
     """The `columns` of `kg.fit`."""
     return _collect("--column", texts, names, lambda name, change, value: _kind(value))
 
@@ -127,6 +128,8 @@ def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
             return _value(columns, text)
         if columns[0].levels and not columns[0].is_spaced:
             raise DataError(f"{name!r} is categorical. Set it to one of its levels.")
+        if columns[0].clock:
+            raise DataError(f"{name!r} holds times. Set it to one.")
         amount = _number(text)
         # A narrow integer type would wrap around.
         return lambda natural: _CHANGES[change](natural.astype(float), amount)
@@ -138,7 +141,8 @@ def _range(column: Column, text: str) -> Between:
     ends = [end.strip() for end in text.split("..")]
     if len(ends) != 2 or not any(ends) or "..." in text:
         raise DataError("Write a range as LOW..HIGH, LOW.. or ..HIGH, and .5 as 0.5.")
-    read = column.parse if any(isinstance(level, str) for level in column.levels) else _number
+    worded = column.clock or any(isinstance(level, str) for level in column.levels)
+    read = column.parse if worded else _number
     return Between(*(read(end) if end else None for end in ends))
 
 

@@ -1,6 +1,7 @@
 """Inferring a schema from a table and the kinds that the user declares."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,13 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells, screening
+from kcef_graph._data.clock import read_clock
 from kcef_graph._data.dtypes import dtype_name, storage
-from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.limits import MAX_COLUMNS, MAX_MAGNITUDE, MIN_ROWS
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph._data.support import numeric_kind
+from kcef_graph._data.support import missing_codes, numeric_kind
 
 
 class _UnusableError(Exception):
@@ -25,7 +27,7 @@ class _UnusableError(Exception):
 def infer_schema(
     frame: pd.DataFrame,
     names: Sequence[Hashable] | None = None,
-    declared: Mapping[Any, Kind] | None = None,
+    declared: Mapping[Any, Declared] | None = None,
 ) -> Schema:
     """Describe the named columns in the frame's order, or every usable one if `names` is None.
 
@@ -39,14 +41,28 @@ def infer_schema(
     columns, unusable = [], []
     for position, name in sorted(chosen.items()):
         try:
-            column = _column(name, frame.iloc[:, position], kinds.get(position))
+            series, kind = frame.iloc[:, position], kinds.get(position)
+            if kind is None and names is not None and screening.holds_times(series):
+                kind = Time()
+            column = _column(name, series, kind)
             columns.append(replace(column, declared=position in kinds))
         except _UnusableError as reason:
             if names is not None or position in kinds:
                 raise DataError(_refusal(name, str(reason), position in kinds)) from None
             unusable.append(f"{name!r} ({reason})")
     _report_unusable(unusable, len(columns))
+    _report_codes(frame, {k: name for k, name in chosen.items() if k not in kinds}, columns)
     return Schema(tuple(columns))
+
+
+def unusable_reason(name: Hashable, series: pd.Series) -> str:
+    """What a column holds, if that keeps it out of a keyword graph."""
+    with suppress(DataError):  # which a fit raises if it needs the column
+        try:
+            _column(name, series, None)
+        except _UnusableError as reason:
+            return str(reason)
+    return ""
 
 
 def _choose(frame: pd.DataFrame, names: Sequence[Hashable] | None) -> dict[int, Hashable]:
@@ -74,7 +90,9 @@ def _check_size(rows: int, columns: int) -> None:
         )
 
 
-def _declared_kinds(frame: pd.DataFrame, declared: Mapping[Any, Kind] | None) -> dict[int, Kind]:
+def _declared_kinds(
+    frame: pd.DataFrame, declared: Mapping[Any, Declared] | None
+) -> dict[int, Declared]:
     if declared is None:
         return {}
     if not isinstance(declared, Mapping):
@@ -85,10 +103,10 @@ def _declared_kinds(frame: pd.DataFrame, declared: Mapping[Any, Kind] | None) ->
             raise DataError(
                 f"columns= declares {name!r}, which the table lacks. {suggest(name, frame.columns)}"
             )
-        if not isinstance(kind, Kind):
+        if not isinstance(kind, Declared):
             raise DataError(
                 f"Column {name!r} is declared as {kind!r}. "
-                "Use Continuous(), Integer() or Categorical(), with the parentheses."
+                "Use Continuous(), Integer(), Categorical() or Time(), with the parentheses."
             )
     return {positions[name]: kind for name, kind in declared.items()}
 
@@ -103,19 +121,40 @@ def _refusal(name: Hashable, reason: str, declared: bool) -> str:
 def _report_unusable(unusable: list[str], kept: int) -> None:
     found = "; ".join(unusable)
     remedy = "To keep a column, convert it to numbers or declare its kind in columns=."
+    remedy += " That of dates is kg.Time()." * any(screening.DATES in text for text in unusable)
     if not kept:
         raise DataError(f"No column can be modelled: {found}. {remedy}")
     if unusable:
         warn(f"Left out of the model: {found}. {remedy}", DataWarning)
 
 
-def _column(name: Hashable, series: pd.Series, kind: Kind | None) -> Column:
+def _report_codes(frame: pd.DataFrame, chosen: dict[int, Hashable], columns: list[Column]) -> None:
+    positions, found = {name: position for position, name in chosen.items()}, {}
+    for column in columns:
+        worded = any(isinstance(level, str | bool | tuple) for level in column.levels)
+        if column.name in positions and not (worded or column.clock):
+            values = cells.numbers(frame.iloc[:, positions[column.name]], column.name)
+            if codes := missing_codes(values[~np.isnan(values)]).tolist():
+                found[column.name] = [int(code) if code % 1 == 0 else code for code in codes]
+    if found:
+        warn(
+            "Some values stand far from the rest of their column, and look like codes. They are "
+            f"modelled as real values. If they mean missing, pass na_values={found!r}.",
+            DataWarning,
+        )
+
+
+def _column(name: Hashable, series: pd.Series, kind: Declared | None) -> Column:
     if series.isna().all():
-        raise _UnusableError("only missing values")
+        raise _UnusableError(screening.EMPTY)
     if kind is None:
         return _inferred(name, series)
     if isinstance(kind, Categorical):
         return _categorical(name, series)
+    if isinstance(kind, Time):
+        clock, steps = read_clock(series, name)
+        plain = isinstance(series.dtype, pd.CategoricalDtype)
+        return Column(name, steps, "object" if plain else dtype_name(series.dtype), clock=clock)
     _reject(screening.time_reason(series))
     column = _numeric(name, _as_numbers(name, series), kind)
     column.encode(series, strict=True)
@@ -166,7 +205,7 @@ def _as_numbers(name: Hashable, series: pd.Series) -> pd.Series:
         return series
     values = cells.numbers(series, name)
     if np.isnan(values).all():
-        raise _UnusableError("only missing values")
+        raise _UnusableError(screening.EMPTY)
     whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
     return pd.Series(values.astype(np.int64) if whole else values, index=series.index)
 

@@ -80,7 +80,22 @@ class Categorical:
     """
 
 
+@dataclass(frozen=True)
+class Time:
+    """A column of dates, times of day or durations, as pandas or Python values or as text.
+
+    It is modelled as a whole number of the coarsest steps that hold its cells, such as months, days
+    or quarter hours. Draws keep its form and time zone. A graph that names such a column needs no
+    declaration. `DataError` is raised if a cell is no time, or if day and month could be swapped.
+
+    >>> days = {"day": np.datetime64("2024-03-01") + np.arange(61)}
+    >>> str(kg.fit(days, columns={"day": kg.Time()})["day"].given().ppf(0.25)[0])[:7]
+    '2024-03'
+    """
+
+
 Kind: TypeAlias = Continuous | Integer | Categorical
+Declared: TypeAlias = Kind | Time
 
 
 def _bounds(lower: Any, upper: Any) -> tuple[float | None, float | None]:

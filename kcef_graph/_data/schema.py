@@ -11,8 +11,9 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells, dtypes
+from kcef_graph._data.clock import Clock
 from kcef_graph._data.frames import as_frame, as_series, from_columns
-from kcef_graph._data.kinds import Categorical, Continuous, Integer, Kind
+from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Kind, Time
 from kcef_graph._data.names import listing, locate, suggest
 
 UNSEEN = -1.0
@@ -36,6 +37,7 @@ class Column:
         missing: The codes that mean a missing cell.
         knots: The levels as rising numbers, if their order and distance count, so that a child
             interpolates between them. None if the file that held the column could not say.
+        clock: For a column of times, what its whole numbers count.
     """
 
     name: Hashable
@@ -49,6 +51,7 @@ class Column:
     declared: bool = field(default=False, compare=False)
     missing: tuple[Any, ...] = field(default=(), compare=False)
     knots: tuple[float, ...] | None = field(default=(), compare=False)
+    clock: Clock | None = None
 
     @property
     def is_spaced(self) -> bool:
@@ -56,9 +59,9 @@ class Column:
         return bool(self.levels and self.knots)
 
     @property
-    def coding(self) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+    def coding(self) -> tuple[tuple[Any, ...], tuple[float, ...], Clock | None]:
         """Columns with the same coding have the same codes, and look alike to their children."""
-        return self.levels, self.knots or ()
+        return self.levels, self.knots or (), self.clock
 
     def as_number(self) -> "Column":
         """A spaced column as one that takes any number, which is then its own code."""
@@ -73,13 +76,32 @@ class Column:
         """Name the column's type in one word."""
         if isinstance(self.kind, Categorical) and len(self.levels) == 1:
             return "constant"
-        return type(self.kind).__name__.lower()
+        return "time" if self.clock else type(self.kind).__name__.lower()
+
+    def declaration(self, bounded: bool) -> Declared:
+        """What `columns=` must say for another table's column to be of this kind."""
+        return Time() if self.clock else self.kind if bounded else type(self.kind)()
+
+    def shares_codes(self, other: "Column") -> bool:
+        return (self.levels, self.clock) == (other.levels, other.clock)
+
+    def show(self, code: float) -> str:
+        """A number or a time, for a message."""
+        if not self.clock:
+            return f"{code:.4g}"
+        time = self.decode(code)[0]
+        return str(time.date() if isinstance(time, pd.Timestamp) and self.clock.daily else time)
 
     @property
     def plain_range(self) -> tuple[float, float, bool]:
         """The range of numbers that are their own codes, if any, and whether they must be whole."""
         kind, largest, probe = self.kind, float(np.finfo(float).max), np.zeros(0)
-        if isinstance(kind, Categorical) or self.missing or self._as_stored(probe) is not probe:
+        if (
+            isinstance(kind, Categorical)
+            or self.clock
+            or self.missing
+            or self._as_stored(probe) is not probe
+        ):
             return largest, -largest, False
         lower = -largest if kind.lower is None else max(kind.lower, -largest)
         upper = largest if kind.upper is None else min(kind.upper, largest)
@@ -96,6 +118,10 @@ class Column:
         if isinstance(self.kind, Categorical):
             codes = self.level_codes(series)
             faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]
+        elif self.clock:
+            codes = self.clock.encode(series, self.name)
+            steps = f"has steps of {self.clock.resolution} from {self.show(0)}"
+            faults = [(rows, steps) for rows, _ in _numeric_faults(codes, self.kind)]
         else:
             codes = self.snap(cells.numbers(series, self.name))
             faults = _numeric_faults(codes, self.kind)
@@ -112,6 +138,8 @@ class Column:
         codes = np.atleast_1d(np.asarray(codes, dtype=np.float64))
         if isinstance(self.kind, Categorical):
             series = self._labels(np.nan_to_num(codes, nan=-1).astype(np.intp))
+        elif self.clock:
+            series = self.clock.decode(codes, self.dtype)
         else:
             series = dtypes.cast_numbers(codes, self.dtype)
         series.name = self.name
@@ -126,6 +154,8 @@ class Column:
             if np.isnan(code):
                 raise DataError(f"Column {self.name!r} needs one of {listing(self.levels)}.")
             return self.levels[int(code)]
+        if self.clock:
+            return text
         value = cells.number(text)
         if value is None or not np.isfinite(value):
             raise DataError(f"Column {self.name!r} needs a finite number, not {text!r}.")

@@ -29,8 +29,10 @@ _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _ID_NAME = re.compile(
     r"(?i:(.*[_ .])?id|index|row[_ .]?(names?|number)?|unnamed: \d+)|.*[a-z]I[dD]"
 )
-_DATES = "dates or times"
+DATES, EMPTY = "dates or times", "only missing values"
+IDENTIFIER, ROW_NUMBER = "an identifier", "a running row number"
 _STRAY_SHARE = 0.05
+_DATE_ROWS = 2000
 
 
 def is_numeric_text(values: list[Any], counts: Array) -> bool:
@@ -49,16 +51,28 @@ def is_numeric_text(values: list[Any], counts: Array) -> bool:
 
 def time_reason(series: pd.Series) -> str | None:
     """Say why a column is left out, if its dtype is one of time."""
-    return _DATES if series.dtype.kind in "mM" else None
+    return DATES if series.dtype.kind in "mM" else None
+
+
+def holds_times(series: pd.Series) -> bool:
+    """Whether the dtype, or else a spread of the cells, show dates, times or durations."""
+    if series.dtype.kind != "O" or isinstance(series.dtype, pd.CategoricalDtype):
+        return series.dtype.kind in "mM"
+    first = {str(value): value for value in series.dropna().iloc[:: len(series) // _DATE_ROWS + 1]}
+    return len(first) > 1 and _are_dates(list(first.values()))
+
+
+def _are_dates(values: list[Any]) -> bool:
+    return bool(np.mean([_is_date(value) for value in values[:200]]) >= 0.8)
 
 
 def number_reason(name: Hashable, values: Array) -> str | None:
     """Say why a numeric column is not a variable, if there is strong evidence."""
     if len(values) >= 10 and values[0] in (0, 1) and (np.diff(values) == 1).all():
-        return "a running row number"
+        return ROW_NUMBER
     named = _ID_NAME.fullmatch(str(name)) and (values == np.rint(values)).all()
     if named and len(np.unique(values)) == len(values):
-        return "an identifier"
+        return IDENTIFIER
     return None
 
 
@@ -67,14 +81,14 @@ def label_reason(values: list[Any], counts: Array) -> str | None:
     if len(values) == 1:
         return None
     sample = values[:200]
-    if np.mean([_is_date(value) for value in sample]) >= 0.8:
-        return _DATES
+    if _are_dates(sample):
+        return DATES
     wordy = np.median([len(str(value).split()) for value in sample]) >= 4
     if wordy and len(values) >= 5 and np.mean(counts == 1) >= 1 / 3:
         return "free text"
     unique = len(values) == counts.sum() or (len(values) > max(FEW_VALUES, counts.sum() / 2))
     if unique and len(values) > 2:
-        return f"an identifier, with {len(values):,} distinct values in {counts.sum():,} rows"
+        return f"{IDENTIFIER}, with {len(values):,} distinct values in {counts.sum():,} rows"
     return level_count_reason(len(values))
 
 

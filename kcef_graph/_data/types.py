@@ -8,7 +8,7 @@ import networkx as nx
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kcef_graph._data.kinds import Kind
+from kcef_graph._data.kinds import Declared
 
 
 class ForeignFrame(Protocol):
@@ -20,7 +20,7 @@ class ForeignFrame(Protocol):
 
 # A mapping's key type is invariant, so `Hashable` in place of `Any` would refuse a dict of strings.
 Table: TypeAlias = pd.DataFrame | ForeignFrame | Mapping[Any, object] | ArrayLike | os.PathLike[str]
-Kinds: TypeAlias = Mapping[Any, Kind] | None
+Kinds: TypeAlias = Mapping[Any, Declared] | None
 Graph: TypeAlias = (
     nx.DiGraph | Iterable[tuple[Hashable, Hashable]] | pd.DataFrame | str | os.PathLike[str]
 )

@@ -1,7 +1,7 @@
 """From a column's kind to its estimator, by wrapping the estimators of a plain number."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.support import is_inflated
+from kcef_graph._data.support import split_support
 from kcef_graph._fit.categorical import CategoricalEstimator, CategoricalSettings
 from kcef_graph._fit.default.estimator import DefaultEstimator
+from kcef_graph._fit.frequencies import Unheaping, matched
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.paper.estimator import PaperEstimator
 from kcef_graph._fit.protocol import Design, Estimator, Settings
-from kcef_graph._fit.rows import Rows, Sample
-from kcef_graph._fit.scaling import plain_units
+from kcef_graph._fit.rows import Rows, Sample, Step
+from kcef_graph._fit.scaling import crowded_bound, plain_units
 from kcef_graph._fit.ties import Spread, rounding_step
 from kcef_graph._laws.component import Bounds
 from kcef_graph._laws.inflated import Inflated
@@ -27,7 +28,7 @@ from kcef_graph._laws.rounded import Rounded
 
 @dataclass(frozen=True, eq=False)
 class NumberSettings(Settings):
-    spread: Spread
+    steps: tuple[Step, ...]
     estimator: Estimator
     inner: Settings
 
@@ -48,18 +49,25 @@ class NumberEstimator:
         # A response that never varies still needs some width to be a density.
         steps = np.where(np.ptp(y, axis=0) > 0, steps, 1e-6 * np.maximum(np.abs(y[0]), 1.0))
         steps = np.ones(1) if self.whole else steps
-        spread = Spread(steps, (noise or 0.0) * units.width[p:], self.bounds)
-        estimator: Estimator = DefaultEstimator(self.design, self.options, self.bounds)
-        if has_fixed_base(self.options) or y.shape[1] > 1:
+        paper = has_fixed_base(self.options) or y.shape[1] > 1
+        exact = self.options.warp and not (paper or self.whole or noise)
+        crowded = crowded_bound(y[:, 0], self.bounds) if exact else None
+        spread = Spread(steps, (noise or 0.0) * units.width[p:], self.bounds, crowded)
+        estimator: Estimator = DefaultEstimator(self.design, self.options, self.bounds, crowded)
+        if paper:
             estimator = PaperEstimator(self.design, self.options, self.bounds, units)
-        found = estimator.tune(rows.map(spread), rng)
+        unheaping = self.whole and not paper and Unheaping.of(rows.split()[0], self.bounds)
+        maps: tuple[Step, ...] = (spread, unheaping) if unheaping else (spread,)
+        found = estimator.tune(reduce(Rows.map, maps, rows), rng)
         return NumberSettings(
-            found.gain, found.description, found.relevance, spread, estimator, found
+            found.gain, found.description, found.relevance, maps, estimator, found
         )
 
     def fit(self, rows: Rows, settings: NumberSettings) -> Any:
-        law: Any = settings.estimator.fit(rows.map(settings.spread), settings.inner)
-        return Rounded(law) if self.whole else law
+        law: Any = settings.estimator.fit(reduce(Rows.map, settings.steps, rows), settings.inner)
+        if not self.whole:
+            return law
+        return Rounded(law) if has_fixed_base(self.options) else matched(law, rows.split()[0])
 
 
 def _which_atom(atoms: Array, sample: Sample) -> Sample:
@@ -116,11 +124,6 @@ def estimator_for(response: Schema, design: Design, options: KCEF, rows: Rows) -
     if isinstance(kind, Categorical):
         return CategoricalEstimator(design, len(response.columns[0].levels))
     whole = isinstance(kind, Integer)
-    lower = -np.inf if kind.lower is None else kind.lower - whole / 2
-    upper = np.inf if kind.upper is None else kind.upper + whole / 2
-    atoms = getattr(kind, "atoms", ())
-    # A pile on an integer's lower bound, such as excess zeros, gets a probability of its own.
-    if whole and kind.lower is not None and is_inflated(rows.split()[0].y, kind.lower):
-        atoms, lower = (kind.lower,), lower + 1
-    body = NumberEstimator(design, options, (lower, upper), whole)
-    return InflatedEstimator(np.array(atoms, dtype=float), body) if atoms else body
+    atoms, lower, upper = split_support(kind, rows.split()[0].y, response.columns[0].declared)
+    body = NumberEstimator(design, options, (lower - whole / 2, upper + whole / 2), whole)
+    return InflatedEstimator(atoms, body) if atoms.size else body

@@ -36,6 +36,15 @@ BOTH_WARPS_ROWS, BOTH_WARPS_CELLS = 800, 2000
 """Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
 it the better one is plain to see, and the other would double a large cost for little."""
 
+SPREAD_DEGREES, SPREAD_SHARE, MOST_END_SHARE = 10.0, 0.95, 0.15
+"""A typical base, once unwarped, may have this share of the response's deviation; a fit adds some.
+Until then the warp goes straight from the mean of ever more extreme rows, up to this share."""
+CROWD_SHARE, CROWD_ROWS, CROWD_DEPTH = 0.02, 5, 1e-4
+"""This share of the rows, and this many, crowd a bound if they are this much nearer to it than the
+upper quartile is. The usual warps cannot resolve them, so distances are taken in logarithms."""
+MOST_DECADES = 140
+"""A warp squares the ratio of its ends, which must not overflow."""
+
 # Bandwidths
 SMOOTH_KERNEL = RationalKernel(32.0, 4)
 """Within 0.02 of the Gaussian kernel exp(-s / 2) everywhere, and quicker."""
@@ -71,6 +80,9 @@ TREND_ERROR = 1e-3
 SCALE_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 TAIL_DEGREES = (2.5, 4.0, 7.0, 15.0, 50.0)
 """The Student bases on offer. Each has a variance."""
+PLAIN_DEGREES, WARPED_DEGREES = 4.0, 30.0
+"""The base of the response's own tilt, which learns the tails as far as the rows go. A warp has
+made them Gaussian already, and would stretch a heavy base to many times the largest value."""
 COVERAGE_POWER = 0.7
 """The scale starts as this power of the location's own uncertainty, which is only approximate."""
 WIDENING = 0.15
@@ -129,6 +141,19 @@ LEVEL_PENALTIES, TUNING_LEVELS = (30.0, 3.0, 0.5, 0.1, 0.02, 0.004, 0.0008), 12
 """A categorical node's penalties, and how many of its commonest levels choose its bandwidths."""
 PATH_STEPS, PATH_GAIN = 10, 2e-4
 """L-BFGS steps at each penalty, and the held-out nats a row that justify the next penalty."""
+
+# Frequencies of whole numbers
+HEAP_PRIORS, HEAP_EVIDENCE = tuple(10 ** (k / 2) for k in range(-14, 5)), 4.0
+"""How many rows a value needs to outweigh the smooth law; and the nats that heaps must gain."""
+ROWS_A_VALUE = 100
+"""With this many, plain frequencies cost at most 0.005 nats a row, and need no evidence."""
+HEAP_DISTINCT, MOST_HEAPS = 0.8, 200
+"""A column with more distinct values a row has no heaps; only so many cells get their own cuts."""
+SPIKE_ROWS, SPIKE_SHARE, SPIKE_RATIO = 10, 0.02, 3
+"""A heap of so many rows, and so many times its neighbours', would be a spike in the density."""
+MARGIN_QUANTILES, LEAST_QUANTILES = 4, 4000
+"""Quantiles of each row, and in all, that stand for a law's margin. Being evenly spread, they err
+far less than the rows themselves do."""
 
 # The average
 WORTH_KEEPING = 1e-3

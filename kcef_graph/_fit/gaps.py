@@ -36,7 +36,7 @@ def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
 
 
 def _translated(codes: Array, source: Column, target: Column) -> Array:
-    return codes if source.levels == target.levels else target.encode(source.decode(codes))
+    return codes if source.shares_codes(target) else target.encode(source.decode(codes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ _REPLICATE_ROUNDS = (2, 2, 3)
 def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
     if (
         isinstance(column.kind, Categorical)
+        or column.clock
         or declared.get(column.name, Continuous()) != Continuous()
     ):
         raise DataError(

@@ -65,6 +65,7 @@ class NodeTask:
         inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
         outputs = [position[column] for column in dag.columns[index]]
         declared = outputs[0] in locate(kinds or {}, schema.names).values()
+        declared &= not schema.columns[outputs[0]].clock
         return cls(dag.nodes[index], schema, inputs, outputs, declared, options)
 
     @property

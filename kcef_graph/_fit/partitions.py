@@ -13,7 +13,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.kinds import Kind
+from kcef_graph._data.kinds import Declared
 from kcef_graph._data.limits import MAX_LEVELS
 from kcef_graph._data.names import locate
 from kcef_graph._data.partitions import dask, joined, once
@@ -110,7 +110,7 @@ class _Partitions:
 def survey(
     table: Any,
     names: Sequence[Hashable] | None,
-    declared: Mapping[Any, Kind] | None,
+    declared: Mapping[Any, Declared] | None,
     roles: Roles,
     salt: int,
     rng: np.random.Generator,

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
+from kcef_graph._numerics.bases import StudentBase
 from kcef_graph._numerics.warps import Warp
 
 _SMOOTHED_ROWS = 250
@@ -65,8 +67,59 @@ def straighten(column: Array) -> Warp | None:
     best = int(np.argmax(gains))
     if gains[best] < c.WARP_GAIN:
         return None
-    warp = Warp(centres[best], widths[best], lower, upper)
-    return replace(warp, shift=warped[:, best].mean(), scale=warped[:, best].std())
+    return _standardising(Warp(centres[best], widths[best], lower, upper), values)
+
+
+def keeping_spread(warp: Warp, column: Array) -> Warp:
+    """The warp, straight from early enough that a bell curve after it has the column's spread.
+
+    Its slope at each end sets how far draws overshoot the table, and one outlier can set that.
+    """
+    ordered = np.sort(np.clip(column, warp.lower, warp.upper))
+    scores = np.linspace(-8, 8, 161)
+    chances = special.softmax(StudentBase(c.SPREAD_DEGREES).logpdf(scores))
+    scores /= np.sqrt(chances @ scores**2)
+    (low, high), count, found = np.quantile(ordered, [0.05, 0.95]), 1, warp
+    while (count := 2 * count) <= len(column) * c.MOST_END_SHARE:
+        draws = found.inverse(scores)
+        if chances @ (draws - chances @ draws) ** 2 <= c.SPREAD_SHARE**2 * ordered.var():
+            break
+        lower = ordered[:count].mean() if warp.centre > low else warp.lower
+        upper = ordered[-count:].mean() if warp.centre < high else warp.upper
+        found = _standardising(Warp(warp.centre, warp.width, lower, upper), ordered)
+    return found
+
+
+def _standardising(warp: Warp, values: Array) -> Warp:
+    warped = warp(values)
+    return replace(warp, shift=warped.mean(), scale=warped.std())
+
+
+def crowded_bound(column: Array, bounds: tuple[float, float]) -> float | None:
+    """The bound near which the values spread over many decades, as p-values do near 0."""
+    for bound in filter(np.isfinite, bounds):
+        distances = np.abs(column[column != bound] - bound)
+        if len(distances) < 2 * c.CROWD_ROWS:
+            continue
+        near = distances[distances < c.CROWD_DEPTH * np.quantile(distances, 0.75)]
+        if len(np.unique(near)) >= c.CROWD_ROWS and len(near) >= c.CROWD_SHARE * len(column):
+            return float(bound)
+    return None
+
+
+def magnifier(column: Array, bound: float) -> Warp:
+    """The standardising warp that is a logarithm near the bound, and straight from some knee on."""
+    distances, side = np.abs(column[column != bound] - bound), np.sign(column.mean() - bound)
+    knees = np.r_[np.quantile(distances, [0.5, 0.75, 0.9]), np.sort(distances)[-c.CROWD_ROWS]]
+    knees = np.r_[knees, knees[-1] * np.array([0.01, 0.03, 0.1, 0.3])]
+    width = max(np.quantile(distances, 0.002), knees.max() * 10.0**-c.MOST_DECADES, 1e-300)
+    warps = [Warp(bound, width, *sorted([bound, bound + side * knee])) for knee in knees]
+
+    def likelihood(warp: Warp) -> float:
+        warped, slopes = warp.with_slope(column[:_SMOOTHED_ROWS])
+        return _smoothed_likelihood(warped) + float(np.log(slopes).mean())
+
+    return max((_standardising(warp, column) for warp in warps), key=likelihood)
 
 
 def _smoothed_likelihood(values: Array) -> float:

@@ -23,6 +23,12 @@ def heap_widths(column: Array) -> Array:
     return np.asarray(2 * column.std() * np.minimum((counts[value] - 1) / len(column), 0.25))
 
 
+def reflected(y: Array, bounds: Bounds) -> Array:
+    lower, upper = bounds
+    y = np.where(y < lower, 2 * lower - y, np.where(y > upper, 2 * upper - y, y))
+    return np.asarray(y.clip(lower, upper))
+
+
 def _uniforms(keys: Array, count: int, root: float) -> Array:
     factors = 2.0**20 * np.sqrt(root) * np.sqrt(np.arange(count) + np.pi)
     return np.asarray(np.clip(np.outer(keys, factors) % 1.0, 1e-9, 1 - 1e-9))
@@ -30,15 +36,21 @@ def _uniforms(keys: Array, count: int, root: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """Uniform noise over a step, plus Gaussian noise, on each response column, within bounds."""
+    """Uniform noise over a step, plus Gaussian noise, on each response column, within bounds.
+
+    No step is wider than its value's distance from the bound that is `crowded`.
+    """
 
     steps: Array
     deviations: Array
     bounds: Bounds = UNBOUNDED
+    crowded: float | None = None
 
     def __call__(self, sample: Sample) -> Sample:
-        d, (lower, upper) = len(self.steps), self.bounds
-        y = sample.values[:, -d:] + self.steps * (_uniforms(sample.key, d, 2) - 0.5)
+        d = len(self.steps)
+        y, steps = sample.values[:, -d:], self.steps
+        if self.crowded is not None:
+            steps = np.minimum(steps, np.abs(y - self.crowded))
+        y = y + steps * (_uniforms(sample.key, d, 2) - 0.5)
         y += self.deviations * special.ndtri(_uniforms(sample.key, d, 3))
-        y = np.where(y < lower, 2 * lower - y, np.where(y > upper, 2 * upper - y, y))
-        return sample.having(np.column_stack([sample.values[:, :-d], y.clip(lower, upper)]))
+        return sample.having(np.column_stack([sample.values[:, :-d], reflected(y, self.bounds)]))

@@ -1,7 +1,7 @@
 """One factor of a model: a law, with the columns that it gives and those that it reads."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -89,8 +89,8 @@ def warn_outside(
     if not far.any():
         return
     found = [
-        f"{column.name!r} was trained on {low:.4g} to {high:.4g} but reaches "
-        f"{codes[rows, k][np.argmax(np.abs(codes[rows, k] - low))]:.4g} "
+        f"{column.name!r} was trained on {column.show(low)} to {column.show(high)} but reaches "
+        f"{column.show(codes[rows, k][np.argmax(np.abs(codes[rows, k] - low))])} "
         f"({rows.sum():,} of {len(rows):,} rows)"
         for k, (column, low, high, rows) in enumerate(
             zip(columns.columns, *ranges, far.T, strict=True)
@@ -173,6 +173,14 @@ class Factor:
         law = self.law.exact if isinstance(self.law, Tabled) else self.law
         found = parents_read(law.function) if isinstance(law, Exact) else None
         return list(range(len(self.parents))) if found is None else found
+
+    @property
+    def in_steps(self) -> "Factor":
+        """The same law, giving any times as the numbers of their steps."""
+        columns = (
+            replace(c, clock=None, dtype="int64") if c.clock else c for c in self.response.columns
+        )
+        return replace(self, response=Schema(tuple(columns)))
 
     def require_values(self, codes: Array) -> None:
         """A stated law gives NaN at parents that only an intervention could bring about."""

@@ -33,8 +33,15 @@ class Translation:
         return np.append(np.where(codes == UNSEEN, np.nan, codes), np.nan)
 
     def __call__(self, codes: Array) -> Array:
-        if self.source.levels == self.target.levels:
+        if self.source.shares_codes(self.target):
             return codes
+        if self.source.clock and self.target.clock:
+            return self.target.clock.encode(self.source.decode(codes), self.source.name)
+        if self.source.clock or self.target.clock:
+            raise DataError(
+                f"Column {self.source.name!r} holds times for one node and not for another. "
+                "Fit both to the same kind of column."
+            )
         if self.source.levels:
             return np.asarray(self._table[np.nan_to_num(codes, nan=UNSEEN).astype(np.intp)])
         found = self.target.level_codes(pd.Series(codes))
@@ -107,11 +114,13 @@ def reading(factor: Factor, offered: Schema) -> Factor:
     pairs = list(zip(factor.predictors.columns, offered.columns, strict=True))
     recoded, ranges = Recoded(factor, offered), factor.ranges.copy()
     counts = np.array([len(column.levels) for column in offered.columns])
-    every_level = np.minimum(np.arange(counts.max())[:, None], counts - 1)
+    every_level = np.minimum(np.arange(max(counts.max(), 1))[:, None], counts - 1)
     recoded.translate(np.where(counts > 0, every_level, np.nan))
     for k, (own, other) in enumerate(pairs):
         if other.levels:
             ranges[:, k] = 0, len(other.levels) - 1
+        elif own.clock:
+            ranges[:, k] = Translation(own, other)(ranges[:, k])
         elif own.levels:
             values = Translation(own, other)(np.arange(len(own.levels)))
             ranges[:, k] = np.fmin.reduce(values), np.fmax.reduce(values)

@@ -1,7 +1,7 @@
 """The law of an integer node: a continuous law, rounded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -11,30 +11,65 @@ from kcef_graph._common.types import Array
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.protocol import Gradient, Stratum
 
-_WINDOW, _CDFS_AT_ONCE = 48, 8192
+_WINDOW, _GROWTH, _CDFS_AT_ONCE = 48, 1.03, 8192
+
+
+def _none() -> Array:
+    return np.zeros(0)
+
+
+def moved(values: Array, old: Array, new: Array) -> Array:
+    """The map that takes each old knot to its new one, is straight between, and shifts beyond."""
+    if not old.size:
+        return values
+    inner = values.clip(old[0], old[-1])
+    return np.asarray(np.interp(inner, old, new) + (values - inner))
 
 
 @dataclass(frozen=True, eq=False)
 class Rounded:
-    """P(k) is the mass of `latent` between k - ½ and k + ½."""
+    """P(k) is the mass of `latent` between the cuts of k - ½ and k + ½.
+
+    Each of the `edges` is moved to its one of the `cuts`, and others in line with their neighbours.
+    """
 
     latent: Mixture
+    edges: Array = field(default_factory=_none)
+    cuts: Array = field(default_factory=_none)
+
+    def cut(self, edge: Array) -> Array:
+        return moved(edge, self.edges, self.cuts)
+
+    def edge(self, cut: Array) -> Array:
+        """The inverse of `cut`."""
+        return moved(cut, self.cuts, self.edges)
 
     def given(self, x: Array) -> "RoundedBatch":
-        return RoundedBatch(self.latent, x)
+        return RoundedBatch(self, x)
 
 
 class RoundedBatch:
-    def __init__(self, law: Mixture, x: Array) -> None:
-        self._law, self._x, self._latent, self.size = law, x, law.given(x), len(x)
-        self._lowest, self._highest = law.bounds[0] + 0.5, law.bounds[1] - 0.5
+    def __init__(self, law: Rounded, x: Array) -> None:
+        self._law, self._x, self._latent, self.size = law, x, law.latent.given(x), len(x)
+        self._lowest, self._highest = law.latent.bounds[0] + 0.5, law.latent.bounds[1] - 0.5
 
-    def _round(self, y: Array) -> Array:
-        return np.asarray(np.clip(np.ceil(y - 0.5), self._lowest, self._highest) + 0.0)
+    def _round(self, latent: Array, slack: float = 0.0) -> Array:
+        y = np.ceil(self._law.edge(latent) - slack - 0.5)
+        return np.asarray(np.clip(y, self._lowest, self._highest) + 0.0)
+
+    def _cell(self, y: Array) -> Array:
+        return self._law.cut(np.array([y - 0.5, y + 0.5]))
+
+    def _flat(self, y: Array) -> tuple[Array, Array]:
+        """The middle and the log-width of each value's cell."""
+        if not self._law.edges.size:
+            return y, np.zeros(len(y))
+        inner = y.clip(self._law.edges[0] - 1, self._law.edges[-1] + 1)
+        return self._law.cut(y), np.log(np.diff(self._cell(inner), axis=0)[0].clip(1e-300))
 
     def _logpdf(self, y: Array, rows: Array) -> tuple[Array, Array, Array]:
         """Log-probabilities, the indices of those in the upper tail, and of those on tiny steps."""
-        latent, edges, both = self._latent, np.array([y - 0.5, y + 0.5]), np.array([rows, rows])
+        latent, edges, both = self._latent, self._cell(y), np.array([rows, rows])
         lower, upper = latent.cdf(edges.ravel(), both.ravel()).reshape(2, -1)
         mass = upper - lower
         if (far := np.flatnonzero(upper > 0.999)).size:
@@ -43,7 +78,8 @@ class RoundedBatch:
         logs = np.log(np.maximum(mass, 1e-300))
         # Where a step is too small for a difference of cdfs, the density is as good as flat on it.
         if (flat := np.flatnonzero(mass < 1e-6 * np.minimum(upper, 1 - upper) + 1e-14)).size:
-            logs[flat] = latent.logpdf(y[flat], rows[flat])
+            middle, log_width = self._flat(y[flat])
+            logs[flat] = latent.logpdf(middle, rows[flat]) + log_width
         possible = (y == np.floor(y)) & (y >= self._lowest) & (y <= self._highest)
         return np.where(possible, logs, -np.inf), far, flat
 
@@ -54,42 +90,54 @@ class RoundedBatch:
         logs, far, flat = self._logpdf(y, np.arange(self.size))
         mass = np.where(logs > -np.inf, np.exp(logs), np.inf)
         mass[flat] = np.inf
-        d_x = self._latent.log_mass_gradient(y - 0.5, y + 0.5, mass, far)
+        lower, upper = self._cell(y)
+        d_x = self._latent.log_mass_gradient(lower, upper, mass, far)
         if flat.size:
-            d_x[flat] = self._law.given(self._x[flat]).logpdf_and_gradient(y[flat]).d_x
+            latent = self._law.latent.given(self._x[flat])
+            d_x[flat] = latent.logpdf_and_gradient(self._law.cut(y[flat])).d_x
         return Gradient(logs, np.zeros(self.size), d_x)
 
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         return np.zeros(len(y))
 
     def cdf(self, y: Array, rows: Array) -> Array:
-        return self._latent.cdf(np.floor(y) + 0.5, rows)
+        return self._latent.cdf(self._law.cut(np.floor(y) + 0.5), rows)
 
     def sf(self, y: Array, rows: Array) -> Array:
-        return self._latent.sf(np.floor(y) + 0.5, rows)
+        return self._latent.sf(self._law.cut(np.floor(y) + 0.5), rows)
 
     def ppf(self, q: Array, rows: Array) -> Array:
         # q = cdf(k) puts the latent quantile on an edge, and must give k whichever way it errs.
-        return self._round(self._latent.ppf(q, rows) - 1e-6)
+        return self._round(self._latent.ppf(q, rows), 1e-6)
 
     def is_atom(self, y: Array) -> Array:
         return np.ones(len(y), dtype=bool)
 
+    def _summed_edges(self, median: Array) -> Array:
+        """For each row, every edge near the median, and ever fewer as far as any has been moved."""
+        edges, own = median + np.arange(-_WINDOW - 0.5, _WINDOW + 1)[:, None], self._law.edges
+        reach = np.abs(own[:, None] - median).max(initial=0.0)
+        if reach <= _WINDOW + 1:
+            return np.asarray(edges)
+        steps = _WINDOW * _GROWTH ** np.arange(np.log(reach / _WINDOW) / np.log(_GROWTH))
+        outer = (median + np.r_[-steps, steps].round()[:, None] + 0.5).clip(own[0], own[-1])
+        return np.sort(np.vstack([edges, outer, np.tile(own[:, None], self.size)]), axis=0)
+
     def moments(self) -> tuple[Array, Array]:
-        """A sum over the integers near the median, and the latent law's integral beyond them."""
-        rows = np.arange(self.size)
+        """A sum between `_summed_edges`, and the latent law's integral beyond them."""
+        rows, far = np.arange(self.size), np.full(self.size, np.inf)
         median = self.ppf(np.full(self.size, 0.5), rows)
-        offsets = np.arange(-_WINDOW, _WINDOW + 1.0)
-        points = median + np.r_[-_WINDOW - 1, offsets][:, None]
-        edges = 1.0 * (points >= self._highest)
-        lines, owners = np.nonzero((points >= self._lowest) & (points < self._highest))
+        edges = self._summed_edges(median)
+        cuts, offsets = self._law.cut(edges), (edges[1:] + edges[:-1]) / 2 - median
+        below = 1.0 * (edges > self._highest)
+        lines, owners = np.nonzero((edges > self._lowest) & (edges < self._highest))
         for block in blocks(len(lines), _CDFS_AT_ONCE):
             at = lines[block], owners[block]
-            edges[at] = self.cdf(points[at], at[1])
-        sums = np.vander(offsets, 3, increasing=True).T @ np.diff(edges, axis=0)
-        far = np.full(self.size, np.inf)
-        sums += self._latent.partial_moments(-far, median - _WINDOW - 0.5, median)
-        sums += self._latent.partial_moments(median + _WINDOW + 0.5, far, median)
+            below[at] = self._latent.cdf(cuts[at], at[1])
+        masses = np.diff(below, axis=0)
+        sums = np.array([(masses * offsets**power).sum(axis=0) for power in range(3)])
+        sums += self._latent.partial_moments(-far, cuts[0], median + cuts[0] - edges[0])
+        sums += self._latent.partial_moments(cuts[-1], far, median + cuts[-1] - edges[-1])
         return median + sums[1], sums[2] - sums[1] ** 2
 
     def _decode(self, decode: Callable[[Array, Array], Array], u: Array, rows: Array) -> Array:

@@ -29,7 +29,8 @@ class Distribution:
 
     Values `y` and probabilities broadcast against shape (n,), so a grid of shape (m, 1) gives an
     array of shape (m, n). Others raise `DataError`. For discrete values `pdf` is a probability. A
-    categorical node takes and gives its levels, and its `cdf` follows their order.
+    categorical node takes and gives its levels, and its `cdf` follows their order. A node of times
+    takes and gives times, but its `var` and `std` count the steps of its resolution.
 
     A vector-valued node has `logpdf`, `pdf`, `grad_logpdf` and `sample`, with its columns on the
     last axis. Its other methods raise `TypeError`, as do the moments of text levels.
@@ -77,6 +78,9 @@ class Distribution:
             is_level = isinstance(y, tuple) and y in self._column.levels
             labels = np.empty((), dtype=object) if is_level else np.asarray(y, dtype=object)
             return self._column.encode(y if is_level else labels.ravel()).reshape(labels.shape)
+        if self._column.clock:
+            times = np.asarray(y)
+            return self._column.encode(times.ravel()).reshape(times.shape)
         try:
             codes = np.asarray(y, dtype=float)
         except (TypeError, ValueError):
@@ -110,7 +114,7 @@ class Distribution:
         return result.reshape(shape + result.shape[2:])
 
     def _labels(self, codes: Array) -> Array:
-        if self._width > 1 or not isinstance(self._column.kind, Categorical):
+        if self._width > 1 or not (self._column.levels or self._column.clock):
             return codes
         return np.asarray(self._column.decode(codes.ravel())).reshape(codes.shape)
 
@@ -202,7 +206,8 @@ class Distribution:
         >>> law.mean().round()
         array([-2.,  2.])
         """
-        return np.asarray(self._moments()[0])
+        mean = np.asarray(self._moments()[0])
+        return self._labels(mean) if self._column.clock else mean
 
     def var(self) -> Array:
         """The variance of each distribution.
@@ -244,7 +249,7 @@ class Distribution:
             return regions
         whole = isinstance(self._column.kind, Integer)
         return [
-            highest_density_region(batch, row, level, whole)
+            self._labels(highest_density_region(batch, row, level, whole))
             for _, batch in self._scalar_batches("hdr")
             for row in range(batch.size)
         ]
@@ -274,7 +279,8 @@ class Distribution:
         codes = single_threaded(self._draw, rows, node_sampler(sampler), np.random.default_rng(rng))
         if self._width > 1:
             return codes.reshape(*shape, self._width)
-        if isinstance(self._column.kind, Integer) and (codes == np.floor(codes)).all():
+        whole = isinstance(self._column.kind, Integer) and not self._column.clock
+        if whole and (codes == np.floor(codes)).all():
             return codes.astype(np.int64).reshape(shape)
         return self._labels(codes.reshape(shape))
 

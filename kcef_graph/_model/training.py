@@ -166,12 +166,14 @@ def refit(
 ) -> Training:
     chosen = _fitted(network, names)
     as_fitted = [recoding.factor if (recoding := recoding_of(f)) else f for f in chosen]
-    kinds = {c.name: type(c.kind)() for factor in as_fitted for c in factor.predictors.columns}
+    kinds = {
+        c.name: c.declaration(False) for factor in as_fitted for c in factor.predictors.columns
+    }
     own = {c.name: c for factor in chosen for c in factor.response.columns}
     needed = list(kinds | own)
     spaced = {c.name for factor in as_fitted for c in factor.predictors.columns if c.knots}
     kinds = {name: kind for name, kind in kinds.items() if name not in {*own, *spaced}}
-    kinds |= {name: column.kind for name, column in own.items() if column.declared}
+    kinds |= {name: column.declaration(True) for name, column in own.items() if column.declared}
     if not is_partitioned(data):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
         data = _with_formulas(as_frame(data), needed, formulas, kinds)

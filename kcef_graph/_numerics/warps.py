@@ -45,8 +45,16 @@ class Warp:
         fields = (self.centre, self.width, self.lower, self.upper, self.shift, self.scale)
         return Warp(*(field[which].copy() for field in np.broadcast_arrays(*fields)))
 
+    def with_last(self, last: "Warp") -> "Warp":
+        """This warp of a matrix, with another for its last column."""
+        return Warp.stack([*map(self.columns, range(len(self.centre) - 1)), last])
+
     def after(self, first: "Warp") -> "Warp":
-        """The map y -> self(first(y)), for `first` made by `affine`."""
+        """The map y -> self(first(y)), for `first` made by `affine` or for a straight `self`."""
+        if not first.straight:
+            origin = self.centre + self.width * self.shift
+            scale = first.scale * self.width * self.scale
+            return replace(first, shift=first.shift + first.scale * origin, scale=scale)
         centre, lower, upper = (
             first.centre + first.width * v for v in (self.centre, self.lower, self.upper)
         )

@@ -96,6 +96,10 @@ def _levels_between(column: Column, between: Between) -> Array:
 
 
 def _ends(column: Column, between: Between) -> Array:
+    if column.clock:
+        ends = pd.Series([between.lower, between.upper], dtype=object)
+        codes = column.clock.encode(ends, column.name)
+        return np.where(np.isnan(codes), [-np.inf, np.inf], codes)
     try:
         lower = -np.inf if between.lower is None else float(cast(float, between.lower))
         upper = np.inf if between.upper is None else float(cast(float, between.upper))

@@ -24,6 +24,8 @@ _LEAST_SQUARES = 10
 
 
 def _level_values(column: Column) -> Array:
+    if column.clock:
+        raise DataError(f"{column.name!r} holds times. Use the mean() of model.marginal.")
     if not all(isinstance(level, Real | np.bool_) for level in column.levels):
         raise DataError(
             f"The levels of {column.name!r} are not numbers, so it has no mean. Use "

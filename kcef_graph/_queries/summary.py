@@ -1,5 +1,6 @@
 """The table that describes a fitted network."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,8 @@ def describe(node: Factor) -> dict[str, Any]:
     column, report = node.column, node.report
     widths = zip(node.parents, report.bandwidths, strict=False)
     kind = column.describe() if len(node.columns) == 1 else f"vector of {len(node.columns)}"
+    if column.clock:
+        report = replace(report, settings=f"steps of {column.clock.resolution}; {report.settings}")
     return {
         "type": "formula" if node.is_formula else kind,
         "lower": getattr(column.kind, "lower", None),

@@ -59,6 +59,8 @@ def labels(names: Iterable[Hashable]) -> list[str]:
 def variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict[str, str]]:
     """Numbers as they are, and other levels as codes, since ArviZ cannot summarise text."""
     attributes = {"column": str(column.name)}
+    if column.clock:
+        attributes["steps"] = f"{column.clock.resolution} from {column.show(0)}"
     if isinstance(column.kind, Categorical):
         codes = codes.astype(np.int64)
         if all(isinstance(level, Real) for level in column.levels):

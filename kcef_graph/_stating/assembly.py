@@ -85,9 +85,9 @@ class _Assembly:
             same_table = np.array_equal(self.ranges[column.name], (low, high))
             if share > _STRAY_SHARE and not (column.levels or same_table):
                 warn(
-                    f"Node {factor.name!r} was trained on {column.name!r} from {low:.4g} to "
-                    f"{high:.4g}, but here {share:.0%} of its values lie well outside that. The "
-                    "model is extrapolating there.",
+                    f"Node {factor.name!r} was trained on {column.name!r} from "
+                    f"{column.show(low)} to {column.show(high)}, but here {share:.0%} of its "
+                    "values lie well outside that. The model is extrapolating there.",
                     ExtrapolationWarning,
                 )
 

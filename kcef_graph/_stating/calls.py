@@ -47,6 +47,8 @@ class Call:
         for column, labels, values in zip(self.parents.columns, self._labels, codes.T, strict=True):
             if column.levels:
                 arrays.append(labels[values.astype(np.intp)])
+            elif column.clock:
+                arrays.append(column.decode(values).to_numpy())
             else:
                 counted = isinstance(column.kind, Integer) or "int" in column.dtype.lower()
                 whole = counted and (values == np.rint(values)).all()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kcef_graph._data.clock import Clock
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._data.schema import Column, Schema
@@ -75,6 +76,10 @@ RECORDS = {
         declared=bool,
         missing=tuple,
         knots=tuple | None,
+        clock=Clock | None,
+    ),
+    "clock": Record(
+        Clock, form=str, zone=str, pattern=str, wall=bool, months=bool, origin=int, step=int
     ),
     "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
     "integer": Record(Integer, lower=_BOUND, upper=_BOUND),
@@ -111,7 +116,7 @@ RECORDS = {
     ),
     # Laws
     "point_mass": Record(PointMass, value=_ARRAY),
-    "rounded": Record(Rounded, latent=Mixture),
+    "rounded": Record(Rounded, latent=Mixture, edges=_ARRAY, cuts=_ARRAY),
     "inflated": Record(Inflated, atoms=_ARRAY, gate=Multinomial, body=Mixture | Rounded),
     "multinomial": Record(
         Multinomial, x_warp=Warp, features=Features, logits=_ARRAY, farthest=Real

@@ -5,6 +5,8 @@ It imports nothing from the package, so no later change there can alter what suc
 
 from typing import Any
 
+import numpy as np
+
 _TAGS = {
     "network": "model",
     "dag": "graph",
@@ -23,13 +25,14 @@ _FIELDS = {
 }
 _IMPLIED: dict[str, dict[str, Any]] = {
     # Whether a kind was declared is not recorded, and a refit must not drop a bound that was.
-    "column": {"declared": True, "missing": (), "knots": None},
+    "column": {"declared": True, "missing": (), "knots": None, "clock": None},
     "component": {"log_scale_range": (-15.0, 5.0), "reach": 3.0},
     "features": {"limit": 4.0},
     "levels": {"farthest": 1e12},
     "location": {"least_count": 0.01},
     "node": {"estimator": None, "stated": False},
     "report": {"completed": 0},
+    "rounded": {"edges": np.zeros(0), "cuts": np.zeros(0)},
     "view": {"farthest": 1e12},
 }
 """What 0.1.0 kept in its code, and not in the file."""

@@ -92,7 +92,9 @@ def marginal(
         word for word, part in (("do", do), ("given", given)) if part is not None and len(part)
     ]
     laws += [_law(network, column, None, rng)] if words else []
-    profiles = [Profile(Distribution(law, np.zeros((1, 1))), np.ones((1, 1)), None) for law in laws]
+    profiles = [
+        Profile(Distribution(law.in_steps, np.zeros((1, 1))), np.ones((1, 1)), None) for law in laws
+    ]
     shown = _with_points(laws[0])
     values = _values(shown, data)
     extent = np.concatenate([bulk(shown, values), *(profile.extent() for profile in profiles)])

@@ -61,7 +61,9 @@ class Profile:
     def of(
         cls, factor: Factor, column: int, rows: Array, weights: Array, rng: np.random.Generator
     ) -> "Profile":
-        distribution = Node(factor).given(factor.predictors.decode(rows) if rows.size else None)
+        distribution = Node(factor.in_steps).given(
+            factor.predictors.decode(rows) if rows.size else None
+        )
         if len(factor.columns) == 1:
             return cls(distribution, weights, None)
         draws = distribution.sample(-(-_VECTOR_DRAWS // len(rows)), rng=rng)

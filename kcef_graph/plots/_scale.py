@@ -126,6 +126,10 @@ class Scale:
         slack = 0.5 if self.coarse else margin * (self.high - self.low)
         axis.axes.set(**{"xlim" if across else "ylim": (self.low - slack, self.high + slack)})
         axis.set_label_text(label(self.column.name, max(room, 20)))
+        if self.column.clock:
+            axis.set_major_locator(MaxNLocator(max(room // 16, 1) if across else 4, integer=True))
+            axis.set_major_formatter(lambda code, _: self.column.show(code))
+            return
         if not self.labelled:
             ticks = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=self.discrete, min_n_ticks=2)
             axis.set_major_locator(ticks)

@@ -81,7 +81,7 @@ def test_automatic_graph_leaves_out_columns_with_one_warning():
     assert all(repr(name) in str(warning.message) for name in UNTIDY.columns[1:])
 
 
-@pytest.mark.parametrize("name", UNTIDY.columns[1:])
+@pytest.mark.parametrize("name", UNTIDY.columns[1:].drop(["when", "day"]))
 def test_explicit_graph_refuses_them_by_name(name):
     with pytest.raises(DataError, match=f"'{name}' cannot be modelled"):
         infer_schema(UNTIDY, ["x", name], None)

@@ -29,6 +29,8 @@ CASES = {
     "atoms": (lambda x, rng: np.where(rng.normal(x) > 0, rng.lognormal(x), 0), {}),
     "count": (lambda x, rng: rng.poisson(np.exp(1.5 + x / 2)), {}),
     "excess zeros": (lambda x, rng: rng.poisson(np.exp(3 + x / 3)) * (rng.normal(x) > 0), {}),
+    "heaps": (lambda x, rng: np.where(x > 0, 25, 1) * rng.poisson(np.where(x > 0, 5, 90)), {}),
+    "top code": (lambda x, rng: rng.poisson(np.exp(3 + x / 3)).clip(max=28), {}),
     "rating": (
         lambda x, rng: np.clip(rng.normal(3 + x).round(), 1, 5).astype(int),
         {"columns": {"y": kg.Integer(1, 5)}},

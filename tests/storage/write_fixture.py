@@ -42,6 +42,7 @@ def make_table(rows=200):
         total=table["x"] + 2 * table["wave"],
         ratio=table["wave"] / table["x"],
         band=np.digitize(x, [-1, 0, 1]),
+        day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(table["count"], "D")).astype(str),
         fee=(table["count"] * 7) % 5,
     )
 
@@ -54,7 +55,7 @@ def make_model(table):
     )
     graph.add_edges_from([("x", "band"), ("count", "fee")])
     graph.add_edges_from([("coin", "toss"), ("dose", "toss")])
-    graph.add_nodes_from(["rain", "set"])
+    graph.add_nodes_from(["rain", "set", "day"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}
     quick |= {"solver": "low_rank", "rank": 8}

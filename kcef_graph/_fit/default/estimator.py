@@ -25,7 +25,7 @@ from kcef_graph._fit.likelihood import finish
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample
-from kcef_graph._fit.scaling import snap, standardiser
+from kcef_graph._fit.scaling import magnifier, snap, standardiser
 from kcef_graph._laws.component import Bounds
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._numerics.warps import Warp
@@ -47,9 +47,14 @@ class DefaultEstimator:
     design: Design
     options: KCEF
     bounds: Bounds
+    crowded: float | None = None
+    """A bound near which the response spreads over many decades."""
 
     def tune(self, rows: Rows, rng: np.random.Generator) -> DefaultSettings:
-        units = standardiser(rows.split()[0].values, np.r_[self.design.indicator, False])
+        raw, magnified = rows.split()[0], self.crowded is not None
+        units = plain = standardiser(raw.values, np.r_[self.design.indicator, False])
+        if self.crowded is not None:
+            units = plain.with_last(magnifier(raw.y, self.crowded))
         rows = rows.map(partial(_standardised, units))
         sample, y_units = rows.split()[0], units.columns(-1)
         low, high = (e if np.isinf(e) else float(snap(y_units(np.array(e)))) for e in self.bounds)
@@ -57,7 +62,9 @@ class DefaultEstimator:
         tuner = PartTuner(rows, folds, self.design, (low, high), by_score, rng)
 
         parts, relevance = [], np.zeros(self.design.width)
-        for line, sketch in location_choices(sample, self.design, self.options.warp, rng):
+        for line, sketch in location_choices(
+            sample, self.design, self.options.warp, magnified, rng
+        ):
             parts.append(tuner.part("linear", line, c.RESIDUAL, tilted=False))
             location = line
             if sketch is not None:
@@ -68,7 +75,10 @@ class DefaultEstimator:
 
         kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
         parts = [parts[index] for index in kept]
-        gain = folds.mean(held_out - linear_gaussian_held_out(sample)[folds.held])
+        yardstick = linear_gaussian_held_out(_standardised(plain, raw) if magnified else sample)
+        if magnified:
+            yardstick -= np.log(y_units.with_slope(raw.y)[1] * plain.width[-1])
+        gain = folds.mean(held_out - yardstick[folds.held])
         order = np.argsort(-shares, kind="stable")
         description = " + ".join(f"{shares[k]:.2f} {parts[k].describe()}" for k in order)
         return DefaultSettings(gain, description, relevance, units, parts, shares)

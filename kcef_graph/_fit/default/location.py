@@ -13,7 +13,7 @@ from kcef_graph._fit.default.process import gaussian_process, straight_line
 from kcef_graph._fit.marginal import Covariance
 from kcef_graph._fit.protocol import Design
 from kcef_graph._fit.rows import Rows, Sample
-from kcef_graph._fit.scaling import fence, squeezes_a_mode, straighten_all
+from kcef_graph._fit.scaling import fence, keeping_spread, squeezes_a_mode, straighten_all
 from kcef_graph._laws.regression import Regression
 from kcef_graph._numerics.warps import Warp
 
@@ -46,13 +46,23 @@ class LocationSettings:
         return np.flatnonzero(inside | (inside.mean() < 0.7))
 
 
+def _straightened(sample: Sample, magnified: bool) -> Warp:
+    warp = straighten_all(sample.values)
+    if (response := warp.columns(-1)).straight or magnified:
+        return warp.with_last(Warp.affine())
+    return warp.with_last(keeping_spread(response, sample.y))
+
+
 def location_choices(
-    sample: Sample, design: Design, straighten: bool, rng: np.random.Generator
+    sample: Sample, design: Design, straighten: bool, magnified: bool, rng: np.random.Generator
 ) -> list[tuple[LocationSettings, Array | None]]:
-    """The warps that go on, each with the rough parameters of its process if there are parents."""
+    """The warps that go on, each with the rough parameters of its process if there are parents.
+
+    A response that is `magnified` has had its warp.
+    """
     small = len(sample) <= c.BOTH_WARPS_ROWS or sample.x.size <= c.BOTH_WARPS_CELLS
     warps = [Warp.stack([Warp.affine()] * (design.width + 1))]
-    curved = straighten and not (warp := straighten_all(sample.values)).straight
+    curved = straighten and not (warp := _straightened(sample, magnified)).straight
     if curved and (small or not squeezes_a_mode(warp.columns(-1), sample.y)):
         warps.append(warp)
     lines = [LocationSettings(w, fence(w(sample.values)), int(rng.integers(2**63))) for w in warps]

@@ -152,7 +152,8 @@ class PartTuner:
         basis, values = build_basis(located.sample.x, scales, linear, landmarks, self.rng)
         scale = fit_scale(located, basis, values) if prior is c.RESIDUAL else None
         z, limits = _placed(located, scale, self.bounds)
-        base = scale.settings.base if scale else StudentBase(4.0)
+        degrees = c.PLAIN_DEGREES if located.regression.y_warp.straight else c.WARPED_DEGREES
+        base = scale.settings.base if scale else StudentBase(degrees)
         tilt = TiltSettings.over(z, base, prior, prior.cells(count) if tilted else 24)
         problem = TiltProblem(tilt, values, z, limits, located.sample.weight)
         choice = Choice.of_zero((values.shape[1], tilt.shapes.shape[1]), problem, folds)
