@@ -29,6 +29,7 @@ from kcef_graph._sampling.samplers import Emcee, InverseCDF
 from kcef_graph._stating.forms import Formula, Law
 from kcef_graph._structure.independence import check_graph
 from kcef_graph._structure.search import learn_graph
+from kcef_graph._synthesis.api import synthesize
 
 __all__ = [
     "HMC",
@@ -73,4 +74,5 @@ __all__ = [
     "mmd",
     "read_graph",
     "relative_similarity",
+    "synthesize",
 ]

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import click
 from click import echo, option
@@ -13,6 +13,7 @@ from kcef_graph._cli.options import (
     Output,
     Work,
     jobs,
+    model_options,
     progress,
     protect_inputs,
     row_options,
@@ -78,21 +79,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
 @program.command()
 @click.argument("data")
 @option("-o", "--output", type=Output(), required=True, metavar="MODEL", help="The file to write.")
-@option(
-    "--graph",
-    default="full",
-    metavar="GRAPH",
-    help="full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
-    "or a graph file.",
-)
-@option(
-    "--column",
-    multiple=True,
-    metavar="NAME=TYPE",
-    help="Set a column's type: categorical, integer or continuous, with any bounds and point "
-    "masses, as in rain=continuous,lower=0,atom=0. Repeatable.",
-)
-@option("--ignore", multiple=True, metavar="NAME", help="Leave a column out. Repeatable.")
+@model_options
 @row_options
 @seed(0)
 @jobs
@@ -111,8 +98,72 @@ def fit(
 ) -> None:
     """Fit a model to the table DATA, save it and print its summary."""
     protect_inputs(output, data, graph)
-    from kcef_graph._cli.assignments import column_name, kinds, roles
     from kcef_graph._common.text import plain_table
+
+    table, options = _training(data, graph, column, ignore, weights, groups, na)
+    model = kg.fit(table, graph, **options, rng=seed, **work)
+    model.save(output)
+    echo(plain_table(model.summary()[_SUMMARY]))
+
+
+@program.command()
+@click.argument("data")
+@option(
+    "-n",
+    "--rows",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="How many rows to make (default: as many as DATA has).",
+)
+@option(
+    "-o",
+    "--output",
+    type=Output(*TABLES),
+    help="A .csv, .tsv or .parquet table (default: CSV on standard output).",
+)
+@model_options
+@row_options
+@seed(0)
+@jobs
+@progress
+def synthesize(
+    data: str,
+    rows: int | None,
+    output: Path | None,
+    graph: str,
+    column: tuple[str, ...],
+    ignore: tuple[str, ...],
+    weights: str | None,
+    groups: str | None,
+    na: tuple[str, ...],
+    seed: int,
+    **work: Unpack[Work],
+) -> None:
+    """Make new rows that look like those of the table DATA.
+
+    They keep its rounding, range, dates and blanks. This is no guarantee of privacy.
+    """
+    protect_inputs(output, data, graph)
+    table, options = _training(data, graph, column, ignore, weights, groups, na)
+    made = kg.synthesize(table, rows, graph, **options, rng=seed, **work)
+    if output is None or output.suffix.lower() != ".parquet":
+        # Blanks turn a file's whole numbers into floats, which would be written as 33.0.
+        for position in (k for k, dtype in enumerate(made.dtypes) if dtype == "float64"):
+            made.isetitem(position, made.iloc[:, position].convert_dtypes())
+    _emit(made, output)
+
+
+def _training(
+    data: str,
+    graph: str,
+    column: tuple[str, ...],
+    ignore: tuple[str, ...],
+    weights: str | None,
+    groups: str | None,
+    na: tuple[str, ...],
+) -> tuple["pd.DataFrame", dict[str, Any]]:
+    """The table, and the arguments of `kg.fit` that the options stand for."""
+    from kcef_graph._cli.assignments import column_name, kinds, roles
     from kcef_graph._data.dag import is_keyword
     from kcef_graph._data.files import tables
 
@@ -124,9 +175,7 @@ def fit(
     needed = {rows["weights"], rows["groups"]}
     table = table.loc[:, [name not in ignored or name in needed for name in table]]
     rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
-    model = kg.fit(table, graph, columns=kinds(column, list(table)), **rows, rng=seed, **work)
-    model.save(output)
-    echo(plain_table(model.summary()[_SUMMARY]))
+    return table, {"columns": kinds(column, list(table)), **rows}
 
 
 @program.command()

@@ -60,6 +60,27 @@ def seed(default: int | None) -> Callable[[FC], FC]:
     return click.option("--seed", type=click.IntRange(0), default=default, metavar="S", help=text)
 
 
+def model_options(command: FC) -> FC:
+    graph = click.option(
+        "--graph",
+        default="full",
+        metavar="GRAPH",
+        help="full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
+        "or a graph file.",
+    )
+    column = click.option(
+        "--column",
+        multiple=True,
+        metavar="NAME=TYPE",
+        help="Set a column's type: categorical, time, integer or continuous, with any bounds and "
+        "point masses, as in rain=continuous,lower=0,atom=0. Repeatable.",
+    )
+    text = "Leave a column out. Repeatable."
+    return graph(
+        column(click.option("--ignore", multiple=True, metavar="NAME", help=text)(command))
+    )
+
+
 def row_options(command: FC) -> FC:
     """--weights, --groups and --na, which `assignments.roles` reads."""
     weights = "The column of weights. A weight of 3 counts as three copies of its row."

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kcef_graph import __version__, plots
-from kcef_graph._cli import html
 from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
+from kcef_graph._cli import html, side_by_side
 from kcef_graph._common.errors import (
     DataError,
     DataWarning,
@@ -57,6 +57,7 @@ def render(
             *_independences(model, tidy, seed),
             *_conditionals(model, tidy, checks, seed, progress),
             *_pairs(model, tidy, seed),
+            *_synthetic(model, tidy, seed, progress),
             *_calibration(model, rows, checks, seed),
             *_diagnosis(verdict),
         ]
@@ -193,6 +194,26 @@ def _pairs(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
         * bool(omitted),
     )
     yield html.image(figure, "The data and the model's draws, for each pair of columns")
+
+
+def _synthetic(model: Model, rows: pd.DataFrame, seed: int, progress: bool | None) -> Iterator[str]:
+    if len(rows) < _LEAST_TESTED:
+        return
+    columns = side_by_side.columns(model, rows, np.random.default_rng(seed), progress)
+    yield html.text("h2", "Real and synthetic columns")
+    yield html.text(
+        "p",
+        "Synthetic rows are the model's draws, given the rounding, heaps, range and blanks of "
+        "these rows, as kcef-graph synthesize does. Their numbers match the real ones by design; "
+        "the marks show the draws before that. This is no guarantee of privacy."
+        + f" These are the first {_MOST_PANELS} of {len(columns)} columns."
+        * (len(columns) > _MOST_PANELS),
+    )
+    images = []
+    for column in columns[:_MOST_PANELS]:
+        side_by_side.draw((figure := _figure(5.4, 2.7)).subplots(), column)
+        images.append(html.image(figure, f"Real and synthetic values of {column.column.name}"))
+    yield html.gallery(images)
 
 
 def _calibration(

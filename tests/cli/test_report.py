@@ -52,7 +52,8 @@ def page(table):
 def test_every_section_is_there(page):
     sections = {"Model", "Conditional distributions", "Data and draws", "Calibration"}
     assert sections | {"Sampler diagnosis", "2 of 2"} <= set(page.texts)
-    assert len(page.images) == 5
+    assert "Real and synthetic columns" in page.texts
+    assert len(page.images) == 7
 
 
 def test_a_miscalibrated_node_stands_out(page):
@@ -63,7 +64,7 @@ def test_a_miscalibrated_node_stands_out(page):
 def test_users_text_stays_text(page):
     assert not {tag for tag, _ in page.tags} & {"script", "b", "i"}
     assert {NAME, f"Model report: {TITLE}", r"</td><script>\x01, b"} <= set(page.texts)
-    for source in page.images[::2]:
+    for source in (page.images[k] for k in (0, 2, 5, 6)):
         picture = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
         assert NAME in {text.text for text in picture.findall(".//{*}text")}
 

@@ -1,0 +1,170 @@
+"""`synthesize`, from a table to a table."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypedDict, Unpack
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kcef_graph._common.errors import DataError, check_count
+from kcef_graph._common.parallel import parallel_map, progress_bar, streams
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.dag import KEYWORDS
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.kinds import Time
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._fit.copies import effective
+from kcef_graph._fit.network import Estimators
+from kcef_graph._fit.rows import Sample
+from kcef_graph._laws.network import BLOCK_ROWS, Network
+from kcef_graph._model.api import fit
+from kcef_graph._model.model import network_of
+from kcef_graph._queries import tables
+from kcef_graph._stating.forms import Nodes
+from kcef_graph._synthesis.source import Source, keys_first
+from kcef_graph._synthesis.synthesizer import Synthesizer
+
+_MOST_ROWS = 20_000
+"""How values were recorded is learnt from this many random rows."""
+_LEAST_SHARE, _TRIAL_ROWS = 0.001, 10_000
+_LEAST_BLOCK, _MOST_BLOCKS = 500, 32
+
+Condition = Callable[[pd.DataFrame], ArrayLike]
+
+
+class FitOptions(TypedDict, total=False):
+    nodes: Nodes | None
+    columns: Kinds
+    estimator: Estimators
+    weights: PerRow
+    groups: PerRow
+    na_values: Codes
+    rng: Seed
+    n_jobs: int | None
+    progress: bool | None
+
+
+def synthesize(
+    data: Table,
+    n: int | None = None,
+    graph: Graph = "full",
+    *,
+    where: Condition | None = None,
+    **fit_options: Unpack[FitOptions],
+) -> pd.DataFrame:
+    """Fit a model to a table, and draw new rows as the table would have recorded them.
+
+    Rows keep its rounding, heaps, range, dates, dtypes, exact relations and orderings, and have
+    blanks that depend on the other columns. Identifiers are replaced by fresh ones, and free text
+    is left out with a `DataWarning`. This is no guarantee of privacy.
+
+    Args:
+        data: A table in any form that `kg.fit` takes. It is read into memory.
+        n: How many rows to give; as many as the table has by default.
+        graph: As in `kg.fit`.
+        where: A function of a frame that gives True for each row to keep. Others are drawn again.
+        **fit_options: Any other argument of `kg.fit`. `rng`, 0 by default, seeds the draws too.
+
+    Raises:
+        DataError: As in `kg.fit`; or fewer than 1 row in 1,000 meets `where`.
+        GraphError: As in `kg.fit`.
+
+    >>> rows = kg.synthesize(table.round(1), 50, where=lambda rows: rows["x"] > 0)
+    >>> len(rows), bool(rows["x"].min() > 0), rows.equals(rows.round(1))
+    (50, True, True)
+    """
+    if unknown := fit_options.keys() - FitOptions.__annotations__.keys():
+        raise TypeError(f"synthesize() got an unexpected keyword argument {min(unknown)!r}")
+    if not (where is None or callable(where)):
+        raise TypeError("where must be a function of a frame, as in lambda t: t['age'] >= 18.")
+    frame = as_frame(data)
+    check_count("n", count := len(frame) if n is None else n, 0)
+    fitting, learning, drawing = streams(fit_options.get("rng", 0), 3)
+    roles = Roles(*map(fit_options.get, Roles._fields))
+    source = Source.of(frame, fit_options.get("columns"), roles)
+    network = _fitted(source, graph, roles, fit_options | {"rng": fitting})
+    n_jobs, progress = fit_options.get("n_jobs"), fit_options.get("progress")
+    sample = _sample(network, frame, roles, learning)
+    synthesizer = Synthesizer.of(network, sample, learning, n_jobs, progress)
+    as_table = partial(source.table, network.schema)
+    keep = where and partial(_meeting, where, as_table)
+    return as_table(draw_rows(synthesizer, count, keep, drawing, n_jobs, progress))
+
+
+def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:
+    frame = source.frame
+    if isinstance(graph, str) and graph in KEYWORDS:
+        reserved = roles.named(frame.columns)
+        made = [name for name in (*source.identifiers, *source.empty) if name not in reserved]
+        if len(made) + len(reserved) < frame.shape[1]:
+            if isinstance(options.get("na_values"), dict):
+                codes = roles.codes(frame.columns)
+                options["na_values"] = {k: own for k, own in codes.items() if k not in made}
+            frame = frame.loc[:, [name not in made for name in frame.columns]]
+        frame = keys_first(frame) if graph == "full" else frame
+        options["columns"] = {
+            **dict.fromkeys(source.times, Time()),
+            **(options.get("columns") or {}),
+        }
+    return network_of(fit(frame, graph, **options))
+
+
+def _sample(
+    network: Network, frame: pd.DataFrame, roles: Roles, rng: np.random.Generator
+) -> Sample:
+    weight, group = roles.weight(frame), roles.group(frame, int(rng.integers(2**63)))
+    rows = rng.permutation(np.flatnonzero(weight))[:_MOST_ROWS]
+    codes, keys = tables.encode(network, frame.iloc[rows]), rng.random(len(rows))
+    return Sample(codes, effective(weight[rows]), keys if group is None else group[rows], keys)
+
+
+def _meeting(where: Condition, as_table: Callable[[Array], pd.DataFrame], codes: Array) -> Array:
+    table = as_table(codes)
+    answer = where(table)
+    if isinstance(answer, pd.Series) and answer.index.sort_values().equals(table.index):
+        answer = answer.sort_index()
+    if np.shape(answer) != (len(codes),) or pd.Series(answer).dtype.kind != "b":
+        raise DataError(
+            "where must give one True or False for each row of its frame, as "
+            "lambda t: t['age'] >= 18 does."
+        )
+    return np.asarray(codes[pd.Series(answer).to_numpy(dtype=bool, na_value=False)])
+
+
+def draw_rows(
+    synthesizer: Synthesizer,
+    count: int,
+    keep: Callable[[Array], Array] | None,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Array:
+    """Rounds of blocks, each sized by the share of rows kept so far and not by the workers."""
+    result, kept, tried = np.empty((count, len(synthesizer.network.owner))), 0, 0
+    with progress_bar("Synthesizing", count, progress) as bar:
+        while kept < count:
+            if tried >= _TRIAL_ROWS and kept < _LEAST_SHARE * tried:
+                raise DataError(_too_rare(kept, tried, keep is not None))
+            wanted = (count - kept) * (tried + 1) // (kept + 1)
+            wanted = min(wanted, _MOST_BLOCKS * BLOCK_ROWS, max(_TRIAL_ROWS - tried, 100 * kept, 0))
+            size = min(max(wanted, _LEAST_BLOCK), BLOCK_ROWS)
+            tasks = [(size, stream) for stream in streams(rng, max(-(-wanted // size), 1))]
+            for codes in parallel_map(synthesizer.codes, tasks, n_jobs=n_jobs):
+                new = (keep(codes) if keep and len(codes) else codes)[: count - kept]
+                result[kept : kept + len(new)] = new
+                kept, tried = kept + len(new), tried + size
+                bar.update(len(new))
+    return result
+
+
+def _too_rare(kept: int, tried: int, conditioned: bool) -> str:
+    found = f"Only {kept:,} of {tried:,} synthetic rows"
+    if conditioned:
+        return (
+            f"{found} met the condition in where=, under the limit of {_LEAST_SHARE:.1%}. Loosen "
+            "it, synthesize from the table's rows that meet it, or use model.sample with given=."
+        )
+    return f"{found} kept the table's ranges and orderings. Use the graph 'full', or kg.fit."
