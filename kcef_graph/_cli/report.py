@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kcef_graph import __version__, plots
-from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._cli import html, side_by_side
+from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import (
     DataError,
     DataWarning,
