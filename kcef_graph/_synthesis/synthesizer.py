@@ -2,7 +2,8 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
 from kcef_graph._synthesis.orderings import Ordering, find_orderings
 from kcef_graph._synthesis.recording import Recorder
 
-_ATTEMPTS = 6
+_ATTEMPTS, _ARITHMETIC = 6, 1e-12
+_HIDDEN_BREACHES = 0.03
+"""If completed cells break an ordering in this share of the rows, that may be why they are blank,
+as with a treatment that would have come after death. It is then asked only of cells that show."""
 
 
 def _drawn(network: Network, index: int, matrix: Array, rng: np.random.Generator) -> Array:
@@ -45,13 +49,15 @@ class Synthesizer:
     """Each value is recorded before its children are drawn, so exact relations hold as shown.
 
     Attributes:
-        ranges: The least and greatest code that each column may have.
+        ranges: The least and greatest code that each column may show.
+        steering: Those of the `orderings` that hold in blank cells too, and so guide each draw.
     """
 
     network: Network
     recorders: dict[int, Recorder]
     ranges: Array
     orderings: list[Ordering]
+    steering: list[Ordering]
     blanks: dict[int, Factor]
 
     @classmethod
@@ -80,30 +86,25 @@ class Synthesizer:
         recorders = dict(zip(numeric, list(found), strict=True))
         ranges = np.where(fitted, [np.fmin.reduce(cells), np.fmax.reduce(cells)], np.nan)
         orderings = find_orderings(network.schema, cells, np.flatnonzero(fitted).tolist())
+        broken = (rule.broken(network.schema, sample.values).mean() for rule in orderings)
+        steering = list(compress(orderings, (share < _HIDDEN_BREACHES for share in broken)))
         blanks = fit_blanks(network.schema, sample, blank, rng, n_jobs, progress)
-        return cls(network, recorders, ranges, orderings, blanks)
+        return cls(network, recorders, ranges, orderings, steering, blanks)
 
-    @cached_property
-    def _rules(self) -> list[list[Ordering]]:
-        """The orderings that each node is the last to take part in."""
-        last = [max(self.network.owner[list(rule[:2])]) for rule in self.orderings]
-        pairs = list(zip(last, self.orderings, strict=True))
-        return [
-            [rule for k, rule in pairs if k == index] for index in range(len(self.network.nodes))
-        ]
-
-    def _faulty(self, index: int, matrix: Array) -> Array:
-        own = self.network.own[index]
-        (low, high), values = self.ranges[:, own], matrix[:, own]
-        slack = 1e-7 * (high - low) * self.network.nodes[index].is_formula
+    def _faulty(self, matrix: Array, columns: list[int], rules: list[Ordering]) -> Array:
+        """Whether each row has one of these columns out of range, or breaks one of the rules."""
+        (low, high), values = self.ranges[:, columns], matrix[:, columns]
+        slack = _ARITHMETIC * (high - low)
         outside = ((values < low - slack) | (values > high + slack)).any(axis=1)
-        broken = [rule.broken(self.network.schema, matrix) for rule in self._rules[index]]
+        broken = [rule.broken(self.network.schema, matrix) for rule in rules]
         return np.asarray(np.any([outside, *broken], axis=0))
 
     def _fill(self, index: int, matrix: Array, rng: np.random.Generator) -> Array:
         """Write a node's values into the matrix, and give the rows in which they are faulty."""
         own, rows = self.network.own[index].tolist(), np.arange(len(matrix))
         is_formula, maps = self.network.nodes[index].is_formula, {}
+        limited = [k for k in own if not (is_formula and k in self.blanks)]
+        rules = [rule for rule in self.steering if {rule.lesser, rule.greater} & set(own)]
         matrix[:, own] = _drawn(self.network, index, matrix, rng)
         for k in (k for k in own if k in self.recorders):
             if is_formula:
@@ -111,12 +112,12 @@ class Synthesizer:
             else:
                 matrix[:, k], maps[k] = self.recorders[k].record(matrix[:, k], rng)
         for _ in range(0 if is_formula else _ATTEMPTS):
-            if not (rows := rows[self._faulty(index, matrix[rows])]).size:
+            if not (rows := rows[self._faulty(matrix[rows], limited, rules)]).size:
                 return rows
             matrix[np.ix_(rows, own)] = _drawn(self.network, index, matrix[rows], rng)
             for k, recorded in maps.items():
                 matrix[rows, k] = recorded(matrix[rows, k])
-        return np.asarray(rows[self._faulty(index, matrix[rows])])
+        return np.asarray(rows[self._faulty(matrix[rows], limited, rules)])
 
     def codes(self, count: int, rng: np.random.Generator) -> Array:
         """At most `count` rows: one that breaks a range or an ordering each time is lost."""
@@ -124,4 +125,5 @@ class Synthesizer:
         for index in range(len(self.network.nodes)):
             if not len(matrix := np.delete(matrix, self._fill(index, matrix, rng), axis=0)):
                 return matrix
-        return with_blanks(self.blanks, matrix, rng)
+        matrix = with_blanks(self.blanks, matrix, rng)
+        return np.asarray(matrix[~self._faulty(matrix, list(self.blanks), self.orderings)])

@@ -141,3 +141,12 @@ def test_a_lookup_holds_when_its_key_comes_later():
         {"tax": rng.integers(1, 7, 20)[town] * 1.5, "town": [f"t{k}" for k in town]}
     )
     assert len(kg.synthesize(table).merge(table.drop_duplicates())) == 400
+
+
+def test_an_ordering_does_not_thin_the_rows_that_lack_one_of_its_cells():
+    rng = np.random.default_rng(3)
+    wait, life = rng.exponential([[30], [40]], (2, 600)).round(1)
+    table = pd.DataFrame({"wait": np.where(wait < life, wait, np.nan), "life": life})
+    rows = kg.synthesize(table, 3000)
+    assert not (rows["wait"] > rows["life"]).any()
+    assert rows["wait"].isna().mean() == pytest.approx(table["wait"].isna().mean(), abs=0.05)
