@@ -22,6 +22,8 @@ _REMEDIES = {
     "kg.HMC() with its defaults or more transitions, or kg.InverseCDF()": "another --sampler",
     "kg.InverseCDF()": "--sampler inverse-cdf",
     "kg.HMC()": "--sampler hmc",
+    "the kind kg.Time()": "--column NAME=time",
+    "pass na_values=": "say so with --na NAME=CODE: ",
     "with groups=": "with --groups",
     "with do=": "with --do",
     "declare the column's kind in columns=": "declare the column's type with --column",

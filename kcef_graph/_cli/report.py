@@ -127,7 +127,7 @@ def _independences(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]
     varying = [c for c in network_of(model).schema.columns if rows[c.name].nunique() > 1]
     if not 1 < len(varying) <= _MOST_TESTED or len(rows) < _LEAST_TESTED:
         return
-    kinds = {column.name: type(column.kind)() for column in varying}
+    kinds = {column.name: column.declaration(False) for column in varying}
     tests = check_graph(rows[list(kinds)], model.graph, columns=kinds, rng=seed, progress=False)
     yield html.text("h2", "Test of the graph")
     if tests.empty:

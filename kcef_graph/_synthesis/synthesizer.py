@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
+from typing import cast
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from kcef_graph._common.parallel import blocks, parallel_map, single_threaded, s
 from kcef_graph._common.types import Array
 from kcef_graph._fit.rows import Sample
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.multinomial import LevelBatch, Multinomial
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._queries.tables import with_gaps_drawn
 from kcef_graph._sampling.ancestral import exact_sampler
 from kcef_graph._sampling.samplers import draw
 from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
+from kcef_graph._synthesis.levels import raked_draws
 from kcef_graph._synthesis.orderings import Ordering, find_orderings
 from kcef_graph._synthesis.recording import Recorder
 
@@ -49,12 +52,14 @@ class Synthesizer:
     """Each value is recorded before its children are drawn, so exact relations hold as shown.
 
     Attributes:
+        shares: Those of the levels of each fitted column of labels.
         ranges: The least and greatest code that each column may show.
         steering: Those of the `orderings` that hold in blank cells too, and so guide each draw.
     """
 
     network: Network
     recorders: dict[int, Recorder]
+    shares: dict[int, Array]
     ranges: Array
     orderings: list[Ordering]
     steering: list[Ordering]
@@ -84,12 +89,18 @@ class Synthesizer:
             partial(_recorder, network), work, label="Matching columns", progress=progress
         )
         recorders = dict(zip(numeric, list(found), strict=True))
+        shares = {
+            k: np.bincount(sample.values[:, k].astype(np.intp), sample.weight, len(column.levels))
+            / sample.weight.sum()
+            for k, column in enumerate(network.schema.columns)
+            if column.levels and fitted[k]
+        }
         ranges = np.where(fitted, [np.fmin.reduce(cells), np.fmax.reduce(cells)], np.nan)
         orderings = find_orderings(network.schema, cells, np.flatnonzero(fitted).tolist())
         broken = (rule.broken(network.schema, sample.values).mean() for rule in orderings)
         steering = list(compress(orderings, (share < _HIDDEN_BREACHES for share in broken)))
         blanks = fit_blanks(network.schema, sample, blank, rng, n_jobs, progress)
-        return cls(network, recorders, ranges, orderings, steering, blanks)
+        return cls(network, recorders, shares, ranges, orderings, steering, blanks)
 
     def _faulty(self, matrix: Array, columns: list[int], rules: list[Ordering]) -> Array:
         """Whether each row has one of these columns out of range, or breaks one of the rules."""
@@ -105,7 +116,11 @@ class Synthesizer:
         is_formula, maps = self.network.nodes[index].is_formula, {}
         limited = [k for k in own if not (is_formula and k in self.blanks)]
         rules = [rule for rule in self.steering if {rule.lesser, rule.greater} & set(own)]
-        matrix[:, own] = _drawn(self.network, index, matrix, rng)
+        if own[0] in self.shares and isinstance(self.network.nodes[index].law, Multinomial):
+            chances = cast(LevelBatch, self.network.batch(index, matrix)).probabilities
+            matrix[:, own[0]] = raked_draws(chances, self.shares[own[0]], rng)
+        else:
+            matrix[:, own] = _drawn(self.network, index, matrix, rng)
         for k in (k for k in own if k in self.recorders):
             if is_formula:
                 matrix[:, k] = self.recorders[k].digits.stored(matrix[:, k])

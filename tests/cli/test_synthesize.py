@@ -17,3 +17,15 @@ def test_a_file_gives_a_file_like_it(tmp_path):
     assert pd.to_datetime(rows["day"], format="%d/%m/%Y").between(days.min(), days.max()).all()
     assert rows["score"].dropna().str.fullmatch(r"\d+").all()
     assert 0.1 < rows["score"].isna().mean() < 0.35
+
+
+def test_dates_pass_through_fit_sample_and_report(run):
+    rng = np.random.default_rng(0)
+    days = rng.integers(0, 300, 60)
+    table = pd.DataFrame({"day": np.datetime64("2024-01-01") + days.astype("m8[D]")})
+    table.assign(y=rng.normal(days, 30)).to_csv("in.csv", index=False)
+    assert "--column NAME=time" in run("fit", "in.csv", "-o", "m.kcef").err
+    assert run("fit", "in.csv", "--column", "day=time", "-o", "m.kcef").status == 0
+    rows = run("sample", "m.kcef", "-n", 20, "--given", "day=2024-03-01..2024-03-31").table
+    assert rows["day"].str.startswith("2024-03").all()
+    assert run("report", "m.kcef", "in.csv", "-o", "report.html").status == 0

@@ -70,6 +70,10 @@ def test_relations_and_orderings_hold(source, rows):
     assert stays.mean() == pytest.approx(real.mean(), rel=0.2)
 
 
+def test_labels_keep_their_shares(source, rows):
+    assert (rows["ward"] == "a").mean() == pytest.approx((source["ward"] == "a").mean(), abs=0.005)
+
+
 def test_blanks_depend_on_other_columns(rows):
     blank = rows["score"].isna()
     assert blank[rows["age"] > 66].mean() == pytest.approx(0.7, abs=0.12)
