@@ -72,6 +72,11 @@ def test_labels_as_treatment_and_outcome(table):
         kg.effect(labelled, EDGES, "t", "y", level="c")
 
 
+def test_a_level_of_an_outcome_that_is_coded_in_numbers(table):
+    coded = table.assign(y=np.digitize(table.y, [-1, 1]))
+    assert_covers(kg.effect(coded, EDGES, "t", "y", level=2), 0.5 - stats.norm.sf(2**-0.5), 0.05)
+
+
 def test_groups_widen_the_interval():
     rng = np.random.default_rng(0)
     school = np.arange(600) // 15

@@ -283,6 +283,7 @@ def effect(
     if quantile is not None and not 0 < quantile < 1:
         raise ValueError(f"quantile must lie strictly between 0 and 1, not {quantile!r}.")
     fitting, splitting, filling = streams(rng, 3)
+    columns = Outcome.kinds(columns, outcome, level)
     study = Study.of(
         data,
         graph,

@@ -115,6 +115,7 @@ def dose_response(
     [-2.0, 2.0]
     """
     fitting, splitting, sampling = streams(rng, 3)
+    columns = Outcome.kinds(columns, outcome, level)
     study = Study.of(
         data,
         graph,

@@ -230,12 +230,15 @@ class Outcome(NamedTuple):
     numbers: Array | None
     span: Array
 
+    @staticmethod
+    def kinds(declared: Kinds, name: Hashable, level: Hashable | None) -> Kinds:
+        """To name a level of a column of codes is to say that they are labels."""
+        return declared if level is None else {**(declared or {}), name: Categorical()}
+
     @classmethod
     def of(cls, study: Study, level: Hashable | None) -> "Outcome":
         column, codes = study.schema.columns[study.outcome], study.sample.values[:, study.outcome]
         span, count = np.array([np.nanmin(codes), np.nanmax(codes)]), len(column.levels)
-        if level is not None and not count:
-            raise DataError(f"The outcome {column.name!r} is a number, and has no level {level!r}.")
         if level is not None:
             return cls(1.0 * (np.arange(count) == column.encode(level, strict=True)), span)
         if all(isinstance(value, int | float) for value in column.levels):
