@@ -62,13 +62,13 @@ def by_copula(seen, count):
     from sdv.metadata import Metadata
     from sdv.single_table import GaussianCopulaSynthesizer
 
-    metadata = Metadata.detect_from_dataframe(seen, infer_keys=None)
+    metadata = Metadata.detect_from_dataframes({"table": seen}, infer_keys=None)
     # Left to itself, SDV takes a column named "state" for an address, and invents its values.
     for name in seen.select_dtypes(exclude="number"):
         metadata.update_column(name, sdtype="categorical")
     copula = GaussianCopulaSynthesizer(metadata)
-    copula.fit(seen)
-    return copula.sample(count)
+    copula.fit({"table": seen})
+    return copula.sample(count)["table"]
 
 
 METHODS = {"kcef-graph": kg.synthesize, "trees": by_trees, "copula": by_copula}

@@ -204,7 +204,7 @@ def _synthetic(model: Model, rows: pd.DataFrame, seed: int, progress: bool | Non
     yield html.text(
         "p",
         "Synthetic rows are the model's draws, given the rounding, heaps, range and blanks of "
-        "these rows, as kcef-graph synthesize does. Their numbers match the real ones by design; "
+        "these rows, as kcef-graph synthesize does. All but formulas match by design; "
         "the marks show the draws before that. This is no guarantee of privacy."
         + f" These are the first {_MOST_PANELS} of {len(columns)} columns."
         * (len(columns) > _MOST_PANELS),

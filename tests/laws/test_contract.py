@@ -135,8 +135,12 @@ def test_the_density_is_the_slope_of_the_cdf(model, described):
         return
     grid = np.linspace(*law.ppf([[0.6], [0.95]]), 2001)
     assert integrate.simpson(law.pdf(grid), x=grid, axis=0) == pytest.approx(0.35, abs=1e-5)
-    slopes = np.gradient(law.logpdf(grid)[:, 0], grid[:, 0])[1:-1]
-    assert law.grad_logpdf(grid)[1:-1, 0] == pytest.approx(slopes, abs=1e-2 * np.abs(slopes).max())
+    # The slope jumps where a warp goes straight, and only one side's difference is right there.
+    sides = np.diff(law.logpdf(grid)[:, 0]) / np.diff(grid[:, 0])
+    slopes = np.array([sides[:-1], (sides[:-1] + sides[1:]) / 2, sides[1:]])
+    errors = np.abs(law.grad_logpdf(grid)[1:-1, 0] - slopes) / np.abs(slopes[1]).max()
+    assert errors.min(axis=0).max() < 1e-2
+    assert (errors[1] >= 1e-2).sum() <= 4
 
 
 @pytest.mark.parametrize("sampler", [None, kg.InverseCDF()])
