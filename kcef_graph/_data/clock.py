@@ -76,6 +76,8 @@ class Clock:
             values = pd.Index([None] * len(values), dtype=object)
         if self.form == "duration":
             return pd.TimedeltaIndex(pd.to_timedelta(values.astype(object), errors="coerce"))
+        if values.inferred_type == "date":  # whose year may be beyond what pandas 2 can parse
+            return pd.DatetimeIndex(np.array(values.tolist(), dtype="M8[us]"))
         if values.dtype.kind != "M":
             return pd.DatetimeIndex(self._parsed(values.astype(object)))
         return self._naive(pd.DatetimeIndex(values))
@@ -121,7 +123,7 @@ class Clock:
         ticks = self.origin + codes[known].clip(-1e18 / self.step, 1e18 / self.step) * self.step
         if self.months or (self.zone and self.wall):
             times = pd.DatetimeIndex(
-                replace(self, form="stamp", pattern="").decode(codes[known], "M8[us]")
+                replace(self, form="stamp", pattern="").decode(codes[known], "object")
             )
             ticks = times.as_unit("us").asi8
         found[known] = ticks
@@ -147,7 +149,9 @@ class Clock:
         if self.pattern:
             shown = times.astype(str) if self.pattern == _ISO else times.strftime(self.pattern)
         series = pd.Series(shown).mask(np.isnan(codes))
-        return series.astype(dtype) if self.form != "stamp" or not self.zone else series
+        # A dateutil zone leaves a dtype that cannot be built again from its name.
+        unnamed = self.zone and not self.pattern and (dtype == "object" or "tzfile" in dtype)
+        return series if unnamed else series.astype(dtype)
 
 
 def _zone(zone: dt.tzinfo | None) -> str:
