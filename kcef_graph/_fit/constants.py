@@ -130,6 +130,9 @@ RESPONSE = Prior(
     cells=Growth(48, 64, 10_000, 32_000),
 )
 """The response's own tilt must make the whole density, narrow modes included."""
+SMALL_PENALTY, DETAIL_POWERS = 0.02, (-0.25, 0.5)
+"""A response that asks for a penalty under the first is offered more fine detail, and any other
+less: the prior deviations of its shapes are raised to one plus one of these powers."""
 AXIS_MARGIN = 0.15
 """The cells reach beyond the rows by this share of their range on each side."""
 OUTSIDE_SHARE = 0.01

@@ -163,6 +163,9 @@ class PartTuner:
                 if self.by_score
                 else follow_path(problem, folds, choice, prior.penalties)
             )
+        if prior is c.RESPONSE and choice.method == "likelihood":
+            problem, choice = problem.with_other_detail(choice, folds)
+            tilt = problem.settings
         jacobian = located.log_slope - (scale.held_out if scale else 0.0)
         held_out = choice.held_out + jacobian[folds.held] - location.optimism
         settings = scale.settings if scale else None

@@ -1,6 +1,6 @@
 """Fitting one KCEF's tilt to standardised residuals, by likelihood or by score matching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.likelihood import Choice, Likelihood
+from kcef_graph._fit.likelihood import Choice, Likelihood, follow_path
 from kcef_graph._fit.rows import Folds
 from kcef_graph._fit.scaling import fence
 from kcef_graph._fit.score import score_sums
@@ -115,6 +115,15 @@ class TiltProblem:
         fits = zip(penalties, zip(*paths, strict=True), strict=True)
         choices = (Choice.scored("score", penalty, list(fit), self, folds) for penalty, fit in fits)
         return max([start, *choices], key=lambda choice: choice.value)
+
+    def with_other_detail(self, choice: Choice, folds: Folds) -> tuple["TiltProblem", Choice]:
+        """The problem and choice under a prior with other detail, if held-out rows gain by it."""
+        sizes, (finer, coarser) = np.linalg.norm(self.settings.shapes, axis=0), c.DETAIL_POWERS
+        scales = (2 * sizes / sizes[0]) ** (finer if choice.penalty < c.SMALL_PENALTY else coarser)
+        other = replace(self, settings=self.settings._replace(shapes=self.settings.shapes * scales))
+        start = choice._replace(coefficients=[fit / scales for fit in choice.coefficients])
+        trial = follow_path(other, folds, start, [choice.penalty])
+        return (self, choice) if trial is start else (other, trial)
 
     def rematched(self, choice: Choice) -> Choice:
         """A choice made by score matching, as fitted to all of these rows."""
