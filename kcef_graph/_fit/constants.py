@@ -142,6 +142,8 @@ SCORE_PENALTIES, SCORE_RANKS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5), (40, 24)
 """Score matching's λ per row, and the features and shapes whose product its system can afford."""
 LEVEL_PENALTIES, TUNING_LEVELS = (30.0, 3.0, 0.5, 0.1, 0.02, 0.004, 0.0008), 12
 """A categorical node's penalties, and how many of its commonest levels choose its bandwidths."""
+HUNGRY_PENALTY = 1.0
+"""A tilt that wants a larger penalty is gentle, and gains too little from a pass over more rows."""
 PATH_STEPS, PATH_GAIN = 10, 2e-4
 """L-BFGS steps at each penalty, and the held-out nats a row that justify the next penalty."""
 

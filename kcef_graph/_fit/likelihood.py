@@ -177,9 +177,11 @@ def finish(
     """
     found = [np.mean(choice.coefficients, axis=0) for choice in choices]
     growing = [k for k, choice in enumerate(choices) if choice.method == "likelihood"]
-    if not (growing and rest and rest.count > len(sample) / 2):
-        for k in growing:
-            found[k] = problems[k].likelihood.maximise(found[k], choices[k].penalty)
+    large = rest is not None and rest.count > len(sample) / 2
+    for k in [k for k in growing if not large or choices[k].penalty > c.HUNGRY_PENALTY]:
+        found[k] = problems[k].likelihood.maximise(found[k], choices[k].penalty)
+        growing.remove(k)
+    if not (growing and rest):
         return found
     folds, starts = Folds.of(sample), {k: choices[k].coefficients[0] for k in growing}
     weight, *gradients = rest.total(partial(_gradients, problems_on, starts))
