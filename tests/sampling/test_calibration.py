@@ -16,9 +16,10 @@ def test_hard_posteriors_are_right(name, route, rows):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_hard_imputations_are_right_or_warn(name):
+def test_hard_imputations_are_right(name):
     pvalue, warned = calibration(name, "impute", 4)
-    assert pvalue > 1e-3 or warned
+    assert pvalue > 1e-3
+    assert not warned
 
 
 @pytest.mark.parametrize(
