@@ -5,7 +5,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._data.schema import Schema
 from kcef_graph._fit.rows import Sample
-from kcef_graph._fit.scaling import standardiser, straighten
+from kcef_graph._fit.scaling import commonest_levels, standardiser, straighten
 from kcef_graph._numerics.ridge import Ridge
 
 _SWEEPS, _MOST_LEVELS, _MOST_PREDICTORS = 8, 10, 60
@@ -15,10 +15,7 @@ _PENALTIES = np.logspace(0, -5, 6)
 def _features(values: Array, labelled: bool) -> Array:
     """Indicators of a column's commonest levels, or its straightened numbers."""
     if labelled:
-        levels, counts = np.unique(values, return_counts=True)
-        return np.asarray(
-            values[:, None] == levels[np.argsort(-counts)[:_MOST_LEVELS]], dtype=float
-        )
+        return commonest_levels(values, _MOST_LEVELS)
     standard = standardiser(values)(values)
     warp = straighten(standard)
     return np.clip(warp(standard) if warp else standard, -8, 8)[:, None]

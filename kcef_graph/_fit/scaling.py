@@ -143,3 +143,9 @@ def squeezes_a_mode(warp: Warp, column: Array) -> bool:
 
 def straighten_all(columns: Array) -> Warp:
     return Warp.stack([straighten(column) or Warp.affine() for column in columns.T])
+
+
+def commonest_levels(codes: Array, most: int) -> Array:
+    """An indicator column for each of the commonest levels."""
+    levels, counts = np.unique(codes, return_counts=True)
+    return np.asarray(codes[:, None] == levels[np.argsort(-counts, kind="stable")[:most]], float)

@@ -24,8 +24,10 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
 from kcef_graph._fit import constants as c
+from kcef_graph._fit.bandwidths import rank_waves
 from kcef_graph._fit.intake import training_rows
 from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.scaling import commonest_levels
 from kcef_graph._numerics.landmarks import radial_landmarks
 from kcef_graph._numerics.ridge import Ridge
 
@@ -61,19 +63,10 @@ def _ranks(values: Array) -> Array:
     return np.asarray((scipy.stats.rankdata(values) - 0.5) / len(values))
 
 
-def _indicators(codes: Array, most: int) -> Array:
-    levels, counts = np.unique(codes, return_counts=True)
-    return np.asarray(
-        codes[:, None] == levels[np.argsort(-counts, kind="stable")[:most]], dtype=float
-    )
-
-
 def _waves(values: Array) -> Array:
     """Normal scores for the location, and cosines of the ranks for the spread and the shape."""
-    ranks = _ranks(values)
-    return np.column_stack(
-        [special.ndtri(ranks), np.cos(np.pi * np.outer(ranks, range(2, _WAVES + 1)))]
-    )
+    cosines = rank_waves(values, range(2, _WAVES + 1))
+    return np.column_stack([special.ndtri(_ranks(values)), cosines])
 
 
 class _Given(NamedTuple):
@@ -91,7 +84,7 @@ class _Given(NamedTuple):
         for k in given:
             values = sample.values[:, k]
             if schema.columns[k].levels:
-                inputs.append(1.5 * _indicators(values, 50))
+                inputs.append(1.5 * commonest_levels(values, 50))
                 continue
             ranks = _ranks(values)
             inputs.append(special.ndtri(ranks)[:, None])
@@ -119,7 +112,7 @@ class _Given(NamedTuple):
         values = self.sample.values[:, position]
         if self.schema.columns[position].levels or len(np.unique(values)) <= _WAVES:
             return self._residuals(
-                _indicators(values, _MOST_LEVELS + 1)[:, : len(np.unique(values)) - 1]
+                commonest_levels(values, _MOST_LEVELS + 1)[:, : len(np.unique(values)) - 1]
             )
         # Whichever scale leaves less to explain shows the noise, and so its spread, more clearly.
         scales = [values / np.abs(values).max(), special.ndtri(_ranks(values))]
