@@ -17,7 +17,7 @@ from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.interventions import check_mapping, encode_setting
 from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.formulas import is_exact
 
 Given = Mapping[Any, object] | None
 
@@ -175,7 +175,7 @@ def _require_formulas(network: Network, known: Array) -> None:
     """The engine never weighs a node that is given along with its parents."""
     for index, node in enumerate(network.nodes):
         cells = known[:, np.r_[network.own[index], network.inputs[index]]]
-        given = is_formula(network, index) and not np.isnan(cells).any()
+        given = is_exact(network, index) and not np.isnan(cells).any()
         if given and network.node_logpdf(index, known)[0] == -np.inf:
             raise DataError(
                 f"The evidence on {node.name!r} contradicts its formula at the given "

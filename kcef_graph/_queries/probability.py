@@ -15,7 +15,7 @@ from kcef_graph._queries.interventions import check_mapping
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
 from kcef_graph._sampling.posterior.engine import Condition
 from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.formulas import is_exact
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 
@@ -40,7 +40,7 @@ def _chance(value: float, error: float = 0.0) -> Estimate:
 def _inside(network: Network, evidence: Evidence, wanted: Array, matrix: Array) -> Array:
     within = (matrix >= evidence.lower) & (matrix <= evidence.upper)
     for position, codes in evidence.among.items():
-        exact = is_formula(network, network.owner[position])  # 0.1 * 3 must count as 0.3
+        exact = is_exact(network, network.owner[position])  # 0.1 * 3 must count as 0.3
         within[:, position] = np.isclose(matrix[:, [position]], codes, 1e-12 * exact, 0).any(axis=1)
     return np.asarray(within[:, wanted].all(axis=1))
 

@@ -19,7 +19,7 @@ from kcef_graph._data.kinds import Continuous
 from kcef_graph._sampling.hmc import sampler as hmc
 from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.posterior.engine import PARTICLES_AT_ONCE, Proposal
-from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.formulas import is_exact
 from kcef_graph._sampling.posterior.jumps import MOST_TRIES, Source, by_jumps
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import sweep
@@ -59,7 +59,7 @@ class _Joint:
         """None if nothing can move along a gradient."""
         cases, network = posterior.cases, posterior.cases.network
         plain = all(
-            network.is_scalar(k) and not is_formula(network, k) and k not in dict(network.policies)
+            network.is_scalar(k) and not is_exact(network, k) and k not in dict(network.policies)
             for k in np.flatnonzero(cases.active[0]).tolist()
         )
         smooth = cases.latent[0] & [

@@ -20,7 +20,7 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing
 from kcef_graph._sampling.posterior.evidence import few_values
-from kcef_graph._sampling.posterior.formulas import is_formula
+from kcef_graph._sampling.posterior.formulas import is_exact
 from kcef_graph._sampling.posterior.guide import Guide
 from kcef_graph._sampling.posterior.mixtures import Mixtures
 from kcef_graph._sampling.posterior.quantiles import FARTHEST_SCORE
@@ -311,7 +311,7 @@ def impossible(cases: Cases, found: Completions, subject: str) -> DataError:
     network, first = cases.network, int(np.argmin(found.effective))
     fatal = np.flatnonzero((found.factors[first] == -np.inf).any(axis=0)).tolist()
     names = [network.nodes[index].name for index in fatal]
-    exact = [network.nodes[index].name for index in fatal if is_formula(network, index)]
+    exact = [network.nodes[index].name for index in fatal if is_exact(network, index)]
     if exact:
         return DataError(
             f"{subject} cannot be met: no values of the unknown parents were found that satisfy "

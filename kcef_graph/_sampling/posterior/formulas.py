@@ -43,7 +43,7 @@ class Unsuited(Exception):
     """Solving this equation for its unknown would miss some roots. Another unknown may serve."""
 
 
-def is_formula(network: Network, index: int) -> bool:
+def is_exact(network: Network, index: int) -> bool:
     return isinstance(network.nodes[index].law, Exact)
 
 
@@ -53,7 +53,7 @@ def _sources(network: Network, index: int, latent: Array) -> tuple[list[int], li
     while pending:
         inputs = network.inputs[pending.pop()]
         for parent in network.owner[inputs[latent[inputs]]].tolist():
-            if not is_formula(network, parent):
+            if not is_exact(network, parent):
                 laws.add(parent)
             elif parent not in formulas:
                 formulas.add(parent)
@@ -81,7 +81,7 @@ def plan(
     waiting = [
         (index, *_sources(network, index, latent))
         for index, node in enumerate(network.nodes)
-        if is_formula(network, index) and observed[network.own[index][0]]
+        if is_exact(network, index) and observed[network.own[index][0]]
         if index not in unsolved and not node.column.levels
     ]
     for formula, sources, between in sorted(waiting, key=lambda entry: len(entry[1])):

@@ -19,7 +19,7 @@ from kcef_graph._laws.protocol import Batch, ScalarBatch
 from kcef_graph._laws.vector import VectorBatch
 from kcef_graph._sampling.posterior import formulas, quantiles
 from kcef_graph._sampling.posterior.evidence import Evidence, few_values, latent_cells
-from kcef_graph._sampling.posterior.formulas import Barred, Equation, is_formula
+from kcef_graph._sampling.posterior.formulas import Barred, Equation, is_exact
 from kcef_graph._sampling.posterior.quantiles import Cells, Drawn
 
 _PROBES = 64
@@ -45,7 +45,7 @@ class Cases:
         latent = latent_cells(network, evidence, wanted)
         free = latent.copy()
         for index, (own, inputs) in enumerate(zip(network.own, network.inputs, strict=True)):
-            if is_formula(network, index):
+            if is_exact(network, index):
                 free[:, own] = evidence.observed[:, own] & latent[:, inputs].any(axis=1)[:, None]
         return cls(network, evidence, latent, free, max(int(free.sum(axis=1).max(initial=0)), 1))
 
@@ -131,7 +131,7 @@ class _Pass:
         if isinstance(batch, VectorBatch):
             return quantiles.vector(batch, Cells(rows, *columns))
         cells, batch = Cells(rows, *(part[:, 0] for part in columns)), cast(ScalarBatch, batch)
-        if is_formula(network, index):
+        if is_exact(network, index):
             values = batch.ppf(np.full(len(rows), 0.5), rows)
             allowed = (values >= cells.lower) & (values <= cells.upper)
             if own[0] in evidence.among:
