@@ -1,14 +1,10 @@
 """The options that several commands share."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypedDict
 
 import click
 from click.decorators import FC
-
-TABLES = (".csv", ".tsv", ".parquet")
 
 
 class Work(TypedDict):
@@ -16,36 +12,6 @@ class Work(TypedDict):
 
     n_jobs: int | None
     progress: bool | None
-
-
-class Output(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
-    """A file to write, checked now so that a mistake does not surface after a long run."""
-
-    name = "file"
-
-    def __init__(self, *suffixes: str) -> None:
-        self._suffixes = suffixes
-
-    def convert(self, value: str, *_: object, **__: object) -> Path | None:
-        path = Path(os.path.expanduser(value))
-        if value == "-" and self._suffixes:
-            return None
-        if value == "-" or value.endswith(("/", os.sep)) or path.is_dir():
-            self.fail(f"{value!r} is a directory or a stream. Give a file name.")
-        if self._suffixes and path.suffix.lower() not in self._suffixes:
-            self.fail(f"End {value!r} with one of {', '.join(self._suffixes)}.")
-        if not path.parent.is_dir():
-            self.fail(f"The folder {str(path.parent)!r} does not exist.")
-        if not os.access(place := path if path.exists() else path.parent, os.W_OK):
-            self.fail(f"{str(place)!r} is not writable.")
-        return path
-
-
-def protect_inputs(output: Path | None, *inputs: str) -> None:
-    """Refuse to write over a file that the command reads."""
-    for name in inputs if output is not None and output.is_file() else ():
-        if os.path.exists(path := os.path.expanduser(name)) and os.path.samefile(path, str(output)):
-            raise click.UsageError(f"The output would replace the input {name!r}. Give another -o.")
 
 
 def _jobs(context: click.Context, parameter: click.Parameter, value: int | None) -> int | None:
@@ -61,24 +27,19 @@ def seed(default: int | None) -> Callable[[FC], FC]:
 
 
 def model_options(command: FC) -> FC:
-    graph = click.option(
-        "--graph",
-        default="full",
-        metavar="GRAPH",
-        help="full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
-        "or a graph file.",
+    """--graph, --column and --ignore."""
+    graph = (
+        "full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
+        "or a graph file."
     )
-    column = click.option(
-        "--column",
-        multiple=True,
-        metavar="NAME=TYPE",
-        help="Set a column's type: categorical, time, integer or continuous, with any bounds and "
-        "point masses, as in rain=continuous,lower=0,atom=0. Repeatable.",
+    column = (
+        "Set a column's type: categorical, time, integer or continuous, with any bounds and "
+        "point masses, as in rain=continuous,lower=0,atom=0. Repeatable."
     )
-    text = "Leave a column out. Repeatable."
-    return graph(
-        column(click.option("--ignore", multiple=True, metavar="NAME", help=text)(command))
-    )
+    ignore = "Leave a column out. Repeatable."
+    click.option("--ignore", multiple=True, metavar="NAME", help=ignore)(command)
+    click.option("--column", multiple=True, metavar="NAME=TYPE", help=column)(command)
+    return click.option("--graph", default="full", metavar="GRAPH", help=graph)(command)
 
 
 def row_options(command: FC) -> FC:

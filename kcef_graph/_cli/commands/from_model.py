@@ -1,0 +1,156 @@
+"""The commands that use a saved model."""
+
+from pathlib import Path
+from typing import Unpack
+
+import click
+from click import echo, option
+
+import kcef_graph as kg
+from kcef_graph._cli.options import Work, jobs, progress, seed
+from kcef_graph._cli.output import TABLES, Output, emit, protect_inputs, table_output
+
+_SAMPLERS = {"hmc": "HMC", "inverse-cdf": "InverseCDF", "emcee": "Emcee"}
+
+
+@click.command()
+@click.argument("model")
+@option(
+    "-n",
+    "--rows",
+    type=click.IntRange(min=0),
+    default=1000,
+    metavar="N",
+    help="How many rows to draw (default: 1000).",
+)
+@option(
+    "-o",
+    "--output",
+    type=Output(*TABLES, ".nc"),
+    help="A .csv, .tsv or .parquet table, or .nc for ArviZ (default: CSV on standard output).",
+)
+@option(
+    "--do",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a node, or change it as in dose*=1.2, dose+=5 or dose-=5. Repeatable.",
+)
+@option(
+    "--given",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Condition on a value, or on a range as in age=30..40, age=65.. or age=..18. Repeatable.",
+)
+@option("--sampler", type=click.Choice(list(_SAMPLERS)), default="hmc", show_default=True)
+@option(
+    "--chains",
+    type=click.IntRange(min=1),
+    default=4,
+    metavar="N",
+    help="How many chains share the rows of a .nc file (default: 4).",
+)
+@seed(None)
+@jobs
+@progress
+def sample(
+    model: str,
+    rows: int,
+    output: Path | None,
+    do: tuple[str, ...],
+    given: tuple[str, ...],
+    sampler: str,
+    chains: int,
+    seed: int | None,
+    **work: Unpack[Work],
+) -> None:
+    """Draw new rows from MODEL."""
+    protect_inputs(output, model)
+    from kcef_graph._cli.assignments import evidence, interventions
+
+    fitted, method = kg.load(model), getattr(kg, _SAMPLERS[sampler])()
+    query = {"do": interventions(do, fitted), "given": evidence(given, fitted)}
+    if output is None or output.suffix.lower() != ".nc":
+        return emit(fitted.sample(rows, **query, sampler=method, rng=seed, **work), output)
+    if rows == 0:
+        raise click.UsageError("A .nc file needs draws. Give a positive -n.")
+    from kcef_graph._data.files.netcdf import write_netcdf
+
+    each = -(-rows // chains)
+    draws = fitted.sample_chains(each, chains=chains, **query, sampler=method, rng=seed, **work)
+    write_netcdf(draws, output)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@table_output
+@option("--by-node", is_flag=True, help="Give each node's term instead of their sum.")
+@jobs
+@progress
+def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unpack[Work]) -> None:
+    """Give the log-density of each row of DATA under MODEL."""
+    protect_inputs(output, model, data)
+    from kcef_graph._data.files.tables import read_table
+
+    terms = kg.load(model).logpdf(read_table(data, numbered=True), by_node=True, **work)
+    totals = terms.sum(axis=1, skipna=False)
+    emit(terms if by_node else totals.to_frame("logpdf"), output)
+    echo(f"Mean log-density of {len(totals):,} rows: {totals.mean():.4f}", err=True)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@table_output
+@seed(None)
+@progress
+def impute(
+    model: str, data: str, output: Path | None, seed: int | None, progress: bool | None
+) -> None:
+    """Fill each missing cell of DATA with a draw from MODEL.
+
+    Each is drawn given the rest of its row. Run it with several seeds for multiple imputation.
+    """
+    protect_inputs(output, model, data)
+    from kcef_graph._data.files.tables import read_table
+    from kcef_graph._data.names import listing
+
+    fitted, table = kg.load(model), read_table(data, numbered=True)
+    filled = fitted.impute(table, rng=seed, progress=progress)
+    for name in (name for name in filled if filled[name].dtype.kind == "f"):
+        # Gaps made floats of these whole numbers.
+        if table[name].hasnans and ((filled[name] % 1 == 0) & (filled[name].abs() < 2**53)).all():
+            filled[name] = filled[name].astype("int64")
+    emit(filled, output)
+    gaps = filled.isna().sum()
+    echo(
+        f"Filled {table.isna().sum().sum() - gaps.sum():,} cells in {len(table):,} rows.", err=True
+    )
+    if gaps.any():
+        echo(f"The model lacks {listing(gaps.index[gaps > 0])}, whose gaps remain.", err=True)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@option("-o", "--output", type=Output(), required=True, help="The HTML file to write.")
+@seed(0)
+@jobs
+@progress
+def report(model: str, data: str, output: Path, seed: int, **work: Unpack[Work]) -> None:
+    """Write one HTML page that checks MODEL against DATA.
+
+    DATA is best made of rows that the model was not fitted to.
+    """
+    protect_inputs(output, model, data)
+    import numpy as np
+
+    from kcef_graph._cli.report import render
+    from kcef_graph._data.files import atomic, tables
+
+    fitted, table = kg.load(model), tables.read_table(data, numbered=True)
+    names = Path(model).name, Path(data).name
+    page = render(fitted, table, names, np.random.default_rng(seed), **work)
+    with atomic.atomic_path(output) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    echo(f"Wrote {output}.", err=True)

@@ -1,0 +1,194 @@
+"""The commands that fit a model to a table."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import click
+from click import echo, option
+
+import kcef_graph as kg
+from kcef_graph._cli.options import Work, jobs, model_options, progress, row_options, seed
+from kcef_graph._cli.output import Output, emit, protect_inputs, table_output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SUMMARY = ["type", "lower", "upper", "atoms", "rows", "gain", "parents"]
+_DIAGNOSIS = ["ok", "cdf_pvalue", "r_hat", "ess", "acceptance_rate", "divergences", "reason"]
+_DEMO_ROWS, _DEMO_DRAWS = 1000, 500
+
+
+@click.command()
+@option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="kcef-demo",
+    metavar="DIR",
+    help="The folder for the results (default: kcef-demo).",
+)
+@seed(0)
+@progress
+def demo(out: Path, seed: int, progress: bool | None) -> None:
+    """Fit, sample and diagnose a built-in table.
+
+    Writes the table, the model, a picture and the draws as netCDF.
+    """
+    import numpy as np
+
+    from kcef_graph._cli.demo import EDGES, make_table, picture
+    from kcef_graph._common.text import plain_table
+    from kcef_graph._data.files import atomic, netcdf, tables
+
+    out, rng = out.expanduser(), np.random.default_rng(seed)
+    out.mkdir(parents=True, exist_ok=True)
+    table = make_table(_DEMO_ROWS, rng)
+    echo(f"Fitting drive -> state -> signal to {len(table):,} generated rows.", err=True)
+    model = kg.fit(table, EDGES, rng=rng, progress=progress)
+    echo(plain_table(model.summary()[_SUMMARY]) + "\n")
+    echo(f"Drawing 4 chains of {_DEMO_DRAWS} rows by ancestral HMC.", err=True)
+    draws = model.sample_chains(_DEMO_DRAWS, chains=4, rng=rng, progress=progress)
+    echo(plain_table(kg.diagnose(draws)[_DIAGNOSIS]) + "\n")
+    with atomic.atomic_path(out / "demo.png") as temporary:
+        picture(model, table, draws).savefig(temporary, dpi=110)
+    netcdf.write_netcdf(draws, out / "demo.nc")
+    tables.write_table(table, out / "demo.csv")
+    model.save(out / "demo.kcef")
+    echo(f"Wrote demo.png, demo.nc (draws), demo.csv and demo.kcef (model) in {out}.", err=True)
+
+
+@click.command()
+@click.argument("data")
+@option("-o", "--output", type=Output(), required=True, metavar="MODEL", help="The file to write.")
+@model_options
+@row_options
+@seed(0)
+@jobs
+@progress
+def fit(data: str, output: Path, graph: str, **options: Any) -> None:
+    """Fit a model to the table DATA, save it and print its summary."""
+    protect_inputs(output, data, graph)
+    from kcef_graph._common.text import plain_table
+
+    table, arguments = _training(data, graph, **options)
+    model = kg.fit(table, graph, **arguments)
+    model.save(output)
+    echo(plain_table(model.summary()[_SUMMARY]))
+
+
+@click.command()
+@click.argument("data")
+@option(
+    "-n",
+    "--rows",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="How many rows to make (default: as many as DATA has).",
+)
+@table_output
+@model_options
+@row_options
+@seed(0)
+@jobs
+@progress
+def synthesize(
+    data: str, rows: int | None, output: Path | None, graph: str, **options: Any
+) -> None:
+    """Make new rows that look like those of the table DATA.
+
+    They keep its rounding, range, dates and blanks. This is no guarantee of privacy.
+    """
+    protect_inputs(output, data, graph)
+    table, arguments = _training(data, graph, **options)
+    made = kg.synthesize(table, rows, graph, **arguments)
+    if output is None or output.suffix.lower() != ".parquet":
+        # Blanks turn a file's whole numbers into floats, which would be written as 33.0.
+        for position in (k for k, dtype in enumerate(made.dtypes) if dtype == "float64"):
+            made.isetitem(position, made.iloc[:, position].convert_dtypes())
+    emit(made, output)
+
+
+def _training(
+    data: str,
+    graph: str,
+    column: tuple[str, ...],
+    ignore: tuple[str, ...],
+    weights: str | None,
+    groups: str | None,
+    na: tuple[str, ...],
+    seed: int,
+    **work: Unpack[Work],
+) -> tuple["pd.DataFrame", dict[str, Any]]:
+    """The table, and the arguments of `kg.fit` that the options stand for."""
+    from kcef_graph._cli.assignments import column_name, kinds, roles
+    from kcef_graph._data.dag import is_keyword
+    from kcef_graph._data.files import tables
+
+    # Two more columns may give weights and groups.
+    spare = len(ignore) + 2 if is_keyword(graph) else None
+    table = tables.read_table(data, numbered=True, spare=spare)
+    ignored = [column_name("--ignore", text, list(table)) for text in ignore]
+    rows = roles(weights, groups, na, list(table))
+    needed = {rows["weights"], rows["groups"]}
+    table = table.loc[:, [name not in ignored or name in needed for name in table]]
+    rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
+    return table, {"columns": kinds(column, list(table)), **rows, "rng": seed, **work}
+
+
+@click.command()
+@click.argument("data")
+@option("--graph", required=True, metavar="GRAPH", help="What causes what, as in `fit`.")
+@option("--treatment", required=True, metavar="NAME")
+@option("--outcome", required=True, metavar="NAME")
+@option("--values", nargs=2, metavar="CONTROL TREATED", help="The two levels to compare.")
+@option("--among", type=click.Choice(["all", "treated"]), default="all", show_default=True)
+@option(
+    "--quantile",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="Q",
+    help="Compare this quantile of the outcome, and not its mean.",
+)
+@option("--level", metavar="LABEL", help="Compare the probability of this level of the outcome.")
+@option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
+@row_options
+@seed(0)
+@jobs
+@progress
+def effect(
+    data: str,
+    graph: str,
+    treatment: str,
+    outcome: str,
+    values: tuple[str, str] | None,
+    among: Literal["all", "treated"],
+    quantile: float | None,
+    level: str | None,
+    doses: bool,
+    weights: str | None,
+    groups: str | None,
+    na: tuple[str, ...],
+    seed: int,
+    **work: Unpack[Work],
+) -> None:
+    """Estimate the effect of a treatment on an outcome in the table DATA, with a 95% interval."""
+    from kcef_graph._cli.assignments import roles
+    from kcef_graph._common.text import plain_table, visible
+    from kcef_graph._data.files import tables
+    from kcef_graph._data.roles import Roles
+
+    table = tables.read_table(data, numbered=True)
+    table = Roles(**roles(weights, groups, na, list(table))).blanked(table)
+    study = table, graph, treatment, outcome
+    shared: dict[str, Any] = {"level": level, "weights": weights, "groups": groups, "rng": seed}
+    if doses:
+        if values or quantile or among != "all":
+            raise click.UsageError(
+                "--doses gives means for everyone. Drop --values, --among and --quantile."
+            )
+        curve = kg.dose_response(*study, **shared, **work)
+        echo(plain_table(curve.set_index(curve["dose"].map("{:.4g}".format)).drop(columns="dose")))
+        return
+    found = kg.effect(*study, values=values, among=among, quantile=quantile, **shared, **work)
+    echo(f"effect          {found.value:.4g}\nstandard error  {found.error:.3g}")
+    echo("95% interval    {:.4g} to {:.4g}".format(*found.interval()))
+    echo(f"adjusted for    {', '.join(map(visible, found.adjusted_for)) or 'nothing'}")
+    echo(f"overlap         {found.overlap:.1%} of rows")
