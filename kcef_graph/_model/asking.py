@@ -1,0 +1,239 @@
+"""A model's methods that draw rows or estimate a quantity, under `do` and `given`."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import check_count
+from kcef_graph._common.parallel import single_threaded
+from kcef_graph._common.types import Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.partitions import generate
+from kcef_graph._data.types import ForeignFrame
+from kcef_graph._laws.network import Network
+from kcef_graph._model.distribution import Distribution
+from kcef_graph._queries import tables
+from kcef_graph._queries.between import open_to
+from kcef_graph._queries.estimate import Estimate
+from kcef_graph._queries.evidence import Given, is_table, parse_evidence, table_evidence
+from kcef_graph._queries.expectation import Quantity, expectation
+from kcef_graph._queries.interventions import Do, check_mapping, intervene
+from kcef_graph._queries.marginal import marginal
+from kcef_graph._queries.probability import Event, probability
+from kcef_graph._queries.weighted import DRAWS, LEAST_DRAWS
+from kcef_graph._sampling.checks import warn_of
+from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph._sampling.export import inference_data
+from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.query import Query
+from kcef_graph._sampling.samplers import Sampler
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    from arviz import InferenceData
+
+
+class Asking:
+    """A part of `Model`, which documents the shared arguments."""
+
+    __slots__ = ()
+    _network: Network
+
+    def _under(self, do: Do, given: object) -> Network:
+        return open_to(intervene(self._network, do), given)
+
+    def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, pd.Index | None]:
+        """The index is that of a table of cases, if that is what is given."""
+        network = self._under(do, given)
+        if not is_table(given):
+            return network, parse_evidence(network, given), None
+        frame = as_frame(given)
+        return network, table_evidence(network, frame), frame.index
+
+    def sample(
+        self,
+        n: int,
+        *,
+        do: Do = None,
+        given: Given | pd.DataFrame | ForeignFrame = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Draw `n` rows with the table's columns and dtypes; by default, by ancestral HMC.
+
+        The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
+        fail. `given` may also be a frame with one case in each row, where a blank cell or an
+        absent column is unobserved. Each row then gets n draws, indexed by (row, draw).
+
+        >>> model.sample(3, given=table[["y"]][:2], rng=0).index[-1] == (1, 2)
+        True
+        >>> round(model.sample(200, do={"x": 1}, rng=0)["y"].mean())
+        2
+        """
+        check_count("n", n, 0)
+        network, evidence, index = self._cases(do, given)
+        query = Query(network, evidence, sampler, n_jobs, progress)
+        index = None if index is None else tables.draw_index(index, n)
+        return network.schema.decode(query.sample(n, np.random.default_rng(rng)), index)
+
+    def sample_partitions(
+        self,
+        n: int,
+        *,
+        partition_rows: int = 250_000,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+    ) -> "dd.DataFrame":
+        """`sample` as a lazy Dask frame, for more rows than fit in memory.
+
+        Args:
+            n: How many rows to draw.
+            partition_rows: The most rows in one partition.
+
+        Raises:
+            ImportError: The extra `dask` is not installed.
+
+        >>> lazy = model.sample_partitions(50, partition_rows=20, rng=0)
+        >>> lazy.map_partitions(len).compute().tolist()
+        [20, 20, 10]
+        """
+        check_count("n", n, 0)
+        check_count("partition_rows", partition_rows, 1)
+        check_mapping("given", given)
+        draw = partial(self.sample, do=do, given=given, sampler=sampler, progress=False)
+        return generate(draw, n, partition_rows, np.random.default_rng(rng))
+
+    def sample_chains(
+        self,
+        draws: int = 1000,
+        *,
+        chains: int = 4,
+        do: Do = None,
+        given: Given = None,
+        sampler: Sampler | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "InferenceData":
+        """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them.
+
+        Each of the `chains` has `draws` draws. The rest is as in `sample`.
+
+        >>> model.sample_chains(200, rng=0)["posterior"]["y"].shape
+        (4, 200)
+        """
+        check_count("draws", draws, 1)
+        check_count("chains", chains, 1)
+        network, rng = self._under(do, given), np.random.default_rng(rng)
+        query = Query(network, parse_evidence(network, given), sampler, n_jobs, progress)
+        result = query.sample_chains(chains, draws, rng)
+        idata = single_threaded(inference_data, network, result, query.node_sampler, rng)
+        warn_of({name: [reason] for name, reason in diagnose(idata)["reason"].items() if reason})
+        return idata
+
+    def probability(
+        self,
+        event: Event,
+        *,
+        do: Do = None,
+        given: Given = None,
+        draws: int = DRAWS,
+        rng: Seed = 0,
+    ) -> Estimate:
+        """The probability of an event, with its Monte Carlo error.
+
+        Few discrete unknowns are summed over exactly. A rare event gets draws of its own, so that
+        its error stays a small share of it. A `SamplingWarning` says if too few draws count.
+
+        Args:
+            event: A mapping like `given`, all of which must hold; or a function that takes a
+                frame of draws and gives a boolean for each row, from that row alone.
+            draws: About how many effective draws to use. Four times as many halve the error.
+
+        Raises:
+            DataError: The evidence is impossible, a level is unknown, or the event is a single
+                value of a continuous column.
+
+        >>> round(model.probability({"y": kg.Between(0, None)}, do={"x": 1}).value, 1)
+        1.0
+        >>> round(model.probability(lambda rows: rows["y"] > 2 * rows["x"]).value, 1)
+        0.5
+        """
+        check_count("draws", draws, LEAST_DRAWS)
+        network = self._under(do, given)
+        arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
+        return single_threaded(probability, network, event, *arguments)
+
+    def expectation(
+        self,
+        what: Quantity,
+        *,
+        do: Do = None,
+        given: Given = None,
+        draws: int = DRAWS,
+        rng: Seed = 0,
+    ) -> Estimate:
+        """A mean, with its Monte Carlo error.
+
+        Few discrete unknowns are summed over exactly. A `SamplingWarning` says if too few draws
+        count, as when the tails are too heavy for a mean.
+
+        Args:
+            what: A column; or a function that takes a frame of draws and gives a number for each
+                row, from that row alone.
+            draws: About how many effective draws to use. Four times as many halve the error.
+
+        Raises:
+            DataError: The evidence is impossible, or `what` is not a finite number in every row.
+
+        >>> round(model.expectation("x", given={"y": 2}).value)
+        1
+        """
+        check_count("draws", draws, LEAST_DRAWS)
+        network = self._under(do, given)
+        arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
+        return single_threaded(expectation, network, what, *arguments)
+
+    def marginal(
+        self,
+        column: Hashable,
+        *,
+        do: Do = None,
+        given: Given | pd.DataFrame | ForeignFrame = None,
+        draws: int | None = None,
+        rng: Seed = 0,
+        progress: bool | None = None,
+    ) -> Distribution:
+        """One column's distribution, with the rest summed out.
+
+        It is exact where the unknowns are discrete and few, and otherwise rests on weighted
+        draws. A `SamplingWarning` says if too few of them count.
+
+        Args:
+            column: The column's name.
+            given: One case; or a frame with one in each row, where a blank cell or an absent
+                column is unobserved. A case that gives `column` itself has all its mass there.
+            draws: About how many effective draws a case gets: by default 20,000, or 250 for each
+                row of a table.
+
+        Returns:
+            A `kg.Distribution` of length 1, or with one distribution for each row.
+
+        Raises:
+            DataError: The column is unknown, or the evidence is impossible.
+
+        >>> model.marginal("x", given=pd.DataFrame({"y": [-2, 2]})).mean().round()
+        array([-1.,  1.])
+        """
+        check_count("draws", DRAWS if draws is None else draws, 100)
+        network, evidence, index = self._cases(do, given)
+        arguments = (network, column, evidence, draws, np.random.default_rng(rng), progress)
+        cases = np.arange(len(evidence), dtype=float)[:, None]
+        return Distribution(single_threaded(marginal, *arguments), cases, index)

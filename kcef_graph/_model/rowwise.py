@@ -1,0 +1,168 @@
+"""A model's methods that take a table, and score, complete or check its rows."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+import pandas as pd
+
+from kcef_graph._common.errors import check_count
+from kcef_graph._common.parallel import single_threaded
+from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import name_index
+from kcef_graph._data.partitions import is_partitioned, map_rows
+from kcef_graph._data.types import Table
+from kcef_graph._laws.network import Network
+from kcef_graph._queries import residuals, tables
+from kcef_graph._queries.interventions import Do
+from kcef_graph._queries.predictive import predictive
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+
+
+class Rowwise:
+    """A part of `Model`, which documents the shared arguments."""
+
+    __slots__ = ()
+    _network: Network
+
+    @overload
+    def logpdf(
+        self,
+        data: Table,
+        *,
+        by_node: Literal[False] = ...,
+        n_jobs: int | None = ...,
+        progress: bool | None = ...,
+    ) -> Array: ...
+
+    @overload
+    def logpdf(
+        self,
+        data: Table,
+        *,
+        by_node: Literal[True],
+        n_jobs: int | None = ...,
+        progress: bool | None = ...,
+    ) -> pd.DataFrame: ...
+
+    def logpdf(
+        self,
+        data: Table,
+        *,
+        by_node: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Array | pd.DataFrame:
+        """Each row's normalised log-density in the data's own units; probabilities if discrete.
+
+        Missing cells are integrated out. With `by_node`, the result is a table of each node's
+        term, which sum to the row's value. A Dask frame gives a lazy Dask series or frame.
+
+        >>> model.logpdf(table, by_node=True).shape
+        (300, 2)
+        """
+        if is_partitioned(data):
+            return map_rows(partial(self._scores, by_node, None, False), data)
+        scores = self._scores(by_node, n_jobs, progress, as_frame(data))
+        return scores if by_node else scores.to_numpy(copy=True)
+
+    def _scores(
+        self, by_node: bool, n_jobs: int | None, progress: bool | None, frame: pd.DataFrame
+    ) -> Any:
+        terms = tables.logpdf(self._network, frame, n_jobs, progress)
+        if by_node:
+            return pd.DataFrame(
+                terms, index=frame.index, columns=name_index(self._network.dag.nodes)
+            )
+        return pd.Series(terms.sum(axis=1), index=frame.index, name="logpdf")
+
+    def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
+        """What each row would have been under `do`, had every node kept its conditional rank.
+
+        A value in `do` may also be one per row. Discrete values, missing cells and a random
+        policy, which is drawn afresh, make the result random.
+
+        Returns:
+            The model's columns, with the index of `data`.
+
+        Raises:
+            DataError: A vector-valued node would change, since it has no rank.
+
+        >>> round(model.counterfactual({"x": 0, "y": 0}, {"x": 1})["y"][0])
+        2
+        """
+        arguments = (self._network, as_frame(data), do, np.random.default_rng(rng))
+        return single_threaded(tables.counterfactual, *arguments)
+
+    def impute(
+        self, data: Table, *, rng: Seed = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """A copy of `data` in which each missing cell is drawn given the rest of its row.
+
+        >>> model.impute({"x": [1.0], "y": [np.nan]}, rng=0)["y"].hasnans
+        False
+        """
+        arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress)
+        return single_threaded(tables.impute, *arguments)
+
+    def explain(self, data: Table) -> pd.DataFrame:
+        """Which node makes each row unusual, in a table indexed by (row, node).
+
+        Returns:
+            `logpdf`; `tail_probability`, two-sided, or that of a level as rare; `surprise`, the
+            nats by which `logpdf` is below its typical value, which also finds values between
+            modes; and `extrapolating`, whether a parent lies outside the training range. Figures
+            are NaN where the node or a parent is missing.
+
+        >>> model.explain({"x": 0, "y": 9})["surprise"].idxmax()[1]
+        'y'
+        """
+        frame = as_frame(data)
+        return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
+
+    def check(self, data: Table, *, rng: Seed = 0) -> pd.DataFrame:
+        """Each node's calibration on held-out rows.
+
+        Returns:
+            The mean `log_likelihood`, the distance of the cdf values (PIT) from uniform with its
+            p-value, and the coverage of central 50% and 90% intervals.
+
+        >>> list(model.check(table).index)
+        ['x', 'y']
+        """
+        matrix = tables.encode(self._network, as_frame(data))
+        return residuals.check(self._network, matrix, np.random.default_rng(rng))
+
+    def predictive(
+        self,
+        data: Table,
+        draws: int = 500,
+        *,
+        chains: int = 4,
+        rng: Seed = None,
+        progress: bool | None = None,
+    ) -> "InferenceData":
+        """Each node drawn afresh at its observed parents, for ArviZ's predictive checks.
+
+        Args:
+            data: The observed rows, best ones that the fit has not seen.
+            draws: How many copies of the table each of the `chains` holds. All are independent.
+
+        Returns:
+            InferenceData with `observed_data` and `posterior_predictive`, along a dimension `row`
+            of positions in the table. A node leaves out the rows in which it or a parent is
+            missing, and then has a dimension of its own, such as `y_row`.
+
+        Raises:
+            DataError: The table lacks a column, or there would be over 200 million values.
+
+        >>> model.predictive(table, 10, rng=0)["posterior_predictive"]["y"].shape
+        (4, 10, 300)
+        """
+        check_count("draws", draws, 1)
+        check_count("chains", chains, 1)
+        arguments = (as_frame(data), (chains, draws), np.random.default_rng(rng), progress)
+        return single_threaded(predictive, self._network, *arguments)
