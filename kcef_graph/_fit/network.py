@@ -14,7 +14,6 @@ from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
-from kcef_graph._data.types import Kinds
 from kcef_graph._fit.gaps import Gaps
 from kcef_graph._fit.node import NodeTask, TunedNode
 from kcef_graph._fit.options import KCEF
@@ -58,7 +57,7 @@ def with_vector_nodes(schema: Schema, dag: Dag, declared: Mapping[Any, Any] | No
 
 
 def node_tasks(
-    schema: Schema, dag: Dag, estimator: Estimators, kinds: Kinds, kept: Container[Hashable] = ()
+    schema: Schema, dag: Dag, estimator: Estimators, kept: Container[Hashable] = ()
 ) -> dict[int, NodeTask]:
     """The nodes that are not `kept` as they are, by their places in the graph."""
     chosen = estimator if isinstance(estimator, Mapping) else dict.fromkeys(dag.nodes, estimator)
@@ -72,7 +71,7 @@ def node_tasks(
         if named and schema[dag.columns[dag.nodes.index(name)][0]].levels:
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     return {
-        index: NodeTask.of(schema, dag, index, kinds, chosen.get(name))
+        index: NodeTask.of(schema, dag, index, chosen.get(name))
         for index, name in enumerate(dag.nodes)
         if name not in kept
     }

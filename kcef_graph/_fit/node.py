@@ -11,9 +11,7 @@ import numpy as np
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.limits import MIN_ROWS
-from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Kinds
 from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
@@ -46,27 +44,23 @@ class NodeTask:
     """One node of a table's graph. `inputs` and `outputs` are positions of columns.
 
     Attributes:
-        declared: Whether the user gave the column's kind, which rules out an exact relation.
+        may_be_exact: Whether an exact relation will do in place of a distribution.
     """
 
     name: Hashable
     schema: Schema
     inputs: list[int]
     outputs: list[int]
-    declared: bool
-    options: KCEF | None
+    options: KCEF | None = None
+    may_be_exact: bool = True
 
     @classmethod
-    def of(
-        cls, schema: Schema, dag: Dag, index: int, kinds: Kinds = None, options: KCEF | None = None
-    ) -> "NodeTask":
+    def of(cls, schema: Schema, dag: Dag, index: int, options: KCEF | None = None) -> "NodeTask":
         columns = dict(zip(dag.nodes, dag.columns, strict=True))
         position = {column: k for k, column in enumerate(schema.names)}
         inputs = [position[column] for parent in dag.parents[index] for column in columns[parent]]
         outputs = [position[column] for column in dag.columns[index]]
-        declared = outputs[0] in locate(kinds or {}, schema.names).values()
-        declared &= not schema.columns[outputs[0]].clock
-        return cls(dag.nodes[index], schema, inputs, outputs, declared, options)
+        return cls(dag.nodes[index], schema, inputs, outputs, options)
 
     @property
     def family(self) -> list[int]:
@@ -95,12 +89,11 @@ class NodeTask:
     def _relation(
         self, table: Rows, rng: np.random.Generator
     ) -> tuple[Estimator, Settings, ConditionalLaw] | None:
-        if (
-            self.declared
-            or has_fixed_base(self.options or KCEF())
-            or not self.inputs
-            or self.outputs[1:]
-        ):
+        column = self.schema.columns[self.outputs[0]]
+        # A time is declared only to keep it, and any other kind to ask for a distribution.
+        if (column.declared and not column.clock) or has_fixed_base(self.options or KCEF()):
+            return None
+        if not (self.may_be_exact and self.inputs and len(self.outputs) == 1):
             return None
         estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
         with _naming(self.name), suppress(NoRelationError):
@@ -108,34 +101,41 @@ class NodeTask:
             return estimator, found, found.law
         return None
 
+    def _require_rows(self, count: int) -> None:
+        if count < MIN_ROWS:
+            raise DataError(
+                f"Node {self.name!r} is observed in only {count} rows, and needs {MIN_ROWS}. "
+                "Leave it out, or fill the missing cells."
+            )
+
+    def _row_counts(self, table: Rows, completed: Rows | None, complete: int) -> tuple[int, int]:
+        """How many rows a fit learns from as they are, and how many more once `completed`."""
+        if completed is None:
+            self._require_rows(complete)
+            return complete, 0
+        used = self.rows(completed).count
+        observed = replace(self, inputs=[]).rows(table.recorded or table).exact_count()
+        self._require_rows(min(observed, used))
+        # Only a sample of a long table is completed.
+        sample = table.split(len(completed.held))[0]
+        as_they_are = self.rows(Rows(sample)).count
+        return complete if len(sample) == table.count else as_they_are, used - as_they_are
+
     def tune_and_fit(
         self, table: Rows, completed: Rows | None, rng: np.random.Generator
     ) -> "TunedNode":
         """Find an exact relation in the table, or fit its rows: as `completed`, if they need it."""
         recorded = table.recorded or table
-        count, total, extra = self.rows(recorded).exact_count(), recorded.size, 0
+        count, extra = self.rows(recorded).exact_count(), 0
         if (found := self._relation(recorded, rng)) is None:
-            used = self.rows(completed).count if completed else count
-            own = replace(self, inputs=[]).rows(recorded).exact_count() if completed else count
-            if min(own, used) < MIN_ROWS:
-                raise DataError(
-                    f"Node {self.name!r} is observed in only {min(own, used)} rows, and needs "
-                    f"{MIN_ROWS}. Leave it out, or fill the missing cells."
-                )
+            count, extra = self._row_counts(table, completed, count)
             found = self.learn(completed or table, rng)
-            if completed:
-                sample = table.split(len(completed.held))[0]
-                extra = used - self.rows(Rows(sample)).count
-                count = count if len(sample) == table.count else used - extra
-        response, parents = map(self._columns, (self.outputs, self.inputs))
-        report, ranges = (
-            Report(count, total - count, np.nan, "", (), extra),
-            table.ranges(self.inputs),
-        )
+        response, parents = self._columns(self.outputs), self._columns(self.inputs)
+        report = Report(count, recorded.size - count, np.nan, "", (), extra)
+        ranges = table.ranges(self.inputs)
         options = None if response.columns[0].levels else self.options
-        return TunedNode.of(
-            Factor(self.name, response, parents, ranges, found[2], report, options), self, *found
-        )
+        factor = Factor(self.name, response, parents, ranges, found[2], report, options)
+        return TunedNode.of(factor, self, *found)
 
 
 class TunedNode(NamedTuple):

@@ -150,7 +150,7 @@ def fit_conditional(
     )
     dag = build_dag(graph, schema.names)
     schema = with_vector_nodes(schema, dag, columns)
-    (task,) = node_tasks(schema, dag, estimator, columns, kept=dag.nodes[:-1]).values()
+    (task,) = node_tasks(schema, dag, estimator, kept=dag.nodes[:-1]).values()
     tuned = single_threaded(task.tune_and_fit, source, None, stream)
     tuned.announce()
     return Node(tuned.factor, source.ranges(task.outputs))

@@ -135,7 +135,7 @@ def fit(
         network = assemble(EMPTY, {**_placed(factors, schema, ranges), **stated})
         return in_column_order(network, schema.names)
 
-    tasks = node_tasks(schema, dag, estimator, columns, stated)
+    tasks = node_tasks(schema, dag, estimator, stated)
     return Training.run(tasks, table, build, stream, n_jobs, progress).network
 
 
@@ -186,13 +186,9 @@ def refit(
     kept = set(network.dag.nodes) - {factor.name for factor in chosen}
     dag = replace(network.dag, columns=present)
     schema = with_vector_nodes(schema, dag, kinds)
-    tasks, ranges = (
-        node_tasks(schema, dag, options, kinds, kept),
-        table.ranges(list(range(len(needed)))),
-    )
-    return Training.run(
-        tasks, table, partial(_replaced, network, schema, ranges), stream, n_jobs, progress
-    )
+    tasks = node_tasks(schema, dag, options, kept)
+    build = partial(_replaced, network, schema, table.ranges(list(range(len(needed)))))
+    return Training.run(tasks, table, build, stream, n_jobs, progress)
 
 
 def _replaced(

@@ -33,7 +33,7 @@ def fit_blanks(
     wider = Schema((*schema.columns, *marks))
     table = Rows.of(completed.having(np.column_stack([completed.values, blank[:, gappy]])))
     tasks = [
-        NodeTask(mark.name, wider, _inputs(width, column, k), [width + k], False, None)
+        NodeTask(mark.name, wider, _inputs(width, column, k), [width + k])
         for k, (column, mark) in enumerate(zip(gappy, marks, strict=True))
     ]
     work = [(task, table, None, s) for task, s in zip(tasks, streams(rng, len(tasks)), strict=True)]

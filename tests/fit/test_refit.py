@@ -34,9 +34,7 @@ RESPONSES = {
 
 def tuned(table, options=None, **fields):
     rng, schema = np.random.default_rng(0), infer_schema(table)
-    task = NodeTask.of(
-        schema, build_dag("full", schema.names), len(schema.names) - 1, None, options
-    )
+    task = NodeTask.of(schema, build_dag("full", schema.names), len(schema.names) - 1, options)
     sample = replace(Sample.of(schema.encode(table), rng), **fields)
     return task.tune_and_fit(Rows.of(sample), None, rng), sample
 

@@ -82,12 +82,9 @@ class Study:
         schema, table = training_rows(frame, [*covariates, *pair], declared, roles, order)
         (full := nx.DiGraph(combinations([*covariates, *pair], 2))).add_nodes_from(pair)
         dag, gappy = build_dag(full, schema.names), np.isnan(table.held.values).any()
-        tasks = node_tasks(schema, dag, None, declared, () if gappy else covariates)
+        tasks = node_tasks(schema, dag, None, () if gappy else covariates)
         # Both need a law even where the covariates settle them, which then shows as poor overlap.
-        tasks = {
-            k: replace(task, declared=task.declared or k >= len(covariates))
-            for k, task in tasks.items()
-        }
+        tasks = {k: replace(task, may_be_exact=k < len(covariates)) for k, task in tasks.items()}
         ranges = table.ranges(list(range(len(schema.names))))
 
         def build(factors: Sequence[Factor]) -> Network:
