@@ -16,6 +16,11 @@ def locate(wanted: Iterable[Hashable], names: Iterable[Hashable]) -> dict[Hashab
     return {name: position for name, position in found.items() if position is not None}
 
 
+def one_or_many(names: Hashable | Iterable[Hashable]) -> list[Hashable]:
+    """An argument that lists names, where a lone name need not be in a list."""
+    return [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+
+
 def suggest(name: object, names: Iterable[Hashable], noun: str = "columns") -> str:
     """Write a sentence that offers the closest names, or else the first few."""
     by_text = {str(other).casefold(): other for other in names}

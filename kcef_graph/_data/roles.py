@@ -45,8 +45,13 @@ class Roles(NamedTuple):
 
     def beside(self, index: pd.Index) -> "Roles":
         """With any Series put in the order of this index, for a table that is to be renumbered."""
-        given: list[Any] = [aligned(getattr(self, role), index, role) for role in self._fields[:2]]
-        return Roles(*(getattr(values, "array", values) for values in given))
+
+        def ordered(values: Any, role: str) -> Any:
+            values = aligned(values, index, role)
+            return getattr(values, "array", values)
+
+        weights, groups = ordered(self.weights, "weights"), ordered(self.groups, "groups")
+        return self._replace(weights=weights, groups=groups)
 
     @property
     def by_name(self) -> bool:
@@ -72,8 +77,8 @@ class Roles(NamedTuple):
             if rows.any():
                 raise DataError(
                     f"The weights ({name!r}) may not be {fault}, but have "
-                    f"{cells.first(series, rows)}. Correct them,"
-                    " or set them to 0 to leave those rows out."
+                    f"{cells.first(series, rows)}. Correct them, or set them to 0 to leave those "
+                    "rows out."
                 )
         return weight
 
@@ -99,16 +104,25 @@ class Roles(NamedTuple):
         if not isinstance(self.na_values, Mapping):
             return {} if self.na_values is None else dict.fromkeys(names, _listed(self.na_values))
         positions = locate(self.na_values, names)
-        for name in self.na_values.keys() - positions.keys():
-            raise DataError(
-                f"na_values= names {name!r}, which the table lacks. {suggest(name, names)}"
-            )
+        for name in self.na_values:
+            if name not in positions:
+                raise DataError(
+                    f"na_values= names {name!r}, which the table lacks. {suggest(name, names)}"
+                )
         return {names[k]: _listed(self.na_values[name]) for name, k in positions.items()}
+
+    def within(self, names: Iterable[Hashable]) -> "Roles":
+        """Without the codes of any column but these."""
+        if not isinstance(self.na_values, Mapping):
+            return self
+        kept = {name: self.na_values[name] for name in locate(self.na_values, names)}
+        return self._replace(na_values=kept or None)
 
     def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The frame with those codes blanked, but for its weights and groups."""
         result, codes = frame.copy(deep=False), self.codes(frame.columns)
+        reserved = self.named(frame.columns)
         for position, name in enumerate(frame.columns):
-            if name in codes and name not in self.named(frame.columns):
+            if name in codes and name not in reserved:
                 result.isetitem(position, cells.blanked(frame.iloc[:, position], codes[name]))
         return result

@@ -14,7 +14,7 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import Dag, as_graph, build_dag, explicit_graph, graph_columns, is_keyword
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.names import locate
+from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
@@ -36,24 +36,28 @@ Forms = Mapping[Hashable, Form]
 
 
 def _with_formulas(
-    frame: pd.DataFrame, needed: Iterable[Hashable], stated: Mapping[Hashable, object], kinds: Kinds
+    frame: pd.DataFrame,
+    needed: Iterable[Hashable],
+    stated: Mapping[Hashable, object],
+    kinds: Kinds,
+    roles: Roles,
 ) -> pd.DataFrame:
-    """The table with the needed columns that it lacks and a formula gives."""
+    """The table with the needed columns that it lacks and a formula gives, under its own index."""
     for name in needed:
         formula = stated.get(name)
         if not isinstance(formula, Formula) or not formula.parents or locate([name], frame.columns):
             continue
         others = {other: form for other, form in stated.items() if other != name}
-        frame = _with_formulas(frame, formula.parents, others, kinds).reset_index(drop=True)
+        frame = _with_formulas(frame, formula.parents, others, kinds, roles)
         declared = {k: kind for k, kind in (kinds or {}).items() if k in formula.parents}
-        found = infer_schema(frame, formula.parents, declared)
+        blanked = roles.within(frame.columns).blanked(frame)
+        found = infer_schema(blanked, formula.parents, declared)
         parents = Schema(tuple(found[parent] for parent in formula.parents))
-        codes = parents.encode(frame)
+        codes = parents.encode(blanked)
         rows = np.flatnonzero(~np.isnan(codes).any(axis=1))
         values = Call(name, formula, parents, codes[0]).values(codes[rows]).set_axis(rows)
-        frame = from_columns(
-            {**dict(frame.items()), name: values.reindex(frame.index)}, frame.index
-        )
+        column = values.reindex(range(len(frame))).set_axis(frame.index)
+        frame = from_columns({**dict(frame.items()), name: column}, frame.index)
     return frame
 
 
@@ -111,7 +115,7 @@ def fit(
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):
             return assemble(EMPTY, stated)
         if not is_partitioned(data):
-            data = _with_formulas(as_frame(data), graph, stated, columns)
+            data = _with_formulas(as_frame(data), graph, stated, columns, roles)
     schema, table = training_rows(data, graph_columns(graph), columns, roles, order)
     names = schema.names
     if isinstance(graph, str):
@@ -142,11 +146,10 @@ def fit(
 def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
     fitted = [f for f in network.nodes if not f.stated and not isinstance(f.law, PointMass)]
     if names is not None:
-        listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-        named = [network.nodes[network.index(name)] for name in listed]
-        for factor in (factor for factor in named if factor not in fitted):
+        named = [network.nodes[network.index(name)] for name in one_or_many(names)]
+        if others := [factor for factor in named if factor not in fitted]:
             raise GraphError(
-                f"Node {factor.name!r} is stated or set, and was not fitted. To learn it, pass "
+                f"Node {others[0].name!r} is stated or set, and was not fitted. To learn it, pass "
                 "the result of kg.fit_conditional to model.replace."
             )
         fitted = [factor for factor in fitted if factor in named]
@@ -174,12 +177,13 @@ def refit(
     spaced = {c.name for factor in as_fitted for c in factor.predictors.columns if c.knots}
     kinds = {name: kind for name, kind in kinds.items() if name not in {*own, *spaced}}
     kinds |= {name: column.declaration(True) for name, column in own.items() if column.declared}
+    codes = {c.name: c.missing for c in network.schema.columns if c.missing}
+    roles = roles._replace(na_values=codes)
     if not is_partitioned(data):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
-        data = _with_formulas(as_frame(data), needed, formulas, kinds)
+        data = _with_formulas(as_frame(data), needed, formulas, kinds, roles)
     order, _, stream = streams(rng, 3)
-    codes = {c.name: c.missing for c in network.schema.columns if c.missing and c.name in needed}
-    roles = roles._replace(na_values=codes or None)
+    roles = roles.within(needed)
     schema, table = training_rows(data, needed, kinds, roles, order)
     present = tuple(tuple(c for c in some if c in needed) for some in network.dag.columns)
     options = {f.name: f.estimator for f in chosen if isinstance(f.estimator, KCEF)}

@@ -141,3 +141,23 @@ def test_workers_and_dask_give_the_same_numbers(mixed):
     pd.testing.assert_frame_equal(mixed.sample(2600, rng=0, n_jobs=2), rows)
     lazy = mixed.logpdf(dd.from_pandas(rows[:50], npartitions=2))
     np.testing.assert_allclose(lazy.compute(), mixed.logpdf(rows[:50]), atol=1e-5)
+
+
+SQUARE = {"square": kg.Formula(lambda dose: dose**2)}
+
+
+def test_weights_keep_their_rows_beside_a_computed_formula(table):
+    shuffled = table.sample(frac=1, random_state=0)
+    weights = (shuffled.dose > shuffled.dose.median()).astype(float)
+    model = kg.fit(shuffled, [("square", "response")], nodes=SQUARE, weights=weights)
+    expected = shuffled.dose[weights > 0].mean()
+    assert model["dose"].given().mean() == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.DataWarning", "ignore:.*extrapolating")
+@pytest.mark.parametrize("codes", [-999, {"dose": -999}])
+def test_a_formula_is_not_computed_from_a_code_for_missing(table, codes):
+    coded = table.assign(dose=table.dose.mask(table.index < 10, -999))
+    model = kg.fit(coded, [("square", "response")], nodes=SQUARE, estimator=QUICK, na_values=codes)
+    for fitted in (model, model.refit(coded, "response")):
+        assert fitted.summary().rows["response"] == len(table) - 10
