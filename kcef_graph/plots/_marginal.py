@@ -18,6 +18,7 @@ from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._queries import marginal as query
+from kcef_graph._queries.between import open_to
 from kcef_graph._queries.evidence import Given, parse_evidence
 from kcef_graph._queries.interventions import Do, intervene
 from kcef_graph.plots import _panels as panels
@@ -28,6 +29,7 @@ _MOST_ATOMS = 5
 
 
 def _law(network: Network, column: Hashable, given: Given, rng: np.random.Generator) -> Factor:
+    network = open_to(network, given)
     evidence = parse_evidence(network, given)
     return single_threaded(query.marginal, network, column, evidence, None, rng, False)
 
@@ -41,12 +43,9 @@ def _with_points(law: Factor) -> Column:
     atoms = (*column.kind.atoms, *points.rows[points.weights > 0.005].ravel())
     if len(set(atoms)) > _MOST_ATOMS or not points.weights.size:
         return column
-    ends = (
-        (column.kind.lower, column.kind.upper)
-        if not column.excludes(np.array(atoms)).any()
-        else (None, None)
-    )
-    return replace(column, kind=Continuous(*ends, atoms))
+    if column.excludes(np.array(atoms)).any():
+        return replace(column, kind=Continuous(atoms=atoms))
+    return replace(column, kind=replace(column.kind, atoms=atoms))
 
 
 def _values(column: Column, data: Table | None) -> Array:

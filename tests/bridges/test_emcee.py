@@ -136,3 +136,16 @@ def test_short_chains_are_reported():
     model = kg.fit(np.random.default_rng(0).normal(size=(20, 10)), "independent", estimator=QUICK)
     with pytest.warns(kg.SamplingWarning, match="mixed slowly"):
         model.sample(512, sampler=kg.Emcee(warmup=0, thin=1), rng=0)
+
+
+def test_evidence_may_lie_between_the_levels_of_a_root():
+    rng = np.random.default_rng(0)
+    dose = rng.choice([0, 25, 100], 90)
+    model = kg.fit({"dose": dose, "y": dose / 20 + rng.normal(size=90)})
+    y = np.array([1.0, 2.5, 3.0])
+    logs = log_prob_fn(model, given={"dose": 50})(y[:, None])
+    expected = model["y"].given({"dose": 50}).logpdf(y)
+    np.testing.assert_allclose(np.diff(logs), np.diff(expected), atol=1e-6)
+    settings = kg.Emcee(walkers=32, warmup=10, thin=2)
+    run = model.sample_chains(64, given={"dose": 50}, sampler=settings, rng=0)
+    assert run["sample_stats"]["acceptance_rate"].mean() > 0.2

@@ -10,6 +10,7 @@ from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._laws.network import Network
+from kcef_graph._laws.numbered import Numbered
 from kcef_graph._laws.tabled import Tabled
 from kcef_graph._sampling.ancestral import complete
 from kcef_graph._sampling.hmc.sampler import HMC
@@ -94,6 +95,12 @@ class LogProb:
                 )
         self.columns: tuple[Hashable, ...] = tuple(column.name for column in free)
         self.ndim = len(free)
+        # A root that is given a value between its levels would make every point impossible.
+        self._counted = [
+            index
+            for index, node in enumerate(network.nodes)
+            if node.parents or not isinstance(node.law, Numbered)
+        ]
 
     def _rows(self, points: Array) -> Array:
         matrix = np.repeat(self._evidence.known, len(points), axis=0)
@@ -115,7 +122,8 @@ class LogProb:
             possible &= np.isin(matrix[:, position], codes)
         logs = np.full(len(matrix), -np.inf)
         with np.errstate(all="ignore"):
-            logs[possible] = observed_factors(self._network, matrix[possible]).sum(axis=1)
+            terms = observed_factors(self._network, matrix[possible])
+            logs[possible] = terms[:, self._counted].sum(axis=1)
         logs[np.isnan(logs)] = -np.inf
         return logs if points.ndim == 2 else float(logs[0])
 
