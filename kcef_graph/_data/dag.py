@@ -16,7 +16,7 @@ from kcef_graph._data.files.graphs.formats import is_graph_text, parse_graph
 from kcef_graph._data.files.graphs.tabular import from_frame
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.names import suggest
-from kcef_graph._data.types import Graph
+from kcef_graph._data.types import Graph, Kinds
 
 KEYWORDS = ("full", "markov", "independent", "joint", "learn")
 
@@ -143,11 +143,11 @@ def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
     )
 
 
-def graph_over(graph: Any, frame: pd.DataFrame) -> nx.DiGraph:
+def graph_over(graph: Any, frame: pd.DataFrame, kinds: Kinds = None) -> nx.DiGraph:
     """A graph with one node for each column, which may name nodes that the table lacks."""
     graph = as_graph(graph, frame.columns)
     if (names := graph_columns(graph)) is None:
-        names = list(infer_schema(frame).names)
+        names = list(infer_schema(frame, None, kinds).names)
     dag, result = build_dag(graph, names), nx.DiGraph()
     result.add_nodes_from(names)
     columns = dict(zip(dag.nodes, dag.columns, strict=True))

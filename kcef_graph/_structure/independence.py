@@ -197,7 +197,7 @@ def check_graph(
     """
     frame, roles = as_frame(data), Roles(weights, groups)
     usable = frame.drop(columns=roles.named(frame.columns))
-    graph = graph_over(graph, usable)
+    graph = graph_over(graph, usable, columns)
     observed = list(locate(graph, usable.columns))
     if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
         raise DataError(

@@ -45,3 +45,10 @@ def test_groups_are_not_mistaken_for_dependence():
 
 def test_an_unobserved_node_leaves_nothing_to_test():
     assert kg.check_graph(fork("mean", 0, False).drop(columns="z"), FORK).empty
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.DataWarning")
+def test_a_keyword_graph_covers_a_column_that_is_declared():
+    trend = np.arange(100) + np.random.default_rng(0).normal(0, 10, 100)
+    table = {"day": pd.date_range("2024", periods=100), "y": trend}
+    assert kg.check_graph(table, "independent", columns={"day": kg.Time()}).ok.tolist() == [False]
