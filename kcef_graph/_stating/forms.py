@@ -13,7 +13,7 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.types import Array
-from kcef_graph._data.names import listing
+from kcef_graph._data.names import listing, one_or_many
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.parametric import Parametric
 
@@ -37,9 +37,7 @@ class Statement:
             needed = _arguments(function)
             parents = [p.name for p in needed]
             self._by_name = tuple(p.name for p in needed if p.kind is p.KEYWORD_ONLY)
-        self.parents: tuple[Hashable, ...] = (
-            (parents,) if isinstance(parents, str) else tuple(parents)
-        )
+        self.parents = tuple(one_or_many(parents))
         if len(set(self.parents)) < len(self.parents):
             raise GraphError(f"The parents {listing(self.parents)} repeat. List each once.")
 

@@ -12,6 +12,7 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
+from kcef_graph._data.names import one_or_many
 from kcef_graph._data.types import Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model.model import Model, network_of
@@ -77,7 +78,8 @@ def calibration(
 def _ranks(
     network: Network, data: Table, nodes: Iterable[Hashable] | None, rng: np.random.Generator
 ) -> dict[Hashable, Array]:
-    chosen = [network.index(name) for name in (network.dag.nodes if nodes is None else nodes)]
+    names = network.dag.nodes if nodes is None else one_or_many(nodes)
+    chosen = [network.index(name) for name in names]
     ranks, _ = ranks_and_logpdfs(network, tables.encode(network, as_frame(data)), rng)
     known = ~np.isnan(ranks)
     found = {network.dag.nodes[k]: ranks[known[:, k], k] for k in chosen if known[:, k].any()}

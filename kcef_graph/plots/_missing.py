@@ -14,7 +14,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
 from kcef_graph._data.frames import as_frame
-from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.names import locate, one_or_many, suggest
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.screening import is_numeric_text
 from kcef_graph._data.types import Codes, Table
@@ -119,10 +119,11 @@ def missing(
 def _variables(frame: pd.DataFrame, columns: Sequence[Hashable] | None) -> list[_Variable]:
     places = dict(zip(frame.columns, range(frame.shape[1]), strict=True))
     if columns is not None:
-        columns = [columns] if isinstance(columns, str) else list(columns)
+        columns = one_or_many(columns)
         places = locate(columns, frame.columns)
-        for name in (name for name in columns if name not in places):
-            raise DataError(f"The table has no column {name!r}. {suggest(name, frame.columns)}")
+        for name in columns:
+            if name not in places:
+                raise DataError(f"The table has no column {name!r}. {suggest(name, frame.columns)}")
         if len(places) > _MOST_COLUMNS:
             raise DataError(f"The plot shows at most {_MOST_COLUMNS} columns. Name fewer.")
     if not (places and len(frame)):

@@ -11,7 +11,7 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
-from kcef_graph._data.names import locate
+from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model, network_of
@@ -55,7 +55,7 @@ def pairs(
     """
     known, data = network_of(model).schema, as_frame(data)
     draws = None if draws is None else as_frame(draws)
-    names = most_related(model, data, draws) if columns is None else list(columns)
+    names = most_related(model, data, draws) if columns is None else one_or_many(columns)
     if not names:
         raise DataError("columns= is empty. Name at least one column.")
     schema, rng = Schema(tuple(known[name] for name in names)), np.random.default_rng(rng)
@@ -72,9 +72,8 @@ def pairs(
             for colour, cloud in clouds.items():
                 place = x.jittered(cloud[:, column], rng), y.jittered(cloud[:, row], rng)
                 style.points(ax, *place, colour, size=6)
-            strays(
-                ax, x, y, real[np.isfinite(real[:, [column, row]]).all(axis=1)][:, [column, row]]
-            )
+            pair = real[:, [column, row]]
+            strays(ax, x, y, pair[np.isfinite(pair).all(axis=1)])
             y.frame(ax.yaxis, room=18)
             ax.set_ylabel("" if column else ax.get_ylabel())
         x.frame(ax.xaxis, room=18)

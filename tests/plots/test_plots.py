@@ -255,6 +255,11 @@ def test_pairs_chooses_related_columns_and_names_the_rest():
     assert axes[0, -1].texts[0].get_text().split("\n")[1:] == ["a", "b", "c"]
 
 
+def test_one_name_needs_no_list(model, table, ax):
+    assert LEVEL in shown_text(plots.calibration(model, table, nodes=LEVEL, ax=ax))
+    assert plots.pairs(model, table, columns=LEVEL, draws=table, axes=[[ax]]).shape == (1, 1)
+
+
 def test_new_axes_come_from_pyplot(model, table):
     axes = plots.pairs(model, table, columns=[COUNT], draws=table)
     assert axes.shape == (1, 1)
