@@ -18,6 +18,7 @@ from kcef_graph._data.kinds import Integer
 _DAY = 86_400_000_000
 _UNITS = {"day": _DAY, "hour": _DAY // 24, "minute": 60_000_000, "second": 1_000_000}
 _UNITS |= {"millisecond": 1000, "microsecond": 1}
+_MONTH = np.timedelta64(1, "M")
 _SHOWS_A_STEP = 10
 """Fewer distinct values may share a long step by chance, and so get one whole unit."""
 _ISO = "ISO8601"
@@ -84,7 +85,7 @@ class Clock:
 
     def _parsed(self, values: pd.Index) -> Array:
         texts, found = values.map(str).str.strip(), np.full(len(values), "NaT", "M8[us]")
-        prefix = "1970-01-01 " * (self.form == "time")
+        prefix = "1970-01-01 " if self.form == "time" else ""
         for pattern, cells_ in ((self.pattern or _ISO, texts), (_ISO, prefix + texts)):
             # Cells with an offset are moments, and those without are on the column's own clock.
             offset = np.asarray(cells_.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-][\d:]+)$"))
@@ -110,9 +111,7 @@ class Clock:
         codes, part = np.full(len(series), np.nan), np.zeros(len(ticks))
         if self.months:
             month = ticks.view("M8[us]").astype("M8[M]")
-            start, stop = (
-                m.astype("M8[us]").view(np.int64) for m in (month, month + np.timedelta64(1, "M"))
-            )
+            start, stop = (m.astype("M8[us]").view(np.int64) for m in (month, month + _MONTH))
             ticks, part = month.view(np.int64), (ticks - start) / (stop - start)
         codes[known] = (ticks - self.origin + part) / self.step
         return codes
@@ -122,10 +121,8 @@ class Clock:
         known, found = ~np.isnan(codes), np.full(len(codes), np.nan)
         ticks = self.origin + codes[known].clip(-1e18 / self.step, 1e18 / self.step) * self.step
         if self.months or (self.zone and self.wall):
-            times = pd.DatetimeIndex(
-                replace(self, form="stamp", pattern="").decode(codes[known], "object")
-            )
-            ticks = times.as_unit("us").asi8
+            stamps = replace(self, form="stamp", pattern="").decode(codes[known], "object")
+            ticks = pd.DatetimeIndex(stamps).as_unit("us").asi8
         found[known] = ticks
         return found
 
@@ -183,17 +180,16 @@ def _pattern(texts: pd.Index, name: Hashable) -> str:
 def _form(series: pd.Series, name: Hashable) -> Clock:
     first = series.dropna().iloc[0]
     if isinstance(first, str):
-        pattern = _pattern(
-            pd.Index(series.dropna().unique(), dtype=object).map(str).str.strip(), name
-        )
+        texts = pd.Index(series.dropna().unique(), dtype=object).map(str).str.strip()
+        pattern = _pattern(texts, name)
         if not pattern and pd.notna(pd.to_timedelta(first, errors="coerce")) and ":" in first:
             return Clock("duration")
-        zone = "UTC" * ("%z" in pattern.lower())
+        zone = "UTC" if "%z" in pattern.lower() else ""
         return Clock("time" if pattern[:2] in ("%H", "%I") else "stamp", zone, pattern or _ISO)
     forms = {dt.timedelta: "duration", pd.Period: "period", dt.datetime: "stamp"}
     forms |= {dt.date: "date", dt.time: "time"}
     form = next((form for kind, form in forms.items() if isinstance(first, kind)), "stamp")
-    return Clock(form, _zone(getattr(first, "tzinfo", None)) * (form == "stamp"))
+    return Clock(form, _zone(getattr(first, "tzinfo", None)) if form == "stamp" else "")
 
 
 def read_clock(series: pd.Series, name: Hashable) -> tuple[Clock, Integer]:
@@ -206,7 +202,7 @@ def read_clock(series: pd.Series, name: Hashable) -> tuple[Clock, Integer]:
     dated, months = clock.form not in ("time", "duration"), ticks.view("M8[us]").astype("M8[M]")
     if dated and (months == ticks.view("M8[us]")).all():
         clock, ticks = replace(clock, months=True), months.view(np.int64)
-    origin = int(ticks[0]) * dated
+    origin = int(ticks[0]) if dated else 0
     step = int(np.gcd.reduce(ticks - origin))
     if len(ticks) < _SHOWS_A_STEP:
         step = 1 if clock.months else next(unit for unit in _UNITS.values() if step % unit == 0)

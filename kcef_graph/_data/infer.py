@@ -121,9 +121,8 @@ def _refusal(name: Hashable, reason: str, declared: bool) -> str:
 def _report_unusable(unusable: list[str], kept: int) -> None:
     found = "; ".join(unusable)
     remedy = "To keep a column, convert it to numbers or declare its kind in columns=."
-    remedy += " Dates are kept by the kind kg.Time()." * any(
-        screening.DATES in text for text in unusable
-    )
+    if any(screening.DATES in text for text in unusable):
+        remedy += " Dates are kept by the kind kg.Time()."
     if not kept:
         raise DataError(f"No column can be modelled: {found}. {remedy}")
     if unusable:

@@ -51,9 +51,8 @@ def _all_categories(name: Hashable, dtypes: Sequence[pd.CategoricalDtype]) -> pd
     below = nx.DiGraph()
     for categories in lists:
         nx.add_path(below, union.get_indexer(categories))
-    if nx.is_directed_acyclic_graph(below) and len(order := nx.dag_longest_path(below)) == len(
-        union
-    ):
+    order = nx.dag_longest_path(below) if nx.is_directed_acyclic_graph(below) else []
+    if len(order) == len(union):
         return pd.CategoricalDtype(union[order], ordered=True)
     raise DataError(
         f"The partitions do not settle the order of the categories of {name!r}. State it, as in "

@@ -87,7 +87,9 @@ def _codes(points: Array, counts: Array) -> Array:
             ends, rest = values[:size], values[size:][: _NEIGHBOURS + 1]
             nines = all(_NINES.fullmatch(f"{end:.10g}") for end in ends)
             negative = ends.max() < 0 <= rest[0] and not (ends % 1).any()
-            needed = 2 - negative if nines else _CODE_ROWS if negative else np.inf
+            if not (nines or negative):
+                continue
+            needed = (1 if negative else 2) if nines else _CODE_ROWS
             if rows[:size].max() >= needed and abs(rest[0] - ends[-1]) > _CODE_GAP * np.ptp(rest):
                 codes[order][:size] = True
     return codes if counts[~codes].sum() >= MIN_ROWS else np.zeros(len(points), dtype=bool)

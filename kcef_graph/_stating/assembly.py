@@ -138,7 +138,8 @@ def _assemble(base: Network, new: Mapping[Hashable, Form], held: Collection[Hash
             assembly.check_reach(factor)
         values = assembly.draw(factor) if name in tried else None
         for owner, policy in policies:
-            values = policy(values) if owner == name and values is not None else values
+            if owner == name and values is not None:
+                values = policy(values)
         assembly.add(factor, form.span if isinstance(form, Placed) else None, values)
     listed = [column for name, form in forms.items() for column in columns_of(name, form)]
     names = [n for n in dict.fromkeys([*base.schema.names, *listed]) if n in assembly.columns]

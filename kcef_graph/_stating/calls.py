@@ -119,11 +119,12 @@ class Call:
             return
         for column, values in zip(self.parents.columns, codes.T, strict=True):
             faulty = faulty & ~column.excludes(values)
-        for row in codes[faulty][:1]:
-            pairs = zip(self.parents.names, self._arrays(row[None]), strict=True)
-            where = ", ".join(f"{name} = {cells.plain(value[0])!r}" for name, value in pairs)
-            place = f" where {where}" if where else ""
-            raise DataError(f"Node {self.name!r} {fault}{place}. {remedy}.")
+        if not faulty.any():
+            return
+        pairs = zip(self.parents.names, self._arrays(codes[faulty][:1]), strict=True)
+        where = ", ".join(f"{name} = {cells.plain(value[0])!r}" for name, value in pairs)
+        place = f" where {where}" if where else ""
+        raise DataError(f"Node {self.name!r} {fault}{place}. {remedy}.")
 
 
 def _level_codes(column: Column, labels: pd.Series) -> Array:
@@ -220,16 +221,20 @@ class FunctionLaw:
         return level_batch(np.where(faulty[:, None], 1.0, np.maximum(table, 0.0))), faulty
 
 
+def _caller(factor: Factor) -> FormulaFunction | FunctionLaw | None:
+    found = factor.law.function if isinstance(factor.law, Exact) else factor.law
+    return found if isinstance(found, FormulaFunction | FunctionLaw) else None
+
+
 def statement_of(factor: Factor) -> Statement | None:
     """The user's function behind a factor, if there is one."""
-    found = factor.law.function if isinstance(factor.law, Exact) else factor.law
-    return found.call.statement if isinstance(found, FormulaFunction | FunctionLaw) else None
+    return found.call.statement if (found := _caller(factor)) else None
 
 
 def with_numeric_parents(factor: Factor) -> Factor | None:
     """The same statement, if the factor is one, taking any number in place of numeric levels."""
-    found: Any = factor.law.function if isinstance(factor.law, Exact) else factor.law
-    if not isinstance(found, FormulaFunction | FunctionLaw):
+    found: Any = _caller(factor)
+    if found is None:
         return None
     columns = factor.predictors.columns
     rows = np.vstack([factor.ranges, found.call.usual])

@@ -1,9 +1,9 @@
 """From a statement to a factor: its column's kind is read off trial rows of the parents."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,10 @@ _SINGLE_PRECISION = 4 * float(np.finfo(np.float32).eps)
 _STRETCH = 4.0
 _COMPARED_ROWS, _RECHECKED_ROWS = 500, 7
 
+T = TypeVar("T")
+_Built = tuple[Column, ConditionalLaw, str]
+"""A node's column, its law, and what the summary calls it."""
+
 
 def _probes(parents: Schema, trial: Array) -> Iterator[Array]:
     """Rows that the trial would seldom show: all levels alike, and then far numbers as well.
@@ -50,7 +54,7 @@ def _probes(parents: Schema, trial: Array) -> Iterator[Array]:
     yield rows
 
 
-def _probed(method: Any, call: Call, trial: Array) -> list[Any]:
+def _probed(method: Callable[[Array], T], call: Call, trial: Array) -> list[T]:
     results = [method(trial)]
     for rows in _probes(call.parents, trial) if trial.size else ():
         with suppress(DataError):
@@ -131,7 +135,7 @@ def _exact(function: FormulaFunction, trial: Array) -> Exact:
     return Exact(function, 0.0, absolute + 1e-12 * float(np.median(sizes)), _SINGLE_PRECISION)
 
 
-def _formula(call: Call, formula: Formula, trial: Array, held: Column | None) -> tuple[Any, ...]:
+def _formula(call: Call, formula: Formula, trial: Array, held: Column | None) -> _Built:
     if formula.levels is not None:
         column = _levels_in_order(call.name, list(formula.levels))
     else:
@@ -142,7 +146,7 @@ def _formula(call: Call, formula: Formula, trial: Array, held: Column | None) ->
     return column, _exact(FormulaFunction(call, column), trial), "formula"
 
 
-def _law(call: Call, trial: Array, held: Column | None) -> tuple[Any, ...]:
+def _law(call: Call, trial: Array, held: Column | None) -> _Built:
     laws = _probed(call.law, call, trial)
     column = _like(_column_of_laws(call.name, laws), held)
     law = FunctionLaw(call, column)
@@ -153,8 +157,8 @@ def _law(call: Call, trial: Array, held: Column | None) -> tuple[Any, ...]:
         codes = np.arange(len(column.levels))
         shares = np.exp(batch.logpdf(codes + 0.0, np.zeros_like(codes)))
         return column, Shares(shares), "probabilities"
-    family = Family.of(laws[0])
-    return column, family or law, family or "law"
+    family = Family.of(cast(Parametric, laws[0]))
+    return (column, family, str(family)) if family else (column, law, "law")
 
 
 def _require_rowwise(name: Hashable, law: ConditionalLaw, trial: Array) -> None:
@@ -200,6 +204,7 @@ def factor_for(
     """`trial` has draws of the parents. `held` is a column whose levels the node must keep."""
     if isinstance(form, Placed):
         return reading(_renamed(form.factor, name, columns_of(name, form)), parents)
+    law: ConditionalLaw
     if isinstance(form, Constant):
         column = _like(_column_of_values(name, pd.Series([form.value])), held)
         law, what = PointMass(column.encode(form.value, strict=True)), "constant"

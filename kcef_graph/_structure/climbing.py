@@ -41,17 +41,20 @@ def _applied(graph: Parents, move: Move) -> Parents:
     return tuple(changed)
 
 
-def _ancestors(graph: Parents) -> list[int]:
+def _ancestors(graph: Parents) -> dict[int, int]:
     """Each node's ancestors, as the bits of a number."""
-    found, waiting = [-1] * len(graph), list(range(len(graph)))
+    found: dict[int, int] = {}
+    waiting = list(range(len(graph)))
     while waiting:
-        node, bits = waiting[-1], 0
-        for parent in graph[node] if found[node] < 0 else ():
-            if found[parent] < 0:
-                waiting.append(parent)
-            bits |= found[parent] | 1 << parent
-        if waiting[-1] == node:
-            found[waiting.pop()] &= bits if found[node] < 0 else -1
+        node = waiting.pop()
+        if node in found:
+            continue
+        if unknown := [parent for parent in graph[node] if parent not in found]:
+            waiting += [node, *unknown]
+            continue
+        found[node] = 0
+        for parent in graph[node]:
+            found[node] |= found[parent] | 1 << parent
     return found
 
 

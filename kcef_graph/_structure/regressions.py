@@ -81,8 +81,8 @@ def held_out_numeric(design: Array, responses: list[Array], rows: Sample) -> lis
             found.append(_standard(residuals, np.full(len(y), _typical(residuals)), weight))
             continue
         # Clipping and the Student weights keep one gross outlier from bending the whole fit.
-        ends = [skip := round(0.005 * (len(y) - 1)), len(y) - 1 - skip]
-        clipped = y.clip(*np.sort(y)[ends])
+        skip = round(0.005 * (len(y) - 1))
+        clipped = y.clip(*np.sort(y)[[skip, -1 - skip]])
         residuals = plain.fit(clipped, starts).residuals + y - clipped
         robust = weight / (_scale(plain, residuals, starts) ** 2 + residuals**2 / 8)
         residuals = Ridge(design, _PENALTIES, robust).fit(y, starts).residuals

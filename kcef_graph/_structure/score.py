@@ -51,12 +51,12 @@ def held_out(child: Variable, parents: Sequence[Variable], sample: Sample, rows:
     The residuals are centred, with a row for each kind and 0 in the sample's other rows.
     """
     parts = []
-    if child.scales and _enough(own := sample[numeric := rows[child.is_number[rows]]]):
+    numeric = rows[child.is_number[rows]] if child.scales else rows[:0]
+    if _enough(own := sample[numeric]):
         responses = [values[numeric].astype(np.float32) for values, _ in child.scales]
         fits = held_out_numeric(_design(parents, numeric), responses, own)
-        totals = [
-            f.total + own.weight @ s[numeric] for f, (_, s) in zip(fits, child.scales, strict=True)
-        ]
+        jacobians = [own.weight @ log_slopes[numeric] for _, log_slopes in child.scales]
+        totals = [fit.total + jacobian for fit, jacobian in zip(fits, jacobians, strict=True)]
         parts.append((numeric, max(totals), fits[np.argmax(totals)].residuals))
     if child.labels is not None and _enough(own := sample[rows]):
         parts.append((rows, *held_out_labels(_design(parents, rows), child.labels[rows], own)))
@@ -98,9 +98,11 @@ def _edge_costs(variables: Sequence[Variable], sample: Sample) -> Array:
     Chance gives more where both columns are alike within groups, by Moulton's (1986) factor.
     """
     cost = np.log(np.clip(sample.weight.sum(), 20, MOST_ROWS) * len(variables))
+    if not sample.grouped:
+        return np.full((len(variables), len(variables)), cost)
     others = sample.group_sums(sample.weight) - sample.weight
     alike = np.zeros(len(variables))
-    for k, variable in enumerate(variables if sample.grouped else ()):
+    for k, variable in enumerate(variables):
         weighted = variable.features * sample.weight[:, None]
         shared = (weighted * (sample.group_sums(weighted) - weighted)).sum()
         alike[k] = shared / (((weighted * variable.features).T @ others).sum() + 1e-300)
@@ -127,10 +129,7 @@ class Scores:
         self._promising: dict[tuple[int, frozenset[int]], list[int]] = {}
 
     def gains(self, moves: Sequence[Move]) -> list[float]:
-        found = list(map(self._gains.get, moves))
-        if None not in found:
-            return found  # type: ignore[return-value]
-        new = {m: self._sides(m) for m, gain in zip(moves, found, strict=True) if gain is None}
+        new = {move: self._sides(move) for move in moves if move not in self._gains}
         self._fit([family for sides in new.values() for side in sides for family in side])
         for move, sides in new.items():
             self._gains[move] = sum(self._score(after) - self._score(now) for now, after in sides)
@@ -155,7 +154,9 @@ class Scores:
 
     def _fit(self, families: list[_Family]) -> None:
         new = [family for family in dict.fromkeys(families) if family not in self._fits]
-        parts = [new[block] for block in blocks(len(new), _TASK_FAMILIES)] if new else []
+        if not new:
+            return
+        parts = [new[block] for block in blocks(len(new), _TASK_FAMILIES)]
         tasks = [(self._used(part), self._sample, part) for part in parts]
         # Setting the thread limit again for each task would cost more than a small one does.
         results = (

@@ -101,9 +101,8 @@ def _chosen(sample: Sample) -> Sample:
     """Random rows from as many groups as can be, and more of them where cells are missing."""
     seen = ~np.isnan(sample.values[: _SPARE * MOST_ROWS])
     size = int(MOST_ROWS / max(seen.mean() ** 3, 1 / _SPARE))
-    place = np.arange(len(sample)) - sample.starts.repeat(
-        np.diff(sample.starts, append=len(sample))
-    )
+    sizes = np.diff(sample.starts, append=len(sample))
+    place = np.arange(len(sample)) - sample.starts.repeat(sizes)
     first = np.argsort(place, kind="stable")[:size]
     rows = sample[np.sort(first[place[first] < _GROUP_ROWS])]
     return replace(rows, weight=effective(rows.weight))
@@ -141,8 +140,18 @@ def _selected(graph: Parents, observed: Scores, filled: Scores) -> set[Edge]:
     That happens where a blank depends on their common child. Filling undoes it, but would invent
     edges of its own if it guided the search.
     """
-    edges = [(p, c, s) for c, own in enumerate(graph) for p in own for s in (own - {p}, own - own)]
-    moves = [(Change(child, others, others | {parent}),) for parent, child, others in edges]
-    gains = zip(edges, observed.gains(moves), filled.gains(moves), strict=True)
-    found = {(p, c) for (p, c, _), seen, gain in gains if seen > 0 > gain + filled.costs[p, c] / 2}
-    return found | {(child, parent) for parent, child in found}
+    # Each edge is judged beside its child's other parents, and alone.
+    trials = [
+        (parent, child, others)
+        for child, parents in enumerate(graph)
+        for parent in parents
+        for others in (parents - {parent}, frozenset[int]())
+    ]
+    moves = [(Change(child, others, others | {parent}),) for parent, child, others in trials]
+    found: set[Edge] = set()
+    for (parent, child, _), as_observed, as_filled in zip(
+        trials, observed.gains(moves), filled.gains(moves), strict=True
+    ):
+        if as_observed > 0 and as_filled < -filled.costs[parent, child] / 2:
+            found |= {(parent, child), (child, parent)}
+    return found

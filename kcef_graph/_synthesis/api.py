@@ -1,5 +1,6 @@
 """`synthesize`, from a table to a table."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypedDict, Unpack
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.parallel import parallel_map, progress_bar, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import KEYWORDS
+from kcef_graph._data.dag import is_keyword
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Time
 from kcef_graph._data.roles import Roles
@@ -96,19 +97,15 @@ def synthesize(
 
 def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:
     frame = source.frame
-    if isinstance(graph, str) and graph in KEYWORDS:
+    if is_keyword(graph):
         reserved = roles.named(frame.columns)
         made = [name for name in (*source.identifiers, *source.empty) if name not in reserved]
         if len(made) + len(reserved) < frame.shape[1]:
-            if isinstance(options.get("na_values"), dict):
-                codes = roles.codes(frame.columns)
-                options["na_values"] = {k: own for k, own in codes.items() if k not in made}
             frame = frame.loc[:, [name not in made for name in frame.columns]]
+            options["na_values"] = roles.within(frame.columns).na_values
         frame = keys_first(frame) if graph == "full" else frame
-        options["columns"] = {
-            **dict.fromkeys(source.times, Time()),
-            **(options.get("columns") or {}),
-        }
+        declared = options.get("columns") or {}
+        options["columns"] = {**dict.fromkeys(source.times, Time()), **declared}
     return network_of(fit(frame, graph, **options))
 
 
@@ -148,16 +145,24 @@ def draw_rows(
         while kept < count:
             if tried >= _TRIAL_ROWS and kept < _LEAST_SHARE * tried:
                 raise DataError(_too_rare(kept, tried, keep is not None))
-            wanted = (count - kept) * (tried + 1) // (kept + 1)
-            wanted = min(wanted, _MOST_BLOCKS * BLOCK_ROWS, max(_TRIAL_ROWS - tried, 100 * kept, 0))
-            size = min(max(wanted, _LEAST_BLOCK), BLOCK_ROWS)
-            tasks = [(size, stream) for stream in streams(rng, max(-(-wanted // size), 1))]
+            size, blocks = _next_round(count - kept, kept, tried)
+            tasks = [(size, stream) for stream in streams(rng, blocks)]
             for codes in parallel_map(synthesizer.codes, tasks, n_jobs=n_jobs):
                 new = (keep(codes) if keep and len(codes) else codes)[: count - kept]
                 result[kept : kept + len(new)] = new
                 kept, tried = kept + len(new), tried + size
                 bar.update(len(new))
     return result
+
+
+def _next_round(lacking: int, kept: int, tried: int) -> tuple[int, int]:
+    """The rows in a block, and the number of blocks."""
+    expected = lacking * (tried + 1) // (kept + 1)
+    # While few rows have been kept, their share is too rough to plan a long round by.
+    trusted = max(_TRIAL_ROWS - tried, 100 * kept, 0)
+    wanted = min(expected, trusted, _MOST_BLOCKS * BLOCK_ROWS)
+    size = min(max(wanted, _LEAST_BLOCK), BLOCK_ROWS)
+    return size, max(math.ceil(wanted / size), 1)
 
 
 def _too_rare(kept: int, tried: int, conditioned: bool) -> str:

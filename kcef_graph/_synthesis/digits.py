@@ -66,8 +66,9 @@ class Digits:
             written = narrow.astype(str).astype(float) if single else seen
             step = max(int(np.gcd.reduce(np.rint(written / 10.0**place).astype(np.int64))), 1)
         once = counts == 1
-        once &= (places[once] > place).sum() > (gcd(step, 10) / 10 + _PREFERENCE) * once.sum()
-        return cls(seen, single, place, step, seen[once], places[once])
+        ending_in_zero, by_chance = (places[once] > place).sum(), gcd(step, 10) / 10
+        guides = once & (ending_in_zero > (by_chance + _PREFERENCE) * once.sum())
+        return cls(seen, single, place, step, seen[guides], places[guides])
 
     @property
     def unit(self) -> float:

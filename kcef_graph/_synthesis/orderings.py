@@ -40,7 +40,7 @@ class Ordering(NamedTuple):
 
     def broken(self, schema: Schema, matrix: Array) -> Array:
         """False where either value is still unknown."""
-        low, high = (_amounts(schema.columns[k], matrix[:, k]) for k in self[:2])
+        low, high = (_amounts(schema.columns[k], matrix[:, k]) for k in (self.lesser, self.greater))
         return np.asarray(low >= high if self.strict else low > high)
 
 
@@ -56,5 +56,6 @@ def find_orderings(schema: Schema, matrix: Array, positions: list[int]) -> list[
         if len(low) >= _LEAST_ROWS and (low <= high).all():
             strict = bool((low < high).all())
             breaches = np.sort(high).searchsorted(low, "right" if strict else "left").mean()
-            found += [Ordering(j, k, strict)] * bool(breaches >= _LEAST_BREACHES)
+            if breaches >= _LEAST_BREACHES:
+                found.append(Ordering(j, k, strict))
     return found

@@ -41,10 +41,8 @@ class Recorder:
         """Cells that are not `known` were completed, and count as the nearest that is."""
         digits, whole = Digits.of(column, cells[known]), isinstance(column.kind, Integer)
         seen, index = digits.seen, nearest(digits.seen, cells)
-        masses, once = (
-            np.bincount(index, weight, len(seen)),
-            np.bincount(index[known], None, len(seen)) == 1,
-        )
+        masses = np.bincount(index, weight, len(seen))
+        once = np.bincount(index[known], minlength=len(seen)) == 1
         fixed = whole & ~once & (masses >= _ANCHOR_SHARE * masses.sum())
         fixed |= np.isin(seen, getattr(column.kind, "atoms", ()))
         gaps = np.diff(seen, prepend=-np.inf, append=np.inf)
@@ -70,9 +68,8 @@ class Recorder:
         between, (first, last) = self.anchors.searchsorted(knots), self._stretch(knots)
         counts = np.bincount(between)
         places = np.arange(len(knots)) - (counts.cumsum() - counts)[between] + rng.random()
-        ranks = self.edges[first] + places / counts[between] * (
-            self.edges[last] - self.edges[first]
-        )
+        low, high = self.edges[first], self.edges[last]
+        ranks = low + places / counts[between] * (high - low)
         by_rank = partial(self._by_rank, np.r_[knots, np.inf], np.r_[ranks, self.edges[-1]])
         return by_rank(draws, keys), lambda more: by_rank(more, self._untied(more, rng))
 

@@ -68,9 +68,12 @@ def keys_first(frame: pd.DataFrame) -> pd.DataFrame:
     codes = [pd.factorize(cells.astype(str))[0] + 1 for _, cells in head.items()]
     counts = [len(np.unique(column)) for column in codes]
     keys = [k for k, count in enumerate(counts) if count * _ROWS_A_KEY <= len(head)]
+    # A column's place is the position that it stands at or follows, and how far behind.
     places = [(k, 0) for k in range(len(codes))]
     for own in sorted(keys, key=lambda k: -counts[k]):
         for key in (k for k in keys if counts[k] > counts[own] > 1):
-            if len(pd.unique(codes[key] * (len(head) + 1) + codes[own])) == counts[key]:
-                places[own] = max(places[own], (places[key][0], places[key][1] + 1))
+            pairs = pd.unique(codes[key] * (len(head) + 1) + codes[own])
+            if len(pairs) == counts[key]:
+                position, behind = places[key]
+                places[own] = max(places[own], (position, behind + 1))
     return frame.iloc[:, sorted(range(len(codes)), key=places.__getitem__)]

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -45,6 +44,11 @@ def _recorder(
     parents = (sample.values[block] for block in blocks(len(sample), BLOCK_ROWS))
     draws = np.concatenate([_drawn(network, index, rows, rng) for rows in parents])
     return recorder.checked(cells, draws[:, network.own[index] == position][:, 0], rng)
+
+
+def _shares(sample: Sample, position: int, levels: int) -> Array:
+    totals = np.bincount(sample.values[:, position].astype(np.intp), sample.weight, levels)
+    return np.asarray(totals / sample.weight.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,15 +94,16 @@ class Synthesizer:
         )
         recorders = dict(zip(numeric, list(found), strict=True))
         shares = {
-            k: np.bincount(sample.values[:, k].astype(np.intp), sample.weight, len(column.levels))
-            / sample.weight.sum()
-            for k, column in enumerate(network.schema.columns)
-            if column.levels and fitted[k]
+            k: _shares(sample, k, len(network.schema.columns[k].levels))
+            for k in np.flatnonzero(fitted & labelled).tolist()
         }
         ranges = np.where(fitted, [np.fmin.reduce(cells), np.fmax.reduce(cells)], np.nan)
         orderings = find_orderings(network.schema, cells, np.flatnonzero(fitted).tolist())
-        broken = (rule.broken(network.schema, sample.values).mean() for rule in orderings)
-        steering = list(compress(orderings, (share < _HIDDEN_BREACHES for share in broken)))
+        steering = [
+            rule
+            for rule in orderings
+            if rule.broken(network.schema, sample.values).mean() < _HIDDEN_BREACHES
+        ]
         blanks = fit_blanks(network.schema, sample, blank, rng, n_jobs, progress)
         return cls(network, recorders, shares, ranges, orderings, steering, blanks)
 
@@ -113,7 +118,7 @@ class Synthesizer:
     def _fill(self, index: int, matrix: Array, rng: np.random.Generator) -> Array:
         """Write a node's values into the matrix, and give the rows in which they are faulty."""
         own, rows = self.network.own[index].tolist(), np.arange(len(matrix))
-        is_formula, maps = self.network.nodes[index].is_formula, {}
+        is_formula = self.network.nodes[index].is_formula
         limited = [k for k in own if not (is_formula and k in self.blanks)]
         rules = [rule for rule in self.steering if {rule.lesser, rule.greater} & set(own)]
         if own[0] in self.shares and isinstance(self.network.nodes[index].law, Multinomial):
@@ -121,12 +126,15 @@ class Synthesizer:
             matrix[:, own[0]] = raked_draws(chances, self.shares[own[0]], rng)
         else:
             matrix[:, own] = _drawn(self.network, index, matrix, rng)
-        for k in (k for k in own if k in self.recorders):
-            if is_formula:
-                matrix[:, k] = self.recorders[k].digits.stored(matrix[:, k])
-            else:
-                matrix[:, k], maps[k] = self.recorders[k].record(matrix[:, k], rng)
-        for _ in range(0 if is_formula else _ATTEMPTS):
+        recorders = {k: self.recorders[k] for k in own if k in self.recorders}
+        if is_formula:
+            for k, recorder in recorders.items():
+                matrix[:, k] = recorder.digits.stored(matrix[:, k])
+            return np.flatnonzero(self._faulty(matrix, limited, rules))
+        maps = {}
+        for k, recorder in recorders.items():
+            matrix[:, k], maps[k] = recorder.record(matrix[:, k], rng)
+        for _ in range(_ATTEMPTS):
             if not (rows := rows[self._faulty(matrix[rows], limited, rules)]).size:
                 return rows
             matrix[np.ix_(rows, own)] = _drawn(self.network, index, matrix[rows], rng)

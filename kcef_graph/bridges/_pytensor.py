@@ -151,6 +151,5 @@ class Callbacks:
         parents = np.empty((int(np.prod(shape)), len(given)))
         for k, parent in enumerate(given):
             parents[:, k] = np.broadcast_to(parent, shape).ravel()
-        return _draw(self.factor, parents, rng.random(len(parents)), rng).reshape(
-            shape + self._event
-        )
+        codes = _draw(self.factor, parents, rng.random(len(parents)), rng)
+        return codes.reshape(shape + self._event)

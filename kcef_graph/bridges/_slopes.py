@@ -58,9 +58,10 @@ def formula_and_slopes(factor: Factor, points: Array) -> tuple[Array, Array]:
         numeric = [k + 1 for k in factor.operands if not factor.predictors.columns[k].levels]
         spans = np.r_[1.0, factor.ranges[1] - factor.ranges[0]]
         steps = steps_at(points, np.where(np.isfinite(spans) & (spans > 0), spans, 1.0))
+        movable = numeric if isinstance(law, Exact) else [0, *numeric]
         with np.errstate(all="ignore"):
             values[valid] = quantiles(factor, points[:, 1:], points[:, 0])
-            for k in [0] * (not isinstance(law, Exact)) + numeric if continuous else ():
+            for k in movable if continuous else ():
                 slopes[valid, k] = central_difference(partial(moved, k), points[:, k], steps[:, k])
     values = values if continuous else np.nan_to_num(values, nan=-1.0)
     return values, np.where(np.isfinite(slopes), slopes, 0.0)

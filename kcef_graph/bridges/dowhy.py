@@ -234,9 +234,8 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
                 f"Node {self.node.name!r} needs a value in every row. Fill the missing ones, for "
                 "example with model.impute, or drop their rows."
             )
-        return at_rows(self._fitted, parents, values, partial(random_rank, rng=_generator()))[
-            :, None
-        ]
+        ranks = at_rows(self._fitted, parents, values, partial(random_rank, rng=_generator()))
+        return ranks[:, None]
 
 
 class _Classifier(NamedTuple):
@@ -246,9 +245,8 @@ class _Classifier(NamedTuple):
     predict_probabilities: Callable[[Array], Array]
 
     def predict(self, X: Array) -> Array:
-        return np.array(self.classes, dtype=object)[
-            self.predict_probabilities(X).argmax(axis=1), None
-        ]
+        likeliest = self.predict_probabilities(X).argmax(axis=1)
+        return np.array(self.classes, dtype=object)[likeliest, None]
 
 
 class KCEFLabelMechanism(KCEFMechanism, ProbabilityEstimatorModel):  # type: ignore[misc]

@@ -261,12 +261,8 @@ class KCEFDensity(DensityMixin, BaseEstimator):  # type: ignore[misc]
         >>> round(density.score(table))
         -3
         """
-        return float(
-            np.average(
-                self.score_samples(X),
-                weights=np.asarray(sample_weight, float) if sample_weight is not None else None,
-            )
-        )
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        return float(np.average(self.score_samples(X), weights=weights))
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> Array:
         """Draws of the graph's features, in their order in X.

@@ -90,7 +90,7 @@ def _name(ax: Axes, y: Scale, curves: Array, texts: list[str]) -> None:
     """Label the curves' right ends, moved apart where they are close."""
     ends = curves[:, np.isfinite(curves[0])][:, -1]
     heights = spaced((ends - y.low) / (y.high - y.low), np.full(len(ends), _LINE_HEIGHT))
-    heights -= heights[-1] - min(heights[-1], 1) + min(heights[0], 0)
+    heights -= max(heights[-1] - 1, 0) + min(heights[0], 0)  # back within the axes
     for height, text in zip(heights, texts, strict=True):
         ax.text(
             1.01, height, text, transform=ax.transAxes, va="center", size="small", c=style.MODEL

@@ -130,13 +130,10 @@ def _choose_parent(factor: Factor, parent: Hashable, held: Array, rows: Array) -
     free = np.flatnonzero(np.isnan(held))
     if parent is not None:
         along = _position(factor, parent, factor.parents, "parent")
-    elif len(free):
-        shared = (
-            [information(rows[:, [k, -1]])[0, 1] for k in free.tolist()] if len(rows) else [0.0]
-        )
-        along = int(free[np.argmax(shared)])
+    elif len(free) and len(rows):
+        along = max(free.tolist(), key=lambda k: information(rows[:, [k, -1]])[0, 1])
     else:
-        along = 0
+        along = int(free[0]) if len(free) else 0
     if along not in free:
         raise DataError(f"Parent {factor.parents[along]!r} is on the axis. Remove it from at=.")
     return along

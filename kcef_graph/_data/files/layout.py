@@ -66,9 +66,9 @@ def _header_position(head: list[Row]) -> int:
     for position, row in enumerate(head[:-1]):
         own, below = _filled(row), head[position + 1]
         # The cell above row labels is often empty.
-        spans = len(own & used) > len(used) / 2 or own == used - {0} != set()
-        fuller = len(_filled(below)) > len(own) and 0 in own
-        if spans and not (fuller and not _is_data(below, head[position + 2 :])):
+        spans = len(own & used) > len(used) / 2 or (own and own == used - {0})
+        below_is_fuller = 0 in own and len(_filled(below)) > len(own)
+        if spans and (not below_is_fuller or _is_data(below, head[position + 2 :])):
             return position
     return 0
 

@@ -53,7 +53,8 @@ def read_table(
 def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:
     """Write a frame, without its index, atomically to a file or as CSV to a text stream."""
     frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    for name in frame.columns[frame.columns.duplicated()]:
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
         raise DataError(f"Two columns would both be written as {name!r}. Rename one of them.")
     if not isinstance(target, str | os.PathLike):
         return _write_text(frame, target, ",")

@@ -49,7 +49,7 @@ def read_typed(content: bytes, suffix: str) -> pd.DataFrame | None:
         ("SAS transport", rb"HEADER RECORD\*{7}LIB", ".xpt", partial(_sas, "xport", "utf-8")),
     )
     for name, start, ending, read in readers:
-        if re.match(start, content) or suffix == ending != "":
+        if re.match(start, content) or (ending and suffix == ending):
             try:
                 return read(content)
             except (DataError, MemoryError):

@@ -42,9 +42,8 @@ def excusable(broken: Array, y: Array) -> bool:
 def commonness(y: Array, values: Array, margin: Array | float = 0.0) -> Array:
     """The share of `y` within `margin` of each value: the chance that a blind guess agrees."""
     y = np.sort(y)
-    return np.asarray(
-        y.searchsorted(values + margin, "right") - y.searchsorted(values - margin)
-    ) / len(y)
+    within = y.searchsorted(values + margin, "right") - y.searchsorted(values - margin)
+    return np.asarray(within / len(y))
 
 
 def convincing(agrees: Array, chance: Array, tries: float) -> bool:

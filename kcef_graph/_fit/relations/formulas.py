@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._data.schema import Column
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit.relations.evidence import Evidence, Relation, commonness, convincing, excusable
@@ -46,8 +46,10 @@ def sum_text(function: Sum, names: list[str]) -> str:
         return name if size == 1 else f"{text} * {name}"
 
     parts = [(c, term(abs(c), name)) for c, name in zip(function.coefficients, names, strict=True)]
-    parts += [(function.constant, spell(abs(function.constant)))] * bool(function.constant)
-    parts.insert(0, parts.pop(int(np.argmax([c > 0 for c, _ in parts]))))
+    if function.constant:
+        parts.append((function.constant, spell(abs(function.constant))))
+    first_positive = int(np.argmax([c > 0 for c, _ in parts]))
+    parts.insert(0, parts.pop(first_positive))
     text = " ".join(f"{'+' if c > 0 else '-'} {part}" for c, part in parts)
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
@@ -67,8 +69,8 @@ def _product(rows: Evidence, terms: Array, powers: Array, size: float) -> tuple[
     if (off := (rows.y == 0) & (np.abs(values) > 0)).any():
         switches = ((rows.x == 1) | (rows.y == 0)[:, None]).mean(axis=0) > 0.95
         switches &= (rows.x[off] == 0).mean(axis=0) > 0.95
-        for switch in np.setdiff1d(np.flatnonzero(switches), terms)[:1]:
-            terms, powers = np.append(terms, switch), np.append(powers, 1.0)
+        if len(unused := np.setdiff1d(np.flatnonzero(switches), terms)):
+            terms, powers = np.append(terms, unused[0]), np.append(powers, 1.0)
     negative = np.nansum(np.sign(values) * np.sign(rows.y)) < 0
     return Product(rows.operands(terms), powers, -size if negative else size), terms
 
@@ -160,11 +162,10 @@ def _plausible(formula: _Formula, level: int, x: Array, y: Array) -> bool:
 
 
 def _bounded(column: Column, formula: _Formula, step: float, codes: Array, y: Array) -> Bounded:
-    lower, upper = (
-        getattr(column.kind, "lower", 0),
-        getattr(column.kind, "upper", len(column.levels) - 1),
-    )
-    lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+    if isinstance(kind := column.kind, Categorical):
+        kind = Integer(0, len(column.levels) - 1)
+    lower = -np.inf if kind.lower is None else kind.lower
+    upper = np.inf if kind.upper is None else kind.upper
     undefined = ~np.isfinite(formula.function(codes))
     usual = np.quantile(y[undefined] if undefined.any() else y, 0.5, method="lower")
     return Bounded(formula.function, _ROUNDINGS[formula.rounding] * step, lower, upper, usual)
@@ -210,9 +211,8 @@ def _judged(
     relative += 5 * 10.0**-own.digits * (level > 0)
     text = rounding.format(text if step == 1 or rounding == "{}" else f"{text}, {step:g}")
     raw = function(codes)
-    if np.any(
-        agrees & (np.abs(raw.clip(bounded.lower, bounded.upper) - raw) > margin + 0.6 * step)
-    ):
+    clipped = np.abs(raw.clip(bounded.lower, bounded.upper) - raw) > margin + 0.6 * step
+    if np.any(agrees & clipped):
         text = f"clip({text}, {bounded.lower:g}, {bounded.upper:g})"
     rank = level, int((~agrees).sum()), last not in (0, 1), len(text)
     return rank, rows.relation(Exact(bounded, step, absolute, relative), text, terms)

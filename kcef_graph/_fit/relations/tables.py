@@ -67,10 +67,8 @@ def _bands(rows: Evidence, terms: list[int], tries: int) -> Relation | None:
         return None
     band = cuts.searchsorted(x, "right")
     agrees = values[band] == y
-    edges, noise = (
-        np.r_[-np.inf, cuts, np.inf],
-        _RIVAL_NOISE * np.ptp(np.percentile(x, [16, 84])) / 2,
-    )
+    edges = np.r_[-np.inf, cuts, np.inf]
+    noise = _RIVAL_NOISE * np.ptp(np.percentile(x, [16, 84])) / 2
     below, above = (edges[band] - x) / noise, (edges[band + 1] - x) / noise
     # Typing errors fall anywhere. Errors that crowd the cuts are noise, which new rows will have.
     near = np.minimum(-below, above) < 0.25
@@ -101,7 +99,8 @@ def find_bands(rows: Evidence) -> Relation | None:
     if count > _MAX_BANDS:
         return None
     options = [[t] for t in range(width)]
-    options += map(list, combinations(range(width if width <= _MAX_PAIRED else 0), 2))
+    if width <= _MAX_PAIRED:
+        options += map(list, combinations(range(width), 2))
     for terms in options:
         x = rows.x[:_SCREEN_ROWS, terms].sum(axis=1)
         y = rows.y[np.argsort(x)[: np.isfinite(x).sum()]]
@@ -111,6 +110,16 @@ def find_bands(rows: Evidence) -> Relation | None:
     return None
 
 
+def _commonest(key: Array, y: Array) -> tuple[Array, Array]:
+    """For each key from 0, its commonest value and how many rows have it."""
+    seen, value = np.unique(y, return_inverse=True)
+    pairs, counts = np.unique(key * len(seen) + value, return_counts=True)
+    owner, value = np.divmod(pairs, len(seen))
+    last_of_each_key = np.bincount(owner).cumsum() - 1
+    best = np.lexsort((counts, owner))[last_of_each_key]
+    return seen[value[best]], counts[best]
+
+
 def _lookup(rows: Evidence, parent: int) -> tuple[tuple[int, ...], Relation] | None:
     known, column = ~np.isnan(rows.codes[:, parent]), rows.parents[parent]
     x, y = rows.codes[known, parent], rows.y[known]
@@ -118,21 +127,15 @@ def _lookup(rows: Evidence, parent: int) -> tuple[tuple[int, ...], Relation] | N
     # Scattered whole numbers are amounts, and determine a column only by telling subjects apart.
     if len(keys) < 2 or not (column.levels or np.ptp(keys) < 2 * len(keys)):
         return None
-    seen, value = np.unique(y, return_inverse=True)
-    pairs, counts = np.unique(key * len(seen) + value, return_counts=True)
-    commonest = np.lexsort((counts, pairs // len(seen)))[
-        np.cumsum(np.bincount(pairs // len(seen))) - 1
-    ]
-    values = seen[pairs[commonest] % len(seen)]
+    values, agreeing = _commonest(key, y)
     agrees = values[key] == y
     # One row of each key agrees whatever the truth, and so excuses no error.
     if not excusable(~agrees, y) or (~agrees).sum() > ERROR_SHARE * (len(y) - len(keys)):
         return None
     # Typing errors do not gather at one key, and runs of whole numbers had their chance as bands.
-    gathered = special.bdtrc(sizes - counts[commonest] - 1, sizes, ERROR_SHARE).min() < 0.01 / len(
-        keys
-    )
-    banded = not column.levels and np.count_nonzero(np.diff(values)) < len(seen) <= len(keys) / 2
+    gathered = special.bdtrc(sizes - agreeing - 1, sizes, ERROR_SHARE).min() < 0.01 / len(keys)
+    runs = np.count_nonzero(np.diff(values)) + 1
+    banded = not column.levels and runs <= len(np.unique(y)) <= len(keys) / 2
     # One row of each key gives its value, and the others are held out.
     held = np.flatnonzero(rows.independent[known])
     held = np.delete(held, np.unique(key[held], return_index=True)[1])
