@@ -106,11 +106,16 @@ def test_weights_groups_and_codes_reach_the_fit(run):
     assert "--na z=9: Nothing is named 'z'" in run("fit", "t.csv", "--na=z=9", "-o", "m").err
 
 
-def test_an_effect_reads_codes_as_blanks(run):
+def test_an_effect_reads_codes_as_blanks(run, monkeypatch):
+    def spy(table, *study, **options):
+        tables.append(table)
+        raise kg.DataError("Seen.")
+
+    tables = []
+    monkeypatch.setattr(kg, "effect", spy)
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"t": rng.integers(2, size=80), "y": rng.normal(size=80).round(3)})
-    table.mask(table > 1.5).to_csv("blank.csv", index=False)
     table.mask(table > 1.5, 999).to_csv("coded.csv", index=False)
     study = ["--graph", "full", "--treatment", "t", "--outcome", "y"]
-    found = run("effect", "coded.csv", *study, "--na", "999")
-    assert (found.status, found.out) == (0, run("effect", "blank.csv", *study).out)
+    run("effect", "coded.csv", *study, "--na", "999").assert_error("Seen.")
+    pd.testing.assert_frame_equal(tables[0].reset_index(drop=True), table.mask(table > 1.5))
