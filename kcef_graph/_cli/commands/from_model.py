@@ -109,7 +109,7 @@ def impute(
 ) -> None:
     """Fill each missing cell of DATA with a draw from MODEL.
 
-    Each is drawn given the rest of its row. Run it with several seeds for multiple imputation.
+    Each is drawn given the rest of its row. Another seed gives other draws.
     """
     protect_inputs(output, model, data)
     from kcef_graph._data.files.tables import read_table
