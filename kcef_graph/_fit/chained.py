@@ -1,4 +1,4 @@
-"""A quick first filling of a table's gaps, by chained linear regressions."""
+"""A quick first filling of a table's gaps, by chained additive regressions."""
 
 import numpy as np
 
@@ -9,16 +9,21 @@ from kcef_graph._fit.scaling import commonest_levels, standardiser, straighten
 from kcef_graph._numerics.ridge import Ridge
 
 _SWEEPS, _MOST_LEVELS, _MOST_PREDICTORS = 8, 10, 60
+_BENDS = np.array([-1.0, 0.0, 1.0])
+"""Where a predictor may bend. Nodes are tuned on this filling, so it must not hide their curves."""
 _PENALTIES = np.logspace(0, -5, 6)
 
 
 def _features(values: Array, labelled: bool) -> Array:
-    """Indicators of a column's commonest levels, or its straightened numbers."""
+    """Indicators of a column's commonest levels, or its straightened numbers and then bends."""
     if labelled:
         return commonest_levels(values, _MOST_LEVELS)
     standard = standardiser(values)(values)
     warp = straighten(standard)
-    return np.clip(warp(standard) if warp else standard, -8, 8)[:, None]
+    line = np.clip(warp(standard) if warp else standard, -8, 8)[:, None]
+    bends, straight = np.tanh(2 * (line - _BENDS)), np.hstack([np.ones(line.shape), line])
+    # With its straight part taken out, a bend is chosen only for what it adds to the line.
+    return np.hstack([line, bends - straight @ np.linalg.lstsq(straight, bends)[0]])
 
 
 def _donors(
@@ -26,7 +31,7 @@ def _donors(
 ) -> Array:
     """For each gap, the observed row whose value it takes: a prediction plus a random residual."""
     ridge = Ridge(x[seen], seen.sum() * _PENALTIES, weight[seen])
-    fits = [ridge.fit(target) for target in own.T]
+    fits = [ridge.fit(target) for target in (own if labelled else own[:, :1]).T]
     predicted = np.column_stack([fit.intercept + x[~seen] @ fit.slope for fit in fits])
     if labelled:
         noisy = np.log(np.maximum(predicted, 0.01)) + rng.gumbel(size=predicted.shape)

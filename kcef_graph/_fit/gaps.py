@@ -10,7 +10,7 @@ from kcef_graph._common.errors import DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._fit.chained import chained_filling
-from kcef_graph._fit.node import NodeTask
+from kcef_graph._fit.node import NodeTask, TunedNode
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.posterior.engine import Effort, complete, latin
@@ -24,6 +24,9 @@ share of its rows keeps all of the others instead."""
 _GUIDED_CELLS = 3000
 """From this many gaps, a guide to the proposals is worth making for each round."""
 _FEW_TOGETHER = 10
+_MISFIT, _JUDGED_ROWS, _ROWS_A_COLUMN = 0.2, 1000, 15
+"""A filling misleads a node if it costs this many nats a row more than real rows do. So many rows
+of each sort show that, and so many complete rows for each column are then the better start."""
 
 
 def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
@@ -79,6 +82,20 @@ class Gaps:
         return Rows(
             replace(rows, values=self.filled[origin, draw], weight=rows.weight / counts[origin])
         )
+
+    def misleads(self, node: TunedNode) -> bool:
+        """Whether the filling misses a relation, such as a product, that complete rows show."""
+        task = node.task
+        whole = ~np.isnan(self.sample.values[:, task.family]).any(axis=1)
+        if not task.inputs or whole.sum() < _ROWS_A_COLUMN * len(task.family):
+            return False
+        scores = []
+        for sort in (whole, self.completed(task)):
+            rows = self.filled[sort, 0][:_JUDGED_ROWS]
+            values = rows[:, task.outputs if task.outputs[1:] else task.outputs[0]]
+            logs = node.factor.batch(rows[:, task.inputs]).logpdf(values, np.arange(len(rows)))
+            scores.append(logs.mean())
+        return bool(scores[0] > scores[1] + _MISFIT)
 
     def redrawn(self, network: Network, draws: int, rng: np.random.Generator) -> "Gaps":
         """The E-step. A row that the network finds impossible keeps a completion that it had."""

@@ -23,9 +23,8 @@ from kcef_graph._laws.network import Network
 
 Estimators = KCEF | Mapping[Any, KCEF] | None
 
-_ROUNDS = ((1, False), (1, True), (3, False))
-"""For each round of EM, the completions of a row, and whether the nodes are tuned again. The first
-tuning sees only linear completions, which hide curves."""
+_ROUNDS = (1, 3)
+"""The completions of a row in each round of EM. The nodes keep the settings of their first fit."""
 _REPLICATE_ROUNDS = (2, 2, 3)
 """Each round carries a replicate's weights further into the completions."""
 
@@ -113,9 +112,10 @@ class Training:
         )
         training = cls(list(nodes)[::-1], table, gaps, build)
         if gaps and training._affected:
+            training = single_threaded(training._restarted, shared, n_jobs)
             with progress_bar("Learning from incomplete rows", len(_ROUNDS), progress) as bar:
-                for draws, retune in _ROUNDS:
-                    training = single_threaded(training._round, draws, retune, shared, n_jobs)
+                for draws in _ROUNDS:
+                    training = single_threaded(training._round, draws, shared, n_jobs)
                     bar.update()
             gaps.warn_if_undetermined([training.nodes[k].task for k in training._affected])
         for node in training.nodes:
@@ -130,21 +130,25 @@ class Training:
     def _affected(self) -> list[int]:
         return [k for k, node in enumerate(self.nodes) if node.factor.report.completed]
 
-    def _round(
-        self, draws: int, retune: bool, rng: np.random.Generator, n_jobs: int | None = None
-    ) -> "Training":
+    def _restarted(self, rng: np.random.Generator, n_jobs: int | None) -> "Training":
+        """With each node that the first filling misleads tuned again, on its complete rows."""
         assert self.gaps
-        gaps, nodes = self.gaps.redrawn(self.network, draws, rng), list(self.nodes)
-        affected = self._affected[::-1]
-        work = [
-            (nodes[k], gaps.rows_for(nodes[k].task), stream if retune else None)
-            for k, stream in zip(affected, streams(rng, len(affected)), strict=True)
-        ]
-        for k, node in zip(
-            affected, parallel_map(TunedNode.again, work, n_jobs=n_jobs), strict=True
-        ):
-            nodes[k] = node
-        return replace(self, nodes=nodes, gaps=gaps)
+        misled = [k for k in self._affected[::-1] if self.gaps.misleads(self.nodes[k])]
+        rows, own = Rows(self.gaps.sample), streams(rng, len(misled))
+        work = {k: (rows, stream) for k, stream in zip(misled, own, strict=True)}
+        return self._again(work, n_jobs)
+
+    def _again(self, work: Mapping[int, tuple[Any, ...]], n_jobs: int | None) -> "Training":
+        """`work` holds the arguments of `TunedNode.again`, for the nodes that change."""
+        tasks = [(self.nodes[k], *arguments) for k, arguments in work.items()]
+        new = dict(zip(work, parallel_map(TunedNode.again, tasks, n_jobs=n_jobs), strict=True))
+        return replace(self, nodes=[new.get(k, node) for k, node in enumerate(self.nodes)])
+
+    def _round(self, draws: int, rng: np.random.Generator, n_jobs: int | None = None) -> "Training":
+        assert self.gaps
+        gaps = self.gaps.redrawn(self.network, draws, rng)
+        work = {k: (gaps.rows_for(self.nodes[k].task),) for k in self._affected[::-1]}
+        return replace(self._again(work, n_jobs), gaps=gaps)
 
     def replicate(self, rng: np.random.Generator) -> list[Factor]:
         """The nodes as fitted under random weights, at the same settings."""
@@ -155,7 +159,7 @@ class Training:
         if self.gaps and affected:
             training = replace(training, gaps=replace(self.gaps, sample=step(self.gaps.sample)))
             for draws in _REPLICATE_ROUNDS:
-                training = training._round(draws, False, rng)
+                training = training._round(draws, rng)
         return [node.factor for node in training.nodes]
 
 

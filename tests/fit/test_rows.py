@@ -150,3 +150,13 @@ def test_the_bootstrap_has_a_means_standard_error(rng, size):
     replicates = kg.fit(table, groups=group).bootstrap(table, 60, groups=group)
     spread = np.std([model["x"].given().mean() for model in replicates])
     assert spread == pytest.approx(table.groupby(group).x.mean().sem(), rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
+def test_gaps_do_not_blur_a_product():
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.normal(size=(3, 2500))
+    table = pd.DataFrame({"a": a, "b": b, "y": a * b + 0.2 * noise})
+    gapped = table[:600].where(rng.random((600, 3)) > 0.2)
+    by_em, by_deletion = (kg.fit(t).logpdf(table[600:]).mean() for t in (gapped, gapped.dropna()))
+    assert by_em > by_deletion - 0.03
