@@ -143,7 +143,7 @@ def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
     )
 
 
-def graph_over(graph: Any, frame: pd.DataFrame, kinds: Kinds = None) -> nx.DiGraph:
+def graph_over(graph: Any, frame: pd.DataFrame, kinds: Kinds) -> nx.DiGraph:
     """A graph with one node for each column, which may name nodes that the table lacks."""
     graph = as_graph(graph, frame.columns)
     if (names := graph_columns(graph)) is None:

@@ -121,3 +121,10 @@ def test_the_command_line_prints_the_same_effect(table, tmp_path, capsys):
     table[:300].to_parquet(path := tmp_path / "t.parquet")
     assert not main(["effect", str(path), "--graph", "full", "--treatment", "t", "--outcome", "y"])
     assert f"{kg.effect(table[:300], 'full', 't', 'y').value:.4g}" in capsys.readouterr().out
+
+
+def test_a_keyword_graph_adjusts_for_a_declared_date():
+    rng = np.random.default_rng(0)
+    table = {"day": pd.date_range("2024", periods=60), "t": rng.integers(2, size=60)}
+    table["y"] = rng.normal(size=60)
+    assert kg.effect(table, "full", "t", "y", columns={"day": kg.Time()}).adjusted_for == ("day",)

@@ -75,7 +75,7 @@ class Study:
         """`labelled` says whether the treatment has a few levels, or is a dose."""
         frame = as_frame(data)
         usable = frame.drop(columns=roles.named(frame.columns))
-        graph = graph_over(graph, usable)
+        graph = graph_over(graph, usable, kinds)
         covariates = adjustment_set(graph, *pair, locate(graph, usable.columns))
         declared = {**(kinds or {}), **_treatment_kind(frame, pair[0], kinds, labelled)}
         order, stream = streams(rng, 2)
