@@ -13,9 +13,10 @@ from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import from_columns
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.kinds import Categorical, Continuous, Kind
+from kcef_graph._data.kinds import Categorical, Continuous, Declared, Time
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Column
+from kcef_graph._data.screening import holds_times
 from kcef_graph._fit.options import KCEF
 from kcef_graph._laws.factor import Factor, outside, warn_outside
 from kcef_graph._laws.protocol import random_rank
@@ -58,8 +59,10 @@ def _series(values: Array, known: Column | None) -> pd.Series:
     return series.astype(pd.CategoricalDtype(levels, known.ordered))
 
 
-def _parent_kind(series: pd.Series) -> Kind:
+def _parent_kind(series: pd.Series) -> Declared:
     """A mechanism does not know what its parents can take, so any number is allowed."""
+    if holds_times(series):
+        return Time()
     return Continuous() if series.dtype.kind in "iuf" else Categorical()
 
 
@@ -67,7 +70,7 @@ class _Mechanism:
     """What the mechanisms share: the choices for a fit, and the node that it gives."""
 
     def __init__(
-        self, estimator: KCEF | None = None, *, kind: Kind | None = None, rng: Seed = 0
+        self, estimator: KCEF | None = None, *, kind: Declared | None = None, rng: Seed = 0
     ) -> None:
         self._estimator, self._kind, self._rng = estimator, kind, rng
         self._factor: Factor | None = None
@@ -113,7 +116,7 @@ class _Mechanism:
         index = pd.RangeIndex(len(Y))
         target = from_columns({name: _series(np.ravel(Y), self._target)}, index)
         # With its kind declared the node keeps the noise that DoWhy's methods need.
-        kinds[name] = self._kind or infer_schema(target, [name]).columns[0].kind
+        kinds[name] = self._kind or infer_schema(target, [name]).columns[0].declaration(True)
         node = fit_conditional(
             from_columns(parents, index) if parents else None,
             target,
@@ -179,7 +182,7 @@ class KCEFMechanism(_Mechanism, InvertibleFunctionalCausalModel):  # type: ignor
 
     Args:
         estimator: The `kg.KCEF` that `fit` uses; the tuned default if not given.
-        kind: The node's `kg.Continuous`, `kg.Integer` or `kg.Categorical`; inferred if not given.
+        kind: The node's kind, such as `kg.Integer(lower=0)`; inferred if not given.
         rng: The seed of `fit`. Draws follow NumPy's global seed, as all of DoWhy's do.
 
     >>> scm.causal_mechanism("y").node
@@ -320,10 +323,10 @@ def _sorted_parents(node: Factor) -> list[Hashable]:
 def _mechanism(node: Factor, estimator: KCEF | None) -> _Mechanism:
     column = node.column
     if not node.parents:
-        return KCEFRootMechanism(estimator, kind=column.kind)
+        return KCEFRootMechanism(estimator, kind=column.declaration(True))
     if any(isinstance(level, str | bool) for level in column.levels):
         return KCEFLabelMechanism(estimator)
-    return KCEFMechanism(estimator, kind=column.kind)
+    return KCEFMechanism(estimator, kind=column.declaration(True))
 
 
 def to_scm(model: Model, *, estimator: KCEF | None = None) -> InvertibleStructuralCausalModel:

@@ -193,3 +193,13 @@ def test_bad_arrays_name_the_node(model, mixed):
         mechanism.estimate_noise(np.array([np.nan]), np.zeros((1, 2)))
     with pytest.raises(kg.DataError, match="'arm' takes the levels"):
         gcm.interventional_samples(to_scm(mixed), {"arm": lambda x: "d"}, num_samples_to_draw=2)
+
+
+def test_fitting_again_keeps_dates():
+    trend = np.arange(60) + np.random.default_rng(0).normal(0, 3, 60)
+    table = pd.DataFrame({"day": pd.date_range("2024", periods=60), "y": trend})
+    scm = to_scm(kg.fit(table, "day -> y"))
+    gcm.fit(scm, table)
+    draws = gcm.draw_samples(scm, 200)
+    days = (draws["day"] - table["day"][0]).dt.days
+    assert np.median(np.abs(draws["y"] - days)) < 4
