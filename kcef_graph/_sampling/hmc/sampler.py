@@ -11,10 +11,12 @@ import numpy as np
 from kcef_graph._common.errors import check_count
 from kcef_graph._common.types import Array
 from kcef_graph._laws.protocol import Target
-from kcef_graph._sampling.hmc.adaptation import DualAveraging, jittered
+from kcef_graph._sampling.hmc.adaptation import TARGET_ACCEPTANCE, DualAveraging, jittered
 from kcef_graph._sampling.hmc.transition import State, jump, transition
 
-_PILOT_CHAINS = 128
+_PILOT_CHAINS = 256
+_LEAST_WARMUP, _NEAR_ENOUGH = 5, 0.07
+"""Chains that jump start from nearly their law, so a warm-up may end near the target acceptance."""
 _MOST_TRANSITIONS, _UNMOVED = 20, 2e-3
 _PILOT_STEPS = 3
 """Leapfrog's energy error does not grow along a stable path, so short ones show it."""
@@ -31,7 +33,7 @@ class HMC:
         step_size: The step as a multiple of each row's own spread. `None` adapts it.
         transitions: Transitions behind each draw. `None` is 20, or as few as 3 for a scalar node
             whose jumps are mostly accepted.
-        warmup: Transitions of the pilot chains that adapt the step, which is then frozen.
+        warmup: The most transitions of the pilot chains that adapt the step, which is then frozen.
         jumps: Whether to start from the row's coarse grid and to follow each transition with a
             Metropolis-corrected jump proposed from it. `False` is the paper's plain sampler,
             which starts from the base density and gets the weights of separated modes wrong.
@@ -75,8 +77,11 @@ def adapted(settings: HMC, target: Target, rng: np.random.Generator) -> HMC:
     for _ in range(settings.warmup if settings.step_size is None else 0):
         step = jittered(search.current * pilot.spread, rng)
         state, record = transition(pilot, state, step, min(settings.steps, _PILOT_STEPS), rng)
-        merit = record["acceptance_rate"] - _DIVERGENCE_COST * record["diverging"]
-        search = search.update(max(float(merit.mean()), 0.0))
+        merit = float(np.mean(record["acceptance_rate"] - _DIVERGENCE_COST * record["diverging"]))
+        search = search.update(max(merit, 0.0))
+        is_near = 0 <= merit - TARGET_ACCEPTANCE < _NEAR_ENOUGH
+        if is_near and settings.jumps and search.count >= _LEAST_WARMUP:
+            break
     count = settings.transitions or _MOST_TRANSITIONS
     if settings.transitions is None and settings.jumps and target.spread.shape[1] == 1:
         # A row that has taken a jump has forgotten its start.

@@ -50,8 +50,13 @@ def accept(log_ratio: Array, rng: np.random.Generator) -> Array:
     return np.asarray(-rng.standard_exponential(len(log_ratio)) < log_ratio)
 
 
+def _row_sums(values: Array) -> Array:
+    """`sum(axis=1)` is slow along rows of a few numbers."""
+    return values[:, 0] if values.shape[1] == 1 else values @ np.ones(values.shape[1])
+
+
 def _energy(log_density: Array, momentum: Array) -> Array:
-    return np.asarray(0.5 * np.einsum("ij,ij->i", momentum, momentum) - log_density)
+    return np.asarray(0.5 * _row_sums(momentum * momentum) - log_density)
 
 
 def transition(
@@ -71,10 +76,10 @@ def transition(
     accepted = accept(-error, rng) & inside
     record = np.empty(len(position), RECORD)
     record["acceptance_rate"] = np.exp(-np.maximum(error, 0.0)) * inside
-    record["step_size"] = step.sum(axis=1) / np.count_nonzero(step, axis=1).clip(1)
+    record["step_size"] = _row_sums(step) / np.maximum(_row_sums(np.sign(step)), 1)
     record["n_steps"] = steps
     record["energy"] = before + np.where(accepted, error, 0.0)
-    record["energy_error"] = np.clip(error, -1e6, 1e6)
+    record["energy_error"] = error.clip(-1e6, 1e6)
     record["diverging"] = error > DIVERGENCE
     return state.where(accepted, proposal), record
 
