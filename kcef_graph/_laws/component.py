@@ -12,6 +12,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.regression import Prediction
 from kcef_graph._numerics.axis import Axis
+from kcef_graph._numerics.kernels import MANY_ROWS, SINGLE_ERROR
 from kcef_graph._numerics.quadrature import gauss_panels
 from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
@@ -116,6 +117,16 @@ class Component:
         return np.vstack([self.log_scale, self.axis.coefficients(self.tilt, constant)])
 
     @cached_property
+    def _largest(self) -> float:
+        """A bound on the log-density's coefficients at any parents."""
+        near, linear = np.hsplit(np.abs(self.coefficients), [len(self.features.centres) + 1])
+        return float(np.max(near.sum(axis=1) + linear.sum(axis=1) * min(self.features.limit, 1e30)))
+
+    def precision(self, rows: int) -> type:
+        """The type in which a batch keeps its splines."""
+        return np.float32 if rows >= MANY_ROWS and self._largest < 2**24 * SINGLE_ERROR else float
+
+    @cached_property
     def is_rigid(self) -> bool:
         """Whether only the constant feature has a tilt, so that all rows have one shape."""
         return not np.delete(self.tilt, len(self.features.centres), axis=0).any()
@@ -127,10 +138,12 @@ class Component:
 
     def given(self, prediction: Prediction, warp: Warp, bounds: Bounds) -> "ComponentBatch":
         needed = self.log_scale[None] if self._shared else self.coefficients
-        values = self.features.times(needed, prediction.inputs)
-        location, scale = self.place(prediction, values[0], warp, bounds)
+        size = len(prediction.location)
+        values: Array = np.empty((len(needed), size), self.precision(size))
+        self.features.times(needed, prediction.inputs, values)
+        location, scale = self.place(prediction, values[0].astype(float), warp, bounds)
         density = self._shared or SplineDensity(self.axis, values[1:])
-        source = np.zeros(len(scale), dtype=np.intp) if self._shared else np.arange(len(scale))
+        source = np.zeros(size, dtype=np.intp) if self._shared else np.arange(size)
         ends = _warped(bounds, warp)
         return ComponentBatch(density, source, warp, location, scale, bounds, ends)
 
@@ -208,7 +221,9 @@ class ComponentBatch:
     def logpdf(self, y: Array, rows: Array | None = None) -> Array:
         """The log-density at values within the bounds; without `rows`, one for each row."""
         u, slope = self._coordinate(y, rows)
-        jacobian = np.log(np.maximum(slope / _at(self._kept, rows), 1e-300))
+        if any(self._cuts):
+            slope /= _at(self._kept, rows)
+        jacobian = np.log(slope.clip(1e-300, np.inf))
         return np.asarray(self.density.logpdf(u, _at(self.source, rows)) + jacobian)
 
     def _scores(self, y: Array, rows: Array | None) -> tuple[Array, Array, Array, Array]:
@@ -321,7 +336,7 @@ class ComponentBatch:
     def contains(self, position: Array) -> Array:
         return np.asarray((position[:, 0] >= self._limits[0]) & (position[:, 0] <= self._limits[1]))
 
-    @property
+    @cached_property
     def spread(self) -> Array:
         return np.asarray(self.density.spread[self.source, None])
 
@@ -332,10 +347,15 @@ class ComponentBatch:
 
     @cached_property
     def _coarse_limits(self) -> list[Array]:
-        return [self.density.coarse_cdf(limit, self.source) for limit in self._limits]
+        return [
+            self.density.coarse_cdf(limit, self.source) if cuts else np.full(limit.shape, whole)
+            for limit, cuts, whole in zip(self._limits, self._cuts, (0.0, 1.0), strict=True)
+        ]
 
     def propose(self, rng: np.random.Generator) -> Array:
-        u = self.density.coarse_quantile(rng.uniform(*self._coarse_limits), self.source)
+        lower, upper = self._coarse_limits
+        ranks = lower + (upper - lower) * rng.random(len(lower))
+        u = self.density.coarse_quantile(ranks, self.source)
         return np.clip(u, *self._limits)[:, None]
 
     def start(self, rng: np.random.Generator) -> Array:

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, Kernel, lifted
+from kcef_graph._numerics.kernels import MANY_ROWS, SINGLE_ERROR, Bumps, Kernel, lifted
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +34,13 @@ class Features:
         product = np.empty((len(matrix), len(inputs))) if out is None else out
         if not count:
             return np.asarray(np.matmul(matrix, linear.T, out=product))
-        points = lifted(inputs * self.inverse_bandwidths)
-        for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
-            values = np.empty((block.stop - block.start, matrix.shape[1]), order="F")
-            self._near(points[block], values[:, :count])
-            values[:, count:] = linear[block]
-            np.matmul(matrix, values.T, out=product[:, block])
+        is_large = len(inputs) >= MANY_ROWS
+        safe_norm = self._near.safe_norm(matrix[:, :count], SINGLE_ERROR) if is_large else -np.inf
+        for rows, points in self._near.pieces(lifted(inputs * self.inverse_bandwidths), safe_norm):
+            values = np.empty((len(points), matrix.shape[1]), points.dtype, order="F")
+            self._near(points, values[:, :count])
+            values[:, count:] = linear[rows]
+            product[:, rows] = matrix.astype(points.dtype, copy=False) @ values.T
         return product
 
     def pullback(self, matrix: Array, inputs: Array, d_product: Array) -> Array:
@@ -49,11 +49,9 @@ class Features:
         is_free = np.abs(self.linear(inputs)[:, 1:]) < self.limit
         result: Array = (matrix[:, count + 1 :].T @ d_product).T * (self.gain * is_free)
         if count:
-            points = lifted(inputs * self.inverse_bandwidths)
-            for block in blocks(len(inputs), max(64, CACHE_ENTRIES // count)):
-                weights = d_product[:, block].T @ matrix[:, :count]
-                pull = self._near.pullback(points[block], weights)
-                result[block] += pull * self.inverse_bandwidths
+            for rows, points in self._near.pieces(lifted(inputs * self.inverse_bandwidths)):
+                pull = self._near.pullback(points, d_product[:, rows].T @ matrix[:, :count])
+                result[rows] += pull * self.inverse_bandwidths
         return result
 
     def linear(self, inputs: Array) -> Array:

@@ -1,15 +1,13 @@
 """The regression of a warped response on warped parents: a line plus a Gaussian-process mean."""
 
-from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, Kernel, lifted, side_by_side
+from kcef_graph._numerics.kernels import SINGLE_ERROR, Bumps, Kernel, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 
 
@@ -34,13 +32,39 @@ class KernelSum:
     def _kernel(self) -> Bumps:
         return Bumps(self.term.kernel, self.centres @ self.term.metric)
 
-    def add_to(self, total: Array, x: Array) -> Iterator[tuple[slice, Array]]:
-        """Add the sum to `total` a block of rows at a time, and yield each block's kernel."""
-        points, weights = lifted(x @ self.term.metric), self.term.amplitude * self.weights
-        for block in blocks(len(x), max(1, CACHE_ENTRIES // len(weights))):
-            kernel = self._kernel(points[block])
-            total[block] += kernel @ weights
-            yield block, kernel
+    def safe_norm(self, allowed: float) -> float:
+        """See `Bumps.safe_norm`."""
+        return self._kernel.safe_norm(self.term.amplitude * self.weights, allowed)
+
+    def _points(self, x: Array) -> Array:
+        return lifted((self.term.metric.T @ x.T).T)
+
+    def __call__(self, x: Array) -> Array:
+        pieces = self._kernel.pieces(self._points(x))
+        sums = [self._kernel(points) @ self.weights for _, points in pieces]
+        return np.asarray(self.term.amplitude * np.concatenate(sums))
+
+    def with_coverage(
+        self, x: Array, safe_norm: float, groups: tuple[Array, Array] | None
+    ) -> tuple[Array, Array, Array]:
+        """The sum; and, without the centres of a row's own group, the highest kernel value and
+        the sum of all their squares."""
+        bumps, points = self._kernel, self._points(x)
+        (total, rough, near), nearest = np.empty((3, len(x))), np.empty(len(x), np.intp)
+        starts, single = len(self.weights) * np.arange(len(x)), self.weights.astype(np.float32)
+        for rows, some in bumps.pieces(points, safe_norm):
+            kernel = bumps(some)
+            total[rows] = kernel @ (single if some.dtype == single.dtype else self.weights)
+            if groups is not None:
+                np.putmask(kernel, groups[0][rows, None] == groups[1], 0.0)
+            # Positive numbers have the order of their bits, which are quicker to compare.
+            nearest[rows] = found = kernel.view(f"i{kernel.itemsize}").argmax(axis=1)
+            rough[rows] = kernel.take(starts[: len(some)] + found)
+            near[rows] = np.vecdot(kernel, kernel)
+        # Near a centre the law can be narrow, and that centre's term has most of the rounding.
+        highest = bumps.paired(points, nearest) * (rough > 0)
+        total += self.weights[nearest] * (highest - rough)
+        return self.term.amplitude * total, highest, near + highest**2 - rough**2
 
     @cached_property
     def _levers(self) -> Array:
@@ -49,10 +73,10 @@ class KernelSum:
     def pullback(self, x: Array, d_sum: Array, d_coverage: Array | None = None) -> Array:
         """The gradient in x of a function with these gradients in the sum and, in two columns, in
         the square of the highest kernel value and in the sum of all the squares."""
-        bumps, points = self._kernel, lifted(x @ self.term.metric)
+        bumps, points = self._kernel, self._points(x)
         moments = np.empty((len(x), bumps.levers.shape[1]))
-        for block in blocks(len(x), max(1, CACHE_ENTRIES // len(self.weights))):
-            kernel, slopes = bumps.with_slopes(points[block])
+        for block, some in bumps.pieces(points):
+            kernel, slopes = bumps.with_slopes(some)
             moments[block] = d_sum[block, None] * (slopes @ self._levers)
             if d_coverage is not None:
                 slopes *= kernel
@@ -73,6 +97,11 @@ class Location:
     noise: float
     least_count: float
 
+    @cached_property
+    def _safe_norm(self) -> float:
+        """Only the last sum is long enough to gain by single precision."""
+        return self.sums[-1].safe_norm(SINGLE_ERROR * self.noise**0.5)
+
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Array:
         """Columns: the location, and two measures of how well the centres cover each row.
 
@@ -81,13 +110,9 @@ class Location:
         the last sum. `groups` of the rows and of the centres keep a row's own out of those.
         """
         location, (nearest, near) = self.intercept + x @ self.slope, np.zeros((2, len(x)))
-        for part in self.sums:
-            for block, kernel in part.add_to(location, x):
-                if part is self.sums[-1]:
-                    if groups is not None:
-                        np.putmask(kernel, groups[0][block, None] == groups[1], 0.0)
-                    nearest[block], near[block] = kernel.max(axis=1), np.vecdot(kernel, kernel)
         if self.sums:
+            local, nearest, near = self.sums[-1].with_coverage(x, self._safe_norm, groups)
+            location += sum((part(x) for part in self.sums[:-1]), local)
             unexplained = self.sums[-1].term.amplitude * np.maximum(1 - nearest**2, 0.0)
             nearest, near = 0.5 * np.log(self.noise + unexplained), np.log(near + self.least_count)
         return side_by_side(location, nearest, near)

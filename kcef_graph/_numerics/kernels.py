@@ -7,11 +7,20 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.differences import central_difference
 
-CACHE_ENTRIES = 48_000
+CACHE_ENTRIES = 64_000
 """Kernel matrices are built in pieces of this size, which stay in the processor's cache."""
+MANY_ROWS = 2000
+"""From this many rows, single precision is used where it is safe. Fewer are quick anyway, and
+may come from an optimiser or a finite difference, which needs every digit."""
+SINGLE_ERROR = 1e-3
+"""Single precision is safe where its worst error is under this, in nats or in deviations."""
+_PROBES, _ROUNDINGS_OF_A_SUM = 32, 4
+
+Rows = slice | Array
 
 
 @runtime_checkable
@@ -82,6 +91,8 @@ class RationalKernel:
         return 1 << self.squarings
 
     def profile(self, s: Array, order: int = 0) -> Array:
+        if not order:
+            return self.raised(self.width / (self.width + s))
         factor = math.prod(range(self.power, self.power + order)) / (-self.width) ** order
         return np.asarray(factor * (1 + s / self.width) ** -float(self.power + order))
 
@@ -102,14 +113,16 @@ def lifted(points: Array) -> Array:
     """Points in the form whose product with `lifted_centres` is the squared distance."""
     result = np.empty((points.shape[1] + 2, len(points)))
     result[:-2], result[-1] = points.T, 1.0
-    np.add.reduce(np.square(result[:-2]), out=result[-2])
+    np.einsum("ij,ij->j", result[:-2], result[:-2], out=result[-2])
     return result.T
 
 
 def lifted_centres(centres: Array) -> Array:
     """The right-hand partner of `lifted`."""
     norms = np.einsum("ij,ij->i", centres, centres)
-    return np.vstack([-2.0 * centres.T, np.ones(len(centres)), norms])
+    result = np.empty((centres.shape[1] + 2, len(centres)))  # by row, which BLAS reads quicker
+    result[:-2], result[-2], result[-1] = -2.0 * centres.T, 1.0, norms
+    return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +144,49 @@ class Bumps:
             right[-1] += 1.0
         return right
 
+    @cached_property
+    def _single_right(self) -> Array:
+        return self._right.astype(np.float32)
+
+    def safe_norm(self, weights: Array, allowed: float) -> float:
+        """The squared length up to which a point's sum with any row of `weights` is within
+        `allowed` in single precision.
+
+        A distance is a difference of squared lengths, so its rounding grows with them. The errors
+        of the terms add in squares, and are largest among the centres, so some of those are tried.
+        """
+        if not isinstance(self.kernel, RationalKernel):
+            return -np.inf
+        probes = self(lifted(self.centres[:: -(-len(self.centres) // _PROBES)]))
+        exposure = max(np.sqrt(weights**2 @ probes.T**2).max(), np.abs(weights).max(), 1e-30)
+        roundings = allowed / (np.finfo(np.float32).eps.item() * exposure) - _ROUNDINGS_OF_A_SUM
+        return float(min(roundings / self.kernel.power - 1, 1e3) * self.kernel.width / 2)
+
+    def pieces(self, points: Array, safe_norm: float = -np.inf) -> list[tuple[Rows, Array]]:
+        """Rows whose kernel fits in the cache, and their points.
+
+        If there are many rows, the points that are within `safe_norm` come in single precision.
+        """
+        size, safe = max(16, CACHE_ENTRIES // len(self.centres)), points[:, -2] <= safe_norm
+        if len(points) < MANY_ROWS or not safe.any():
+            return [(block, points[block]) for block in blocks(len(points), size)]
+        if safe.all():
+            return self.pieces(points.astype(np.float32))
+        return [
+            (rows[block], some)
+            for rows, dtype in ((np.flatnonzero(safe), np.float32), (np.flatnonzero(~safe), float))
+            for block, some in self.pieces(points.T.take(rows, axis=1).T.astype(dtype))
+        ]
+
+    def paired(self, points: Array, centres: Array) -> Array:
+        """The kernel between each point and the one centre whose number is given for it."""
+        gaps = points.T[:-2] - self.centres.T.take(centres, axis=1, mode="clip")
+        return self.kernel.profile(np.einsum("ij,ij->j", gaps, gaps))
+
     def __call__(self, points: Array, out: Array | None = None) -> Array:
         if isinstance(self.kernel, RationalKernel):
-            divisors = np.matmul(points, self._right, out=out)
+            right = self._single_right if points.dtype == np.float32 else self._right
+            divisors = np.matmul(points, right, out=out)
             return self.kernel.raised(np.divide(1.0, divisors, out=divisors))
         return np.asarray(np.positive(self.kernel.profile(np.abs(points @ self._right)), out=out))
 

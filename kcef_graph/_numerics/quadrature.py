@@ -50,8 +50,8 @@ POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1
 """Row k holds the t^k coefficients of the four B-splines that are not zero in a cell."""
 
 _SPLINES_AT_NODES = (_SHORT.powers[:-1] @ POWER_FORM).astype(np.float32)
-_KNOT_AND_BEND = np.array([POWER_FORM[0], 2 * _SHORT.hidden_rise * POWER_FORM[2]], np.float32)
-_SINGLE_RULES = np.asfortranarray(_SHORT.weights, np.float32)
+_KNOT, _BEND = np.array([POWER_FORM[:1], 2 * _SHORT.hidden_rise * POWER_FORM[2:3]], np.float32)
+_SINGLE_RULES = np.asfortranarray(_SHORT.weights / [[1], [_AGREEMENT]], np.float32)
 """Stored by column, these avoid the false alarm that `flags` describes."""
 _SINGLE_RANGE = (-60.0, 60.0)
 
@@ -59,7 +59,7 @@ _NEGLIGIBLE = 14.0
 """A panel this many nats below the highest part of its integral is left unrefined."""
 _FAINT_AGREEMENT = 4e-4
 """The error goes as gap² / mass, so a gap of this times √mass leaves 1e-8 of the highest cell."""
-_PANELS_IN_CACHE = 26_000
+_PANELS_IN_CACHE = 50_000
 
 _GENTLE_SLOPE = 2.0
 """Up to this many nats across a panel, four Gauss nodes give its expectations to about 1e-5."""
@@ -112,28 +112,32 @@ def _products(weights: Array, windows: Array) -> Array:
 
 
 def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
-    """Each cell's integral over the highest knot's value, whether it is in doubt, and that knot."""
-    highest = coefficients.max(axis=0)
+    """Each cell's integral over exp(top), the flat places of the cells in doubt, and top."""
     cells, size = len(coefficients) - 3, coefficients.shape[1]
-    shifted = np.empty((cells + 4, size), np.float32)
-    np.subtract(coefficients, highest, out=shifted[:-1], casting="same_kind")
+    top, shifted = coefficients[1:-1].max(axis=0), np.empty((cells + 4, size), np.float32)
+    np.subtract(coefficients, top, out=shifted[:-1], casting="same_kind")
     shifted[-1] = 0.0
     splines = _windows(shifted, cells + 1, 4, 1)
-    knot, bend = _products(_KNOT_AND_BEND, splines)
-    top = knot.max(axis=0)
-    shifted -= top
+    rise = np.abs(_products(_BEND, splines)[0])
+    if is_curved := rise.max() > _SAFE_RISE:  # then the spline may stay far below its coefficients
+        highest_knot = _products(_KNOT, splines)[0].max(axis=0)
+        shifted -= highest_knot
+        top = top.astype(float) + highest_knot
     # A cell with a clipped coefficient is negligible, or else steep or curved enough to be doubted.
     shifted.clip(*_SINGLE_RANGE, out=shifted)
     values = _SPLINES_AT_NODES @ splines
     np.exp(values, out=values)
     mass, gap = _products(_SINGLE_RULES, _windows(values.reshape(-1, size), cells, 5, 4))
-    doubtful = np.abs(gap, out=gap) > _AGREEMENT * mass + _FAINT_AGREEMENT * np.sqrt(mass)
-    rise = np.abs(bend, out=bend)
-    if rise.max() > _SAFE_RISE:
+    doubtful = np.flatnonzero(np.abs(gap, out=gap) > mass)
+    faint = mass.take(doubtful)
+    doubtful = doubtful[gap.take(doubtful) > faint + _FAINT_AGREEMENT / _AGREEMENT * np.sqrt(faint)]
+    if is_curved:
         rise = np.maximum(rise[1:], rise[:-1])
+        curved = np.flatnonzero(rise > _SAFE_RISE)
         # A cell's highest node has a weight of at least a twentieth.
-        doubtful |= (rise > _SAFE_RISE) & (np.log(20 * mass) + rise > -_NEGLIGIBLE)
-    return mass, doubtful, highest + top
+        highest = np.log(20 * mass.take(curved)) + rise.take(curved)
+        doubtful = np.r_[doubtful, curved[highest > -_NEGLIGIBLE]]
+    return mass, doubtful, top
 
 
 def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[Array, Array]:
@@ -149,14 +153,15 @@ def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[A
     doubtful = np.zeros(masses.shape, bool)
     for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
         most = width - 3 if cells is None else cells[block].max()
-        mass, doubt, top[block] = _first_pass(coefficients[: most + 3, block])
+        masses[:most, block], doubts, top[block] = _first_pass(coefficients[: most + 3, block])
+        doubtful[:, block][np.divmod(doubts, block.stop - block.start)] = True
         if cells is not None and cells[block].min() < most:
-            real = np.arange(most)[:, None] < cells[block]
-            mass, doubt = mass * real, doubt & real
-        masses[:most, block], doubtful[:most, block] = mass, doubt
+            real = np.arange(width - 3)[:, None] < cells[block]
+            masses[:, block] *= real
+            doubtful[:, block] &= real
     if (found := np.flatnonzero(doubtful)).size:
         owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
-        for block in blocks(len(found), _PANELS_IN_CACHE // 8):
+        for block in blocks(len(found), _PANELS_IN_CACHE // 16):
             cubics = POWER_FORM @ coefficients.take(found[block] + size * np.arange(4)[:, None])
             logs[block] = log_integrals(cubics, top[owners[block]] - _NEGLIGIBLE, 1)
         if (logs > top[owners] + 1).any():

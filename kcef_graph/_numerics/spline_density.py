@@ -20,6 +20,7 @@ from kcef_graph._numerics.quadrature import (
 from kcef_graph._numerics.roots import rank_gap, rank_tolerance, solve_increasing
 
 _SLOPE_FORM = np.polynomial.polynomial.polyder(POWER_FORM)
+_STEP_FORM = np.array([[1, 1, 0], [-2, 2, 0], [1, -2, 1]], np.float32) / 2
 _RISE_FORM = POWER_FORM[1:].sum(axis=0, keepdims=True)
 _NO_MASS = 1e-20
 _LONG_ROW = 300
@@ -52,11 +53,12 @@ class SplineDensity:
         self._width, self._tails, cells = axis.width, axis.tails[:, None], None
         if owners is not None:
             self._width, cells = np.take(axis.width, owners), np.take(axis.cells, owners)
-            self._tails = axis.tails[:, owners, 0]
+            self._tails = axis.tails[:, :, 0].take(owners, axis=1)
         self._integrals, self._top = spline_integrals(coefficients, cells)
         total = self._integrals.sum(axis=0, dtype=float) * self._width
-        beyond = np.log(self._tails[0] + self._tails[1])
-        self.log_normaliser = np.logaddexp(self._top + np.log(total), beyond)
+        unit = np.maximum(self._top, 0.0)
+        total = total * np.exp(self._top - unit) + (self._tails[0] + self._tails[1]) * np.exp(-unit)
+        self.log_normaliser = unit + np.log(total)
 
     def _slots(self, out: Array) -> Array:
         """The masses, with a row for each slot."""
@@ -104,7 +106,7 @@ class SplineDensity:
         return np.asarray(np.add.outer(self._offsets, cell * len(self._top) + rows))
 
     def _polynomial(self, form: Array, cell: Array, rows: Array) -> Array:
-        window = self._coefficients.take(self._window(cell, rows).reshape(4, -1))
+        window = self._coefficients.take(self._window(cell, rows).reshape(4, -1), mode="clip")
         return np.asarray((form @ window).reshape(len(form), *cell.shape))
 
     def _cubic(self, cell: Array, rows: Array) -> Array:
@@ -138,19 +140,27 @@ class SplineDensity:
         place = self._locate(u)
         return self._logpdf(u, rows, place, self._cubic(place.cell, rows))
 
-    def _inner_slope(self, place: _Place, rows: Array) -> Array:
-        c1, c2, c3 = self._polynomial(_SLOPE_FORM, place.cell, rows)
-        return np.asarray((c1 + place.t * (c2 + place.t * c3)) / self.axis.width)
-
     def slope(self, u: Array, rows: Array) -> Array:
         """The derivative of `logpdf`."""
-        place = self._locate(u)
-        inner = self._inner_slope(place, rows)
-        return self._in_tails(inner, place.outside, self.axis.base_slope, u)
+        cell, t, outside = self._locate(u)
+        c1, c2, c3 = self._polynomial(_SLOPE_FORM, cell, rows)
+        inner = (c1 + t * (c2 + t * c3)) / self.axis.width
+        return self._in_tails(inner, outside, self.axis.base_slope, u)
+
+    @cached_property
+    def _steps(self) -> Array:
+        """The slope is the quadratic spline with these coefficients, in nats a cell."""
+        return np.diff(self._coefficients, axis=0).astype(np.float32, copy=False)
 
     def force(self, u: Array, rows: Array) -> Array:
-        """`slope`, held constant beyond the cells, which is cheaper and keeps leapfrog valid."""
-        return self._inner_slope(self._locate(u), rows)
+        """`slope` in single precision, held constant beyond the cells. That is cheaper, and
+        leapfrog is valid with any function of the position."""
+        axis = self.axis
+        position = np.fmin(np.fmax((u - axis.start) / axis.width, 0.0), axis.cells * (1 - 1e-15))
+        cell = position.astype(np.intp)
+        t, places = (position - cell).astype(np.float32), cell * len(self._top) + rows
+        c1, c2, c3 = _STEP_FORM @ self._steps.take(self._offsets[:3, None] + places, mode="clip")
+        return np.asarray((c1 + t * (c2 + t * c3)) / axis.width, float)
 
     def _tail(self, u: Array, rows: Array, place: _Place, cubic: Array, upper: bool) -> Array:
         piece = restrict(cubic, place.t, from_right=upper).reshape(4, -1)
@@ -181,15 +191,18 @@ class SplineDensity:
                 np.copyto(mass, beyond if side == upper else 1 - beyond, where=chosen)
         return mass
 
+    def _mass_of(self, cell: Array, rows: Array) -> Array:
+        return np.asarray(self.masses.T[1:].take(cell * len(self._top) + rows))
+
     def coarse_logpdf(self, u: Array, rows: Array) -> Array:
         """The density that is flat in each cell, with the right mass, and exact in the tails."""
         cell, _, outside = self._locate(u)
-        inner = np.log(np.maximum(self.masses[rows, cell + 1], 1e-300) / self.axis.width)
+        inner = np.log(np.maximum(self._mass_of(cell, rows), 1e-300) / self.axis.width)
         return self._in_tails(inner, outside, self._base_logpdf, u, rows)
 
     def coarse_cdf(self, u: Array, rows: Array) -> Array:
         cell, t, outside = self._locate(u)
-        inner = self._below[cell + 1, rows] + t * self.masses[rows, cell + 1]
+        inner = self._below[cell + 1, rows] + t * self._mass_of(cell, rows)
         return self._in_tails(inner, outside, partial(self._outer_tail, False), u, rows)
 
     def _slot_of(self, q: Array, rows: Array) -> tuple[Array, Array, Array]:
@@ -198,7 +211,7 @@ class SplineDensity:
         found, last = rows, rows + (len(below) - 1) * size
         for power in reversed(range((len(below) - 1).bit_length())):
             trial = np.minimum(found + (size << power), last)
-            found = np.where(below.take(trial) <= q, trial, found)
+            found = found + (trial - found) * (below.take(trial) <= q)  # `where` would branch
         mass = np.maximum(self.masses.T.take(found), 1e-300)
         return found // size, mass, np.minimum((q - below.take(found)) / mass, 1.0)
 
@@ -235,11 +248,9 @@ class SplineDensity:
     @cached_property
     def spread(self) -> Array:
         """Each row's Fisher information to the power -1/2: the width of its modes."""
-        slopes = np.diff(self._coefficients, axis=0).astype(np.float32)
-        mean_slope, bend = slopes[1:-1], (slopes[2:] - slopes[:-2]) / 2
-        squares = mean_slope * mean_slope + bend * bend / 12
-        information = (self._integrals * squares).sum(axis=0) / self._integrals.sum(axis=0)
-        information = information.astype(float)
+        slope, bend, masses = self._steps[1:-1], self._steps[2:] - self._steps[:-2], self._integrals
+        squares = [np.einsum("ij,ij,ij->j", masses, part, part) for part in (slope, bend)]
+        information = ((squares[0] + squares[1] / 48) / masses.sum(axis=0)).astype(float)
         return np.asarray(self.axis.width / np.sqrt(information + self.axis.cells**-2.0))
 
     # Derivatives in the coefficients, with Z held fixed. They mean something only for rows that

@@ -75,13 +75,16 @@ class Warp:
             slope = 1 / (self.width * self.scale)
             v = (y - self.centre) * slope - self.shift / self.scale
             return v, np.full(v.shape, slope)
-        inner = np.minimum(np.maximum(y, self.lower), self.upper)
+        inner = np.asarray(y).clip(self.lower, self.upper)
         ratio = (inner - self.centre) / self.width
         root = np.sqrt(1 + ratio * ratio)
-        slope = 1 / (root * (self.width * self.scale))
+        slope = 1 / (self.width * self.scale) / root
         # This is asinh, at under half of the library function's cost.
-        angle = np.copysign(np.log(np.abs(ratio) + root), ratio)
-        return (angle - self.shift) / self.scale + (y - inner) * slope, slope
+        v = np.copysign(np.log(np.abs(ratio) + root), ratio)
+        v -= self.shift
+        v /= self.scale
+        v += (y - inner) * slope
+        return v, slope
 
     def log_slope_gradient(self, y: Array) -> Array:
         """d log(dv/dy) / dy."""

@@ -1,6 +1,5 @@
 """Regressions for the base's location, each with predictions that leave a group out."""
 
-from collections import deque
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -38,8 +37,7 @@ class LocationFit(NamedTuple):
 def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
     """The projection on the fewest landmarks whose mean squared error is within `allowed`."""
     term, weights = full.term, full.weights
-    points, exact = full.centres @ term.metric, np.zeros(len(weights))
-    deque(full.add_to(exact, full.centres), maxlen=0)
+    points, exact = full.centres @ term.metric, full(full.centres)
     # The squared error is at most the sum's squared norm times the variance left unexplained.
     tolerance = max(1e-2 * allowed / max(term.amplitude * float(weights @ exact), allowed), 1e-10)
     found = radial_landmarks(term.kernel, points, max(1, len(points) // 3), tolerance, rng)
