@@ -18,6 +18,8 @@ _SINGLE_NOISE = 1e-4
 """Noise of this share of the largest number in play dwarfs the error of single precision."""
 _LEAST_VALUE = 1e-13
 """Smaller kernel values would lead to subnormal products, which are slow."""
+_SAFE_NORM = 1e4
+"""Squared distances up to this cannot be rounded to below zero by as much as a kernel's width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class Parameters:
     parent: Array
     grouped: bool = False
 
-    @property
+    @cached_property
     def bandwidths(self) -> int:
         return len(self.kernels) * (int(self.parent.max()) + 1)
 
@@ -120,7 +122,9 @@ class _Term(NamedTuple):
         norms = _norms(points)
         left = np.hstack([points, norms, np.ones_like(norms)]).mT
         sums = left @ np.hstack([-2 * points, np.ones_like(norms), norms + kernel.width])
-        sums.clip(0, kernel.width * _LEAST_VALUE ** (-1 / kernel.power), out=sums)
+        farthest = kernel.width * _LEAST_VALUE ** (-1 / kernel.power)
+        if 4 * norms.max() > min(farthest - kernel.width, _SAFE_NORM):
+            sums.clip(0, farthest, out=sums)
         root = amplitude ** (1 / kernel.power)
         reciprocals = np.divide(kernel.width * root, sums, out=sums)
         values = kernel.raised(reciprocals.copy()) if kernel.squarings else reciprocals
@@ -158,17 +162,17 @@ class Marginal:
         diagonals = np.einsum("bii->bi", matrices)
         diagonals += noise + 1e-13 * diagonals.sum(axis=1, keepdims=True)
         self._factors = [cholesky(matrix) for matrix in matrices]
-        self._white = self._whitened(blocks.y.astype(dtype))
+        self._white = self._solved(blocks.y.astype(dtype))
         log_roots = np.log([factor.diagonal() for factor in self._factors]).sum(dtype=float)
         self.value = float(
             0.5 * np.square(self._white).sum(dtype=float) + blocks.y.shape[1] * log_roots
         )
 
-    def _whitened(self, values: Array) -> Array:
-        """L⁻¹ v for each row v of each block's `values`, which are overwritten."""
+    def _solved(self, values: Array, from_right: bool = False) -> Array:
+        """L⁻¹ Vᵀ, or else Vᵀ L⁻¹, for each block's `values` V, which its transpose overwrites."""
         solve = linalg.get_blas_funcs("trsm", dtype=values.dtype)
         for factor, block in zip(self._factors, values, strict=True):
-            block[:] = solve(1.0, factor, block.T, lower=1, overwrite_b=1).T
+            block[:] = solve(1.0, factor, block.T, side=from_right, lower=1, overwrite_b=1).T
         return values
 
     def derivatives(self) -> Sums:
@@ -177,7 +181,9 @@ class Marginal:
         That is due to Gilmour, Thompson and Cullis (Biometrics 1995), and needs no trace.
         """
         count, outputs, rows = self._white.shape
-        roots = self._whitened(np.tile(np.eye(rows, dtype=self._x.dtype), (count, 1, 1)))
+        identities = np.zeros((count, rows, rows), self._x.dtype)
+        np.einsum("bii->bi", identities)[:] = 1
+        roots = self._solved(identities, from_right=True)  # which BLAS does a third quicker
         precision, alpha = roots @ roots.mT, self._white @ roots.mT
         parts = self._changes(precision, alpha)
         traces = np.concatenate([trace for trace, _ in parts]).astype(float)

@@ -66,7 +66,8 @@ def pivot(
     while len(rows) < len(factor) and not converged:
         rank = len(rows)
         wanted = min(max(16, rank // 4), len(factor) - rank)
-        trial = np.unique(rng.choice(size, wanted, p=unexplained / unexplained.sum()))
+        running = unexplained.cumsum()
+        trial = np.unique(running.searchsorted(running[-1] * rng.random(wanted), side="right"))
         residual = kernel_rows(trial).astype(dtype, copy=False)
         residual -= factor[:rank, trial].T @ factor[:rank]
         root, order, found, _ = lapack.dpstrf(residual[:, trial], lower=1, tol=smallest)
