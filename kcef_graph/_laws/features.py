@@ -6,7 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import MANY_ROWS, SINGLE_ERROR, Bumps, Kernel, lifted
+from kcef_graph._numerics.kernels import (
+    MANY_ROWS,
+    SINGLE_ERROR,
+    Bumps,
+    Kernel,
+    by_precision,
+    lifted,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +43,22 @@ class Features:
             return np.asarray(np.matmul(matrix, linear.T, out=product))
         is_large = len(inputs) >= MANY_ROWS
         safe_norm = self._near.safe_norm(matrix[:, :count], SINGLE_ERROR) if is_large else -np.inf
-        for rows, points in self._near.pieces(lifted(inputs * self.inverse_bandwidths), safe_norm):
-            values = np.empty((len(points), matrix.shape[1]), points.dtype, order="F")
-            self._near(points, values[:, :count])
-            values[:, count:] = linear[rows]
-            product[:, rows] = matrix.astype(points.dtype, copy=False) @ values.T
+        parts = by_precision(lifted(inputs * self.inverse_bandwidths), safe_norm)
+        for rows, points in parts:
+            if len(parts) == 1:
+                self._multiply(matrix, points, linear, product)
+            else:
+                product[:, rows] = self._multiply(matrix, points, linear[rows], product[:, rows])
         return product
+
+    def _multiply(self, matrix: Array, points: Array, linear: Array, out: Array) -> Array:
+        matrix, count = matrix.astype(points.dtype, copy=False), len(self.centres)
+        for block in self._near.blocks(len(points)):
+            values = np.empty((block.stop - block.start, matrix.shape[1]), points.dtype, order="F")
+            self._near(points[block], values[:, :count])
+            values[:, count:] = linear[block]
+            np.matmul(matrix, values.T, out=out[:, block])
+        return out
 
     def pullback(self, matrix: Array, inputs: Array, d_product: Array) -> Array:
         """The gradient in the inputs of a function whose gradient in `times` is `d_product`."""
@@ -49,9 +66,11 @@ class Features:
         is_free = np.abs(self.linear(inputs)[:, 1:]) < self.limit
         result: Array = (matrix[:, count + 1 :].T @ d_product).T * (self.gain * is_free)
         if count:
-            for rows, points in self._near.pieces(lifted(inputs * self.inverse_bandwidths)):
-                pull = self._near.pullback(points, d_product[:, rows].T @ matrix[:, :count])
-                result[rows] += pull * self.inverse_bandwidths
+            points = lifted(inputs * self.inverse_bandwidths)
+            for block in self._near.blocks(len(inputs)):
+                weights = d_product[:, block].T @ matrix[:, :count]
+                pull = self._near.pullback(points[block], weights)
+                result[block] += pull * self.inverse_bandwidths
         return result
 
     def linear(self, inputs: Array) -> Array:

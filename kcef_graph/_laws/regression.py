@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import SINGLE_ERROR, Bumps, Kernel, lifted, side_by_side
+from kcef_graph._numerics.kernels import (
+    SINGLE_ERROR,
+    Bumps,
+    Kernel,
+    by_precision,
+    lifted,
+    side_by_side,
+)
 from kcef_graph._numerics.warps import Warp
 
 
@@ -40,29 +47,35 @@ class KernelSum:
         return lifted((self.term.metric.T @ x.T).T)
 
     def __call__(self, x: Array) -> Array:
-        pieces = self._kernel.pieces(self._points(x))
-        sums = [self._kernel(points) @ self.weights for _, points in pieces]
+        sums = [kernel @ self.weights for _, kernel in self._kernel.in_blocks(self._points(x))]
         return np.asarray(self.term.amplitude * np.concatenate(sums))
+
+    def _scan(self, points: Array, groups: tuple[Array, Array] | None) -> tuple[Array, Array]:
+        """The nearest centre; and the weighted sum, the highest value and the sum of squares."""
+        total, highest, near = sums = np.empty((3, len(points)), points.dtype)
+        nearest, weights = np.empty(len(points), np.intp), self.weights.astype(points.dtype)
+        starts, bits = len(weights) * np.arange(len(points)), np.dtype(f"i{points.itemsize}")
+        for block, kernel in self._kernel.in_blocks(points):
+            np.matmul(kernel, weights, out=total[block])
+            if groups is not None:
+                np.putmask(kernel, groups[0][block, None] == groups[1], 0.0)
+            # Positive numbers have the order of their bits, which are quicker to compare.
+            found = kernel.view(bits).argmax(axis=1, out=nearest[block])
+            highest[block] = kernel.take(starts[: len(found)] + found)
+            np.vecdot(kernel, kernel, out=near[block])
+        return nearest, sums
 
     def with_coverage(
         self, x: Array, safe_norm: float, groups: tuple[Array, Array] | None
     ) -> tuple[Array, Array, Array]:
         """The sum; and, without the centres of a row's own group, the highest kernel value and
         the sum of all their squares."""
-        bumps, points = self._kernel, self._points(x)
-        (total, rough, near), nearest = np.empty((3, len(x))), np.empty(len(x), np.intp)
-        starts, single = len(self.weights) * np.arange(len(x)), self.weights.astype(np.float32)
-        for rows, some in bumps.pieces(points, safe_norm):
-            kernel = bumps(some)
-            total[rows] = kernel @ (single if some.dtype == single.dtype else self.weights)
-            if groups is not None:
-                np.putmask(kernel, groups[0][rows, None] == groups[1], 0.0)
-            # Positive numbers have the order of their bits, which are quicker to compare.
-            nearest[rows] = found = kernel.view(f"i{kernel.itemsize}").argmax(axis=1)
-            rough[rows] = kernel.take(starts[: len(some)] + found)
-            near[rows] = np.vecdot(kernel, kernel)
+        points, nearest, sums = self._points(x), np.empty(len(x), np.intp), np.empty((3, len(x)))
+        for rows, some in by_precision(points, safe_norm):
+            nearest[rows], sums[:, rows] = self._scan(some, groups and (groups[0][rows], groups[1]))
+        total, rough, near = sums
         # Near a centre the law can be narrow, and that centre's term has most of the rounding.
-        highest = bumps.paired(points, nearest) * (rough > 0)
+        highest = self._kernel.paired(points, nearest) * (rough > 0)
         total += self.weights[nearest] * (highest - rough)
         return self.term.amplitude * total, highest, near + highest**2 - rough**2
 
@@ -75,8 +88,8 @@ class KernelSum:
         the square of the highest kernel value and in the sum of all the squares."""
         bumps, points = self._kernel, self._points(x)
         moments = np.empty((len(x), bumps.levers.shape[1]))
-        for block, some in bumps.pieces(points):
-            kernel, slopes = bumps.with_slopes(some)
+        for block in bumps.blocks(len(x)):
+            kernel, slopes = bumps.with_slopes(points[block])
             moments[block] = d_sum[block, None] * (slopes @ self._levers)
             if d_coverage is not None:
                 slopes *= kernel

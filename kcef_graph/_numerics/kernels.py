@@ -1,6 +1,7 @@
 """Radial kernels."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, runtime_checkable
@@ -11,7 +12,7 @@ from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.differences import central_difference
 
-CACHE_ENTRIES = 64_000
+CACHE_ENTRIES = 76_000
 """Kernel matrices are built in pieces of this size, which stay in the processor's cache."""
 MANY_ROWS = 2000
 """From this many rows, single precision is used where it is safe. Fewer are quick anyway, and
@@ -19,8 +20,6 @@ may come from an optimiser or a finite difference, which needs every digit."""
 SINGLE_ERROR = 1e-3
 """Single precision is safe where its worst error is under this, in nats or in deviations."""
 _PROBES, _ROUNDINGS_OF_A_SUM = 32, 4
-
-Rows = slice | Array
 
 
 @runtime_checkable
@@ -117,6 +116,16 @@ def lifted(points: Array) -> Array:
     return result.T
 
 
+def by_precision(points: Array, safe_norm: float) -> list[tuple[slice | Array, Array]]:
+    """Rows, and their `lifted` points: of many, those within `safe_norm` in single precision."""
+    if len(points) < MANY_ROWS or not (safe := points[:, -2] <= safe_norm).any():
+        return [(slice(None), points)]
+    if safe.all():
+        return [(slice(None), points.astype(np.float32))]
+    near, far = np.flatnonzero(safe), np.flatnonzero(~safe)
+    return [(near, points.T.take(near, axis=1).T.astype(np.float32)), (far, points[far])]
+
+
 def lifted_centres(centres: Array) -> Array:
     """The right-hand partner of `lifted`."""
     norms = np.einsum("ij,ij->i", centres, centres)
@@ -162,21 +171,16 @@ class Bumps:
         roundings = allowed / (np.finfo(np.float32).eps.item() * exposure) - _ROUNDINGS_OF_A_SUM
         return float(min(roundings / self.kernel.power - 1, 1e3) * self.kernel.width / 2)
 
-    def pieces(self, points: Array, safe_norm: float = -np.inf) -> list[tuple[Rows, Array]]:
-        """Rows whose kernel fits in the cache, and their points.
+    def blocks(self, rows: int) -> Iterator[slice]:
+        """Runs of rows whose kernel stays in the processor's cache."""
+        return blocks(rows, max(16, CACHE_ENTRIES // len(self.centres)))
 
-        If there are many rows, the points that are within `safe_norm` come in single precision.
-        """
-        size, safe = max(16, CACHE_ENTRIES // len(self.centres)), points[:, -2] <= safe_norm
-        if len(points) < MANY_ROWS or not safe.any():
-            return [(block, points[block]) for block in blocks(len(points), size)]
-        if safe.all():
-            return self.pieces(points.astype(np.float32))
-        return [
-            (rows[block], some)
-            for rows, dtype in ((np.flatnonzero(safe), np.float32), (np.flatnonzero(~safe), float))
-            for block, some in self.pieces(points.T.take(rows, axis=1).T.astype(dtype))
-        ]
+    def in_blocks(self, points: Array) -> Iterator[tuple[slice, Array]]:
+        """The kernel of each block, which overwrites that of the last."""
+        runs = list(self.blocks(len(points)))
+        room = np.empty((runs[0].stop, len(self.centres)), points.dtype)
+        for block in runs:
+            yield block, self(points[block], room[: block.stop - block.start])
 
     def paired(self, points: Array, centres: Array) -> Array:
         """The kernel between each point and the one centre whose number is given for it."""

@@ -136,7 +136,7 @@ def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
         curved = np.flatnonzero(rise > _SAFE_RISE)
         # A cell's highest node has a weight of at least a twentieth.
         highest = np.log(20 * mass.take(curved)) + rise.take(curved)
-        doubtful = np.r_[doubtful, curved[highest > -_NEGLIGIBLE]]
+        doubtful = np.union1d(doubtful, curved[highest > -_NEGLIGIBLE])
     return mass, doubtful, top
 
 
@@ -150,16 +150,15 @@ def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[A
     """
     width, size = coefficients.shape
     masses, top = np.zeros((width - 3, size), np.float32), np.empty(size)
-    doubtful = np.zeros(masses.shape, bool)
+    cells, doubtful = np.full(size, width - 3) if cells is None else cells, [np.empty(0, np.intp)]
     for block in blocks(size, max(1, _PANELS_IN_CACHE // width)) if size else ():
-        most = width - 3 if cells is None else cells[block].max()
-        masses[:most, block], doubts, top[block] = _first_pass(coefficients[: most + 3, block])
-        doubtful[:, block][np.divmod(doubts, block.stop - block.start)] = True
-        if cells is not None and cells[block].min() < most:
-            real = np.arange(width - 3)[:, None] < cells[block]
-            masses[:, block] *= real
-            doubtful[:, block] &= real
-    if (found := np.flatnonzero(doubtful)).size:
+        least, most = cells[block].min(), cells[block].max()
+        masses[:most, block], places, top[block] = _first_pass(coefficients[: most + 3, block])
+        cell, column = np.divmod(places, block.stop - block.start)
+        doubtful.append((cell * size + block.start + column)[cell < cells[block][column]])
+        if least < most:
+            masses[least:most, block] *= np.arange(least, most)[:, None] < cells[block]
+    if (found := np.concatenate(doubtful)).size:
         owners, logs, first_top = found % size, np.empty(len(found)), top.copy()
         for block in blocks(len(found), _PANELS_IN_CACHE // 16):
             cubics = POWER_FORM @ coefficients.take(found[block] + size * np.arange(4)[:, None])

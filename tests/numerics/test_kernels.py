@@ -6,10 +6,10 @@ from kcef_graph._laws.features import Features
 from kcef_graph._laws.regression import KernelSum, Location, Term
 from kcef_graph._numerics.kernels import (
     MANY_ROWS,
-    Bumps,
     CauchyKernel,
     GaussianKernel,
     RationalKernel,
+    by_precision,
     gram,
     lifted,
 )
@@ -50,12 +50,12 @@ def test_the_blocked_product_is_the_whole_one(kernel, centres):
 
 def test_only_many_points_near_the_origin_come_in_single_precision():
     points = lifted(np.random.default_rng(0).normal(size=(MANY_ROWS, 2)))
-    bumps, sizes = Bumps(RationalKernel(1.0, 0), points[:100, :2]), np.zeros(MANY_ROWS)
-    for rows, some in bumps.pieces(points, 3.0):
+    sizes = np.zeros(MANY_ROWS)
+    for rows, some in by_precision(points, 3.0):
         assert some == pytest.approx(points[rows], rel=1e-6)
         sizes[rows] += some.itemsize
     assert np.array_equal(sizes, np.where(points[:, 2] <= 3.0, 4, 8))
-    assert {some.itemsize for _, some in bumps.pieces(points[1:], 3.0)} == {8}
+    assert {some.itemsize for _, some in by_precision(points[1:], 3.0)} == {8}
 
 
 @pytest.mark.parametrize("weight", [1, 30, 1e5])
