@@ -80,3 +80,12 @@ def test_the_splines_expectations_match_simpsons_rule(roughness, ends):
     weighted = axis.basis(u).T * np.exp(density.logpdf(u, row.repeat(len(u))))
     found = density.pullback_between(*np.array(ends, float)[:, None], row, np.ones(1))
     assert found[3:-3, 0] == pytest.approx(integrate.simpson(weighted, dx=u[1] - u[0]), abs=2e-5)
+
+
+def test_the_samplers_force_is_the_slope_and_is_held_beyond_the_cells():
+    axis, rng = Axis(StudentBase(4), Warp.affine(), -3.0, 0.5, 12), np.random.default_rng(0)
+    density = SplineDensity(axis, axis.coefficients(rng.normal(size=(3, 9))))
+    u, rows = np.linspace(-5, 5, 101), np.arange(101) % 3
+    inner, step = u.clip(-3 + 2e-7, 3 - 2e-7), 1e-7
+    rise = density.logpdf(inner + step, rows) - density.logpdf(inner - step, rows)
+    assert density.force(u, rows) == pytest.approx(rise / (2 * step), abs=1e-5)
