@@ -107,7 +107,7 @@ class Gaps:
             known[:, position] = _translated(self.sample.values[rows, k], *pairs[-1][2:])
         filled = self.filled[:, np.arange(draws) % self.filled.shape[1]]
         guided = self.latent.sum() > _GUIDED_CELLS or self.latent.sum() > 1.5 * len(rows)
-        effort = Effort((16, 48) if guided else (32, 96), 3, guided)
+        effort = Effort((16, 32, 48) if guided else (32, 64, 96), 3, guided, extend=2)
         for found in complete(Cases.of(network, Evidence.of(known)), effort, partial(latin, rng)):
             if len((found := found.take(found.effective > 0)).rows):
                 picks = resample(found.weights, draws, rng)[:, :, None]

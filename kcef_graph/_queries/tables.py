@@ -16,12 +16,8 @@ from kcef_graph._queries import counterfactual as ranks
 from kcef_graph._queries.between import with_numbers
 from kcef_graph._queries.interventions import Do, check_mapping
 from kcef_graph._sampling.ancestral import complete, exact_sampler
-from kcef_graph._sampling.posterior.incomplete import (
-    DRAWING,
-    draw_latent,
-    logpdf_by_node,
-    warn_poor,
-)
+from kcef_graph._sampling.posterior.imputing import draw_latent
+from kcef_graph._sampling.posterior.incomplete import logpdf_by_node, warn_poor
 
 
 def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Array:
@@ -97,9 +93,7 @@ def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Arra
 def with_gaps_drawn(
     network: Network, matrix: Array, rng: np.random.Generator, progress: bool | None
 ) -> Array:
-    drawn, effective = draw_latent(network, matrix, 1, rng, progress)
-    warn_poor(effective < DRAWING.enough / 3, "imputation")
-    filled = drawn[:, 0]
+    filled = draw_latent(network, matrix, 1, "imputation", rng, progress)[:, 0]
     rows = np.isnan(filled).any(axis=1)
     filled[rows] = complete(
         network, filled[rows], exact_sampler(network), rng, progress=progress

@@ -15,14 +15,12 @@ from kcef_graph._sampling.hmc.sampler import HMC
 from kcef_graph._sampling.hmc.transition import RECORD, no_records
 from kcef_graph._sampling.posterior import ensemble
 from kcef_graph._sampling.posterior.chains import Chains, run_chains, sample
-from kcef_graph._sampling.posterior.engine import Effort
 from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.incomplete import DRAWING, draw_latent, warn_poor
+from kcef_graph._sampling.posterior.imputing import draw_latent
 from kcef_graph._sampling.posterior.single import Posterior
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
 
-_FURTHER_ROUNDS = 6
 _MOST_SHARED_DRAWS = 500
 """For more draws than this, each case of a table repays a proposal of its own."""
 
@@ -115,12 +113,7 @@ class Query:
             return np.vstack([Query._posterior_draws(case, size, rng) for case in cases])
         if not size * len(known):
             return known[:0]
-        first = 16 * -(-size // 4)
-        counts = tuple(max(first * 2 ** (k // 2), least) for k, least in enumerate(DRAWING.counts))
-        counts += counts[-1:] * _FURTHER_ROUNDS
-        effort = Effort(counts, max(2 * size, DRAWING.enough), guided=False)
-        drawn, effective = draw_latent(self.network, known, size, rng, self.progress, effort)
-        warn_poor(effective < max(size / 5, DRAWING.enough / 3), "sample")
+        drawn = draw_latent(self.network, known, size, "sample", rng, self.progress)
         return drawn.reshape(-1, known.shape[1])
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Whatever shapes a proposal must leave the posterior as it is."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,13 +74,51 @@ def test_a_wrong_donor_does_not_move_the_posterior():
     assert stats.kstest(np.ravel(errors), stats.norm(0, 0.5**0.5).cdf).statistic < 0.035
 
 
-def test_copies_of_a_row_find_a_spike():
-    def mean(x):
-        return 2.5 * np.exp(-(((x - 0.4) / 0.02) ** 2))
+def spike(x):
+    return 2.5 * np.exp(-(((x - 0.4) / 0.02) ** 2))
 
+
+def near_copies(count, y):
+    """Rows that are alike, but do not pool their particles."""
+    return pd.DataFrame({"x": np.nan, "y": y + 1e-9 * np.arange(count)})
+
+
+def test_copies_of_a_row_find_a_spike():
     copies = pd.DataFrame({"x": np.nan, "y": [2.5] * 1500})
-    filled = observed_through(mean, 0.8).impute(copies, rng=0)
-    assert distance(filled.x, mean, 0.8, 2.5) < 0.05
+    filled = observed_through(spike, 0.8).impute(copies, rng=0)
+    assert distance(filled.x, spike, 0.8, 2.5) < 0.05
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
+def test_the_rows_of_a_small_table_find_a_spike():
+    model = observed_through(spike, 0.8)
+    filled = [model.impute(near_copies(64, 2.5), rng=seed).x for seed in range(16)]
+    assert distance(filled, spike, 0.8, 2.5) < 0.05
+
+
+@pytest.mark.parametrize("route", ["impute", "sample"])
+def test_a_large_table_warns_of_the_spike_that_it_overlooks(route):
+    model, rows = observed_through(spike, 0.8), near_copies(1000, 2.5)
+    ask = {"impute": partial(model.impute, rows), "sample": partial(model.sample, 1, given=rows)}
+    with pytest.warns(kg.SamplingWarning, match="may overlook"):
+        filled = ask[route](rng=0)
+    assert distance(filled.x, spike, 0.8, 2.5) > 0.1
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
+@pytest.mark.parametrize(("mean", "deviation"), [(np.tanh, 0.3), (np.square, 0.02)])
+def test_a_large_table_without_spikes_is_right(mean, deviation):
+    filled = observed_through(mean, deviation).impute(near_copies(3000, 0.6), rng=0)
+    assert distance(filled.x, mean, deviation, 0.6) < 0.035
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
+def test_a_large_table_covers_a_thin_ridge():
+    y = kg.Law(lambda x, z: stats.norm(x + z, 1e-3))
+    model = kg.define({"x": stats.norm(), "z": stats.norm(), "y": y})
+    filled = model.impute(near_copies(520, 1.0).assign(z=np.nan), rng=0)
+    assert stats.kstest(filled.x, stats.norm(0.5, 0.5**0.5).cdf).pvalue > 0.01
+    assert stats.kstest(filled.x + filled.z, stats.norm(1, 1e-3).cdf).pvalue > 0.01
 
 
 def test_copies_of_a_row_get_independent_levels():

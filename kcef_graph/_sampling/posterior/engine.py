@@ -1,8 +1,8 @@
 """Adaptive importance sampling, for many cases at once.
 
 A proposal mixes plain sweeps, which keep every weight bounded, with a Gaussian mixture over normal
-scores. The mixture starts wide, or from the model's `Guide`, and is refitted to its own weighted
-particles until enough of them count. Few discrete unknowns are summed over instead.
+scores. The mixture starts wide, or from the model's `Guide`. Until enough particles count, it gains
+components at the heaviest ones, or is refitted to them all. Few discrete unknowns are summed over.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,12 +25,17 @@ from kcef_graph._sampling.posterior.guide import Guide
 from kcef_graph._sampling.posterior.mixtures import Mixtures
 from kcef_graph._sampling.posterior.quantiles import FARTHEST_SCORE
 from kcef_graph._sampling.posterior.sweep import Cases, sweep
-from kcef_graph._sampling.posterior.weights import normalised, tempered
+from kcef_graph._sampling.posterior.weights import evenly, normalised, tempered
 
 PARTICLES_AT_ONCE = 16_384
 _CELLS_AT_ONCE = 2_000_000
 _MOST_GUIDED_COLUMNS = 200
-_MOST_COMPONENTS, _FITTING_ROUNDS, _LEAST_TO_REFIT = 12, 6, 100
+_MOST_COMPONENTS, _FITTING_ROUNDS = 12, 6
+_MOST_SCALED = 4096
+_STEEP = 30.0
+"""Weights are steep if many lie this many nats under the heaviest."""
+_EXPLORING = 1 / 4
+"""This share of the particles that extend a sample comes from the proposal as it was."""
 _TEMPERED_SHARE = 1 / 8
 """A refit moves only so far toward the posterior that this share of the particles still counts."""
 
@@ -49,6 +54,7 @@ class Completions:
         log_weights: Their exponentials sum to the probability or density of the evidence, but for
             the nodes that are observed along with their parents.
         factors: Each node's part of the log-weight; the remainder belongs to the proposal.
+        offsets: The log-density of standard normal `points`, less a plain sweep's.
         exact: Whether the particles are all the possibilities, so that there is no error.
     """
 
@@ -57,6 +63,7 @@ class Completions:
     log_weights: Array
     factors: Array
     points: Array
+    offsets: Array
     exact: bool = False
 
     @cached_property
@@ -76,19 +83,10 @@ class Completions:
     def count(self) -> int:
         return int(self.log_weights.shape[1])
 
-    def joined(self, other: "Completions") -> "Completions":
-        total = self.count + other.count
-        parts = [
-            (c.matrix, c.log_weights + np.log(c.count / total), c.factors, c.points)
-            for c in (self, other)
-        ]
-        matrix, logs, factors, points = map(np.hstack, zip(*parts, strict=True))
-        return Completions(self.rows, matrix, logs, factors, points)
-
     def take(self, which: Array) -> "Completions":
-        parts = (self.rows, self.matrix, self.log_weights, self.factors, self.points)
-        rows, matrix, logs, factors, points = (part[which] for part in parts)
-        return Completions(rows, matrix, logs, factors, points, self.exact)
+        parts = (self.rows, self.matrix, self.log_weights, self.factors, self.points, self.offsets)
+        rows, matrix, logs, factors, points, offsets = (part[which] for part in parts)
+        return Completions(rows, matrix, logs, factors, points, offsets, self.exact)
 
 
 def sobol(shape: tuple[int, int, int]) -> Array:
@@ -169,12 +167,38 @@ class Proposal:
             preset = guide.values(cases, points)
             preset[:, :plain] = np.nan
         matrix, factors, proposal, _ = sweep(cases, points, preset)
+        offsets = np.zeros(points.shape[:2])
+        if guide:
+            with np.errstate(invalid="ignore"):
+                offsets = guide.place(cases, matrix, points, proposal, slice(plain))
+        return self._weighed(matrix, factors, points, offsets)
+
+    def _weighed(self, matrix: Array, factors: Array, points: Array, offsets: Array) -> Completions:
         likelihood = factors.sum(axis=2)
         with np.errstate(invalid="ignore"):
-            offset = guide.place(cases, matrix, points, proposal, slice(plain)) if guide else 0.0
-            logs = likelihood - self.log_ratio(points, offset) - np.log(count)
+            logs = likelihood - self.log_ratio(points, offsets) - np.log(points.shape[1])
         logs = _meeting(self.condition, matrix, np.where(likelihood > -np.inf, logs, -np.inf))
-        return Completions(self.rows, matrix, logs, factors, points)
+        return Completions(self.rows, matrix, logs, factors, points, offsets)
+
+    def extended(
+        self, found: Completions, count: int, uniforms: Uniforms
+    ) -> tuple["Proposal", Completions]:
+        """More particles, mostly near the heaviest, and the proposal that all `count` stand for.
+
+        None is thrown away, so a spike that one particle has met is never lost again. This is the
+        adaptive multiple importance sampling of Cornuet and others (2012).
+        """
+        extra, points = count - found.count, found.points
+        size = int(np.clip(np.sqrt(extra), 4, 16))
+        seeds = evenly(tempered(found.log_weights, np.array(0.6 * size)) + 1e-300, size)
+        with np.errstate(invalid="ignore"):
+            heights = found.factors.sum(axis=2) - found.offsets - 0.5 * np.vecdot(points, points)
+        local = Mixtures.around(points, heights, seeds, self.cases.used, self.mixtures.roots[:, 0])
+        more = replace(self, mixtures=local.beside(self.mixtures, _EXPLORING)).draw(extra, uniforms)
+        share = (1 - _EXPLORING) * extra / count
+        pooled = replace(self, mixtures=self.mixtures.beside(local, share))
+        parts = [(c.matrix, c.factors, c.points, c.offsets) for c in (found, more)]
+        return pooled, pooled._weighed(*map(np.hstack, zip(*parts, strict=True)))
 
     def refitted(self, found: Completions, plain_share: float | None = None) -> "Proposal":
         used, alive = self.cases.used, (found.log_weights > -np.inf).sum(axis=1)
@@ -219,24 +243,32 @@ def summed(cases: Cases, rows: Array, condition: Condition | None = None) -> Com
         cases, np.zeros((len(cases), count, cases.width)), preset, flatten=False
     )
     logs = _meeting(condition, matrix, (factors + proposal).sum(axis=2))
-    return Completions(rows, matrix, logs, factors, points, exact=True)
+    return Completions(rows, matrix, logs, factors, points, np.zeros(logs.shape), exact=True)
 
 
 class Effort(NamedTuple):
     """A case gets the first of these `counts` of particles, and the next until `enough` count.
 
-    A `guided` case that never gets there starts again without the guide, on the counts `afresh`.
+    So many of the rounds after the first `extend` the sample, and the others replace it.
+    A case that is lost starts again without the guide, on the counts `afresh`.
     """
 
     counts: tuple[int, ...]
     enough: float
     guided: bool
+    extend: int = 0
     afresh: tuple[int, ...] = ()
 
-    def shared(self, copies: int) -> "Effort":
-        """The effort for one case that stands for this many."""
-        counts = tuple(max(min(count * copies, PARTICLES_AT_ONCE), count) for count in self.counts)
-        return self._replace(counts=counts, enough=self.enough * copies)
+    def times(self, factor: int) -> "Effort":
+        counts, afresh = (
+            tuple(max(min(count * factor, _MOST_SCALED), count) for count in part)
+            for part in (self.counts, self.afresh)
+        )
+        extend = min(self.extend, len(set(counts)) - 1)
+        return Effort(counts, self.enough * factor, self.guided, extend, afresh)
+
+    def after(self, rounds: int) -> "Effort":
+        return self._replace(counts=self.counts[rounds:], extend=max(self.extend - rounds, 0))
 
 
 def _chunks(rows: Array, count: int, cases: Cases) -> Iterator[Array]:
@@ -247,28 +279,43 @@ def _chunks(rows: Array, count: int, cases: Cases) -> Iterator[Array]:
 def _refined(
     proposal: Proposal, effort: Effort, uniforms: Uniforms, earlier: Completions | None = None
 ) -> Iterator[Completions]:
-    """`earlier` particles are from the same proposal, and so are kept."""
-    (count, *later), afresh = effort.counts, effort.afresh if proposal.guide else ()
+    """`earlier` particles are the proposal's own, and are extended."""
+    count, *later = effort.counts
     for chunk in _chunks(np.arange(len(proposal.rows)), count, proposal.cases):
         part = proposal.take(chunk)
-        found = part.draw(count - (earlier.count if earlier else 0), uniforms)
-        found = earlier.take(chunk).joined(found) if earlier else found
-        short = np.flatnonzero((found.effective < effort.enough) & bool(later or afresh))
+        if earlier:
+            part, found = part.extended(earlier.take(chunk), count, uniforms)
+        else:
+            found = part.draw(count, uniforms)
+        # Starting afresh is the last resort, for a case that is far from enough.
+        needed = effort.enough if later else effort.enough / 3 * bool(effort.afresh)
+        short = np.flatnonzero(found.effective < needed)
         if len(short) < len(chunk):
             yield found.take(np.delete(np.arange(len(chunk)), short))
         if short.size:
-            part, found, rest = (
-                part.take(short),
-                found.take(short),
-                effort._replace(counts=tuple(later)),
-            )
-            if not later:
-                wide = Proposal.wide(part.cases, part.rows)
-                yield from _refined(wide, effort._replace(counts=afresh), uniforms)
-            elif count < _LEAST_TO_REFIT:
-                yield from _refined(part, rest, uniforms, found)
-            else:
-                yield from _refined(part.refitted(found, 1 / 4), rest, uniforms)
+            yield from _continued(part.take(short), found.take(short), effort, uniforms)
+
+
+def _continued(
+    proposal: Proposal, found: Completions, effort: Effort, uniforms: Uniforms
+) -> Iterator[Completions]:
+    """The rounds after the one that `found` too little."""
+    logs, rest = found.log_weights, effort.after(1)
+    lost = np.full(len(logs), not rest.counts)
+    if effort.extend and effort.afresh:
+        # Steep weights tell of a thin ridge, which local components would cover only in patches.
+        near = logs > logs.max(axis=1, keepdims=True) - _STEEP
+        lost = near.sum(axis=1) < 0.6 * (logs > -np.inf).sum(axis=1)
+    if lost.any():
+        wide = Proposal.wide(proposal.cases.take(lost), proposal.rows[lost])
+        enough = max(effort.enough, effort.afresh[0] / 16)
+        yield from _refined(wide, Effort(effort.afresh, enough, False), uniforms)
+    if not lost.all():
+        proposal, found = proposal.take(~lost), found.take(~lost)
+        if effort.extend:
+            yield from _refined(proposal, rest, uniforms, found)
+        else:
+            yield from _refined(proposal.refitted(found, 1 / 4), rest, uniforms)
 
 
 def complete(
@@ -293,10 +340,8 @@ def complete(
     first = np.minimum(first, len(effort.counts) - 2)
     for is_guided, skipped in np.unique(np.column_stack([guided, first])[~few], axis=0):
         rows = np.flatnonzero(~few & (guided == is_guided) & (first == skipped))
-        start, own = (
-            partial(Proposal.guided, guesses=guesses) if is_guided else Proposal.wide,
-            effort._replace(counts=effort.counts[skipped:]),
-        )
+        start = partial(Proposal.guided, guesses=guesses) if is_guided else Proposal.wide
+        own = effort.after(skipped)
         # Cases of like size go together, which keeps the mixtures' arrays small.
         rows = rows[np.argsort(cases.used[rows].sum(axis=1), kind="stable")]
         for chunk in _chunks(rows, own.counts[0], cases):

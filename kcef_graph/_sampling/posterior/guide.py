@@ -19,7 +19,7 @@ from kcef_graph._sampling.posterior.weights import normalised
 _DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
 _KEPT = 6
 """Given a row's observed cells, a few components hold nearly all of the mass."""
-_SPIKES, _SPIKE_SHARE = np.array([0.005, 0.016, 0.05]), 0.6
+_SPIKES, _SPIKE_SHARE = np.array([0.001, 0.007, 0.05]), 0.35
 """The widths, in normal scores, of the components at a guess, and their share of the mixture."""
 _SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
 
@@ -158,9 +158,11 @@ class Guide:
         centres, variances = np.zeros(cases.used.shape), np.full(cases.used.shape, np.inf)
         centres[at], variances[at] = (low + high)[cells] / 2, (high - low)[cells] ** 2 / 8
         shares = _SPIKE_SHARE * np.isin(np.arange(len(cases)), rows)
-        return mixtures.beside(
-            mixtures.measured(centres, variances[:, None] + _SPIKES[:, None] ** 2), shares
-        )
+        spikes = mixtures.measured(centres, variances[:, None] + _SPIKES[:, None] ** 2)
+        # Records of one unit differ in some columns, so each cell in turn goes without its guess.
+        doubts = np.where(np.eye(cases.width), np.inf, _SPIKES[1] ** 2)
+        spikes = spikes.beside(mixtures.measured(centres, variances[:, None] + doubts), 0.4)
+        return mixtures.beside(spikes, shares)
 
     def values(self, cases: Cases, points: Array) -> Array:
         """Rows of shape (cases, points, columns) with the free cells at these scores, else NaN."""

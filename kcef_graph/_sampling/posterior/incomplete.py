@@ -1,31 +1,19 @@
-"""Rows with missing cells: their density, and draws of those cells."""
-
-from functools import partial
+"""Rows with missing cells: their density."""
 
 import numpy as np
 
 from kcef_graph._common.errors import SamplingWarning, warn
-from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.donors import donated
 from kcef_graph._sampling.posterior.engine import (
-    Completions,
     Effort,
     complete,
-    impossible,
-    latin,
     sobol,
 )
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import resample
 
 SCORING = Effort((256, 256, 512, 512, 1024, 2048, 4096), 64, guided=False)
-DRAWING = Effort((16, 48, 128, 256, 512, 1024), 5, guided=True, afresh=(512,) * 8)
-_ROWS_AT_ONCE = 20_000
-_POOLED = 32
-"""So many copies of a row pool their particles, which then find what a few would overlook."""
 
 
 def warn_poor(poor: Array, what: str) -> None:
@@ -51,7 +39,7 @@ def observed_factors(network: Network, matrix: Array) -> Array:
     return factors
 
 
-def _cases(network: Network, matrix: Array) -> tuple[Array, Cases]:
+def latent_cases(network: Network, matrix: Array) -> tuple[Array, Cases]:
     """The rows that have a missing cell with an observed descendant."""
     rows = np.flatnonzero(np.isnan(matrix).any(axis=1))
     cases = Cases.of(network, Evidence.of(matrix[rows]))
@@ -67,7 +55,7 @@ def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
     terms, poor = observed_factors(network, matrix), np.zeros(len(matrix), dtype=bool)
     if not np.isnan(matrix).any():
         return terms, poor
-    rows, cases = _cases(network, matrix)
+    rows, cases = latent_cases(network, matrix)
     seen = np.column_stack([cases.evidence.observed[:, own].any(axis=1) for own in network.own])
     for found in complete(cases, SCORING, sobol):
         counted, factors = (cases.active & seen)[found.rows], found.factors
@@ -85,54 +73,3 @@ def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
             earlier[now] = running[now, index]
         poor[rows[found.rows]] = (found.effective > 0) & (found.effective < SCORING.enough / 4)
     return terms, poor
-
-
-def _pools(matrix: Array, size: int) -> list[Array]:
-    """Sets of `size` equal rows, and then the other rows, as arrays of shape (sets, copies)."""
-    labels = np.unique(np.nan_to_num(matrix, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
-    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
-    place = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-    pooled = place < np.repeat(counts - counts % size, counts)
-    both = order[pooled].reshape(-1, size), np.sort(order[~pooled])[:, None]
-    return [sets for sets in both if sets.size]
-
-
-def _picked(found: Completions, copies: int, draws: int, rng: np.random.Generator) -> Array:
-    """Of shape (cases, copies, draws, columns). Even picks from a sum would tie its copies."""
-    if found.exact:
-        picks = np.hstack([resample(found.weights, draws, rng) for _ in range(copies)])
-    else:
-        picks = resample(found.weights, copies * draws, rng)
-    matrix = np.take_along_axis(found.matrix, picks[:, :, None], axis=1)
-    return matrix.reshape(len(picks), copies, draws, -1)
-
-
-def draw_latent(
-    network: Network,
-    matrix: Array,
-    draws: int,
-    rng: np.random.Generator,
-    progress: bool | None,
-    effort: Effort = DRAWING,
-) -> tuple[Array, Array]:
-    """Copies of each row, as (rows, draws, columns), in which the missing cells with observed
-    descendants are drawn; and each row's effective number of particles, 0 if it is impossible."""
-    filled, effective = matrix[:, None].repeat(draws, axis=1), np.full(len(matrix), np.inf)
-    with progress_bar("Imputing", len(matrix), progress) as bar:
-        for block in blocks(len(matrix), _ROWS_AT_ONCE):
-            rows, cases = _cases(network, matrix[block])
-            bar.update(block.stop - block.start - len(rows))
-            if not rows.size:
-                continue
-            guesses, rows = donated(matrix[block])[rows], rows + block.start
-            for sets in _pools(matrix[rows], _POOLED if draws == 1 else 1):
-                first, copies = sets[:, 0], sets.shape[1]
-                some, own = cases.take(first), effort.shared(copies)
-                for found in complete(some, own, partial(latin, rng), guesses[first]):
-                    at = rows[sets[found.rows]]
-                    if not found.effective.all():
-                        raise impossible(some, found, f"Row {at[np.argmin(found.effective), 0]}")
-                    filled[at] = _picked(found, copies, draws, rng)
-                    effective[at] = found.effective[:, None] / copies
-                    bar.update(at.size)
-    return filled, effective

@@ -1,6 +1,7 @@
 """Gaussian mixtures, one for each case, that propose the unknown cells."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from kcef_graph._sampling.posterior.weights import normalised
 
 _ROWS_A_PARAMETER = 4
 """A component must have this many effective points for each of its means and covariances."""
+_LOCAL_WIDTH, _ROUNDNESS, _STEEPEST_DROP = 1.3, 0.2, 50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +30,37 @@ class Mixtures:
         roots = scales[:, None, :, None] * np.eye(scales.shape[1])
         return cls(np.zeros((len(scales), 1)), np.zeros(roots.shape[:3]), roots)
 
+    @classmethod
+    def around(cls, points: Array, heights: Array, seeds: Array, used: Array, root: Array) -> Self:
+        """A component at each of the points numbered `seeds`, shaped by its nearest neighbours.
+
+        It is narrow toward those whose `heights`, the target's log-densities, are much lower.
+        Each case's `root` sets the metric.
+        """
+        cases, d = np.arange(len(points))[:, None], used.sum(axis=1)[:, None, None]
+        white = points @ np.linalg.inv(root).mT
+        squares = np.square(white[:, None] - white[cases, seeds, None]).sum(axis=3)
+        counts = np.minimum(
+            2 * d + 1 + points.shape[1] // (4 * seeds.shape[1]), points.shape[1] - 1
+        )
+        near = cases[..., None], np.argsort(squares)[:, :, 1 : counts.max() + 1]
+        with np.errstate(invalid="ignore"):
+            drops = np.fmin(heights[cases, seeds, None] - heights[near], _STEEPEST_DROP).clip(0)
+        weights = (np.arange(counts.max()) < counts) / counts * _LOCAL_WIDTH**2 / (1 + drops / d)
+        gaps = white[near] - white[cases, seeds, None]
+        scatter, eye = (gaps * weights[..., None]).mT @ gaps, np.eye(used.shape[1])
+        scatter += (_ROUNDNESS * np.linalg.trace(scatter)[..., None] / d + 1e-24)[..., None] * eye
+        scatter = np.where((used[:, :, None] & used[:, None])[:, None], scatter, eye)
+        log_shares = np.full(seeds.shape, -np.log(seeds.shape[1]))
+        return cls(log_shares, points[cases, seeds], root[:, None] @ np.linalg.cholesky(scatter))
+
     def take(self, cases: Array) -> "Mixtures":
         return Mixtures(self.log_shares[cases], self.means[cases], self.roots[cases])
 
-    def beside(self, other: "Mixtures", shares: Array) -> "Mixtures":
+    def beside(self, other: "Mixtures", shares: Array | float) -> "Mixtures":
         """Both sets of components, with one of these `shares` for the other's in each case."""
         with np.errstate(divide="ignore"):
-            own, others = np.log1p(-shares[:, None]), np.log(shares[:, None])
+            own, others = np.log1p(-np.c_[shares]), np.log(np.c_[shares])
         return Mixtures(
             np.hstack([self.log_shares + own, other.log_shares + others]),
             np.hstack([self.means, other.means]),
@@ -43,7 +69,7 @@ class Mixtures:
 
     def hedged(self, share: float, scale: float) -> "Mixtures":
         """With a `share` for copies that are wider by `scale`, which keeps heavy weights rare."""
-        return self.beside(replace(self, roots=scale * self.roots), np.array([share]))
+        return self.beside(replace(self, roots=scale * self.roots), share)
 
     def measured(self, values: Array, variances: Array) -> "Mixtures":
         """The first component, given `values` measured with each row of `variances` in turn."""

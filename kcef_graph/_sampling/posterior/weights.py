@@ -42,10 +42,15 @@ def ceiling(log_weights: Array, masses: Array, excess: float, least: float) -> t
     return float(log_weights[order[chosen]]), min(float(passing[chosen]), 1.0)
 
 
-def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+def evenly(weights: Array, size: int, shifts: Array | float = 0.5) -> Array:
     """`size` picks from each row of weights, which repeat none more than its weight demands."""
     cases, count = weights.shape
     offsets, total = np.arange(cases)[:, None], np.cumsum(weights, axis=1)
-    points = (np.arange(size) + 1 - rng.random((cases, 1))) / size
+    points = (np.arange(size) + 1 - shifts) / size
     found = np.searchsorted((total / total[:, -1:] + offsets).ravel(), points + offsets)
-    return np.asarray(rng.permuted(found - count * offsets, axis=1))
+    return np.asarray(found - count * offsets)
+
+
+def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling, in random order."""
+    return rng.permuted(evenly(weights, size, rng.random((len(weights), 1))), axis=1)
