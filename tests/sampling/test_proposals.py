@@ -10,6 +10,7 @@ from scipy import stats
 
 import kcef_graph as kg
 from kcef_graph._model.model import network_of
+from kcef_graph._sampling.posterior import imputing
 from kcef_graph._sampling.posterior.donors import donated
 from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.jumps import by_jumps
@@ -113,10 +114,11 @@ def test_a_large_table_without_spikes_is_right(mean, deviation):
 
 
 @pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
-def test_a_large_table_covers_a_thin_ridge():
+def test_a_large_table_covers_a_thin_ridge(monkeypatch):
+    monkeypatch.setattr(imputing, "_SHARED_EFFORT", 1)
     y = kg.Law(lambda x, z: stats.norm(x + z, 1e-3))
     model = kg.define({"x": stats.norm(), "z": stats.norm(), "y": y})
-    filled = model.impute(near_copies(520, 1.0).assign(z=np.nan), rng=0)
+    filled = model.impute(near_copies(200, 1.0).assign(z=np.nan), rng=0)
     assert stats.kstest(filled.x, stats.norm(0.5, 0.5**0.5).cdf).pvalue > 0.01
     assert stats.kstest(filled.x + filled.z, stats.norm(1, 1e-3).cdf).pvalue > 0.01
 

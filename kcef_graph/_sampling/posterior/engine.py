@@ -260,12 +260,9 @@ class Effort(NamedTuple):
     afresh: tuple[int, ...] = ()
 
     def times(self, factor: int) -> "Effort":
-        counts, afresh = (
-            tuple(max(min(count * factor, _MOST_SCALED), count) for count in part)
-            for part in (self.counts, self.afresh)
-        )
+        counts = tuple(min(count * factor, _MOST_SCALED) for count in self.counts)
         extend = min(self.extend, len(set(counts)) - 1)
-        return Effort(counts, self.enough * factor, self.guided, extend, afresh)
+        return self._replace(counts=counts, enough=self.enough * factor, extend=extend)
 
     def after(self, rounds: int) -> "Effort":
         return self._replace(counts=self.counts[rounds:], extend=max(self.extend - rounds, 0))
@@ -303,9 +300,8 @@ def _continued(
     logs, rest = found.log_weights, effort.after(1)
     lost = np.full(len(logs), not rest.counts)
     if effort.extend and effort.afresh:
-        # Steep weights tell of a thin ridge, which local components would cover only in patches.
-        near = logs > logs.max(axis=1, keepdims=True) - _STEEP
-        lost = near.sum(axis=1) < 0.6 * (logs > -np.inf).sum(axis=1)
+        # Steep weights tell of a ridge or a wall, which local components cover only in patches.
+        lost = (logs > logs.max(axis=1, keepdims=True) - _STEEP).mean(axis=1) < 0.6
     if lost.any():
         wide = Proposal.wide(proposal.cases.take(lost), proposal.rows[lost])
         enough = max(effort.enough, effort.afresh[0] / 16)

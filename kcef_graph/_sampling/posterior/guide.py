@@ -17,8 +17,9 @@ from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import normalised
 
 _DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
-_KEPT = 6
-"""Given a row's observed cells, a few components hold nearly all of the mass."""
+_KEPT, _BROAD_SHARE = 6, 0.25
+"""Given a row's observed cells, a few components hold most of the mass. One Gaussian for all of the
+draws covers the rest, even along a ridge that plain sweeps never meet."""
 _SPIKES, _SPIKE_SHARE = np.array([0.001, 0.007, 0.05]), 0.35
 """The widths, in normal scores, of the components at a guess, and their share of the mixture."""
 _SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
@@ -76,6 +77,8 @@ class _Margin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Guide:
+    """The last component of its `mixture` is the broad one."""
+
     margins: list[_Margin]
     mixture: Mixtures
 
@@ -94,9 +97,10 @@ class Guide:
             ]
             points, used = np.clip(scores, -5, 5).T[None], np.ones((1, len(columns)), bool)
             weights = np.full((1, _DRAWS), 1 / _DRAWS)
-            network.memo[cls] = cls(
-                margins, Mixtures.fit(points, weights, used, _COMPONENTS, _ROUNDS)
+            fine, broad = (
+                Mixtures.fit(points, weights, used, most, _ROUNDS) for most in (_COMPONENTS, 1)
             )
+            network.memo[cls] = cls(margins, fine.beside(broad, _BROAD_SHARE))
         guide: Guide = network.memo[cls]
         return guide
 
@@ -130,7 +134,8 @@ class Guide:
         shifts = (covariances @ pull[..., None])[..., 0]
         logs = np.linalg.slogdet(precisions)[1][:, None] + np.linalg.slogdet(covariances)[1]
         logs = log_shares[:, None] + 0.5 * (logs - np.vecdot(gaps, pulls) + np.vecdot(pull, shifts))
-        best = np.argsort(-logs, axis=0)[:_KEPT].T, np.arange(len(known))[:, None]
+        kept = np.vstack([np.argsort(-logs[:-1], axis=0)[:_KEPT], np.full(len(known), -1)])
+        best = kept.T, np.arange(len(known))[:, None]
         free, d = (
             np.take_along_axis(self._cells(cases), order, axis=1)[:, None, : cases.width],
             cases.width,
@@ -139,7 +144,8 @@ class Guide:
             free[..., None] & free[:, :, None], covariances[best][..., :d, :d], np.eye(d)
         )
         # Flatter shares make up for the mixture's own errors.
-        log_shares = np.log(normalised(0.7 * logs[best])[0] + 1e-300)
+        shares = (1 - _BROAD_SHARE) * normalised(0.7 * logs[best][:, :-1])[0] + 1e-300
+        log_shares = np.log(np.pad(shares, [(0, 0), (0, 1)], constant_values=_BROAD_SHARE))
         centres = (means[:, order] - shifts)[best][..., :d] * free
         return Mixtures(log_shares, centres, np.linalg.cholesky(covariances))
 

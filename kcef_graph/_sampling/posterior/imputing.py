@@ -22,9 +22,9 @@ _LEAST = Effort(
 _ROWS_AT_ONCE = 20_000
 _POOLED = 32
 """Up to so many copies of a row pool their particles, and find what a few would overlook."""
-_SHARED_EFFORT = 512
+_SHARED_EFFORT = 1024
 """A table with fewer cases than this still gets the effort of so many."""
-_THOROUGH = 8
+_THOROUGH = 16
 """Cases that get less than this many times the least effort are checked."""
 _CHECKED, _REPEATS, _MOST_CHECKS = 24, 3, 4
 """A check tries so many cases so many times."""
@@ -88,7 +88,7 @@ def _overlooked(pool: _Distinct, factor: int, rng: np.random.Generator) -> float
     order, shares = rng.permutation(len(pool.cases))[: _CHECKED * _MOST_CHECKS], np.empty(0)
     for block in blocks(len(order), _CHECKED):
         some, repeated = pool.take(order[block]), pool.take(order[block].repeat(_REPEATS))
-        thorough = some.log_evidence(_LEAST.times((factor + 1) * _THOROUGH // 2), rng)
+        thorough = some.log_evidence(_LEAST.times(4 * (factor + 1)), rng)
         usual = repeated.log_evidence(_LEAST.times(factor), rng).reshape(-1, _REPEATS)
         with np.errstate(invalid="ignore", over="ignore"):
             found = np.exp(usual - thorough[:, None]).mean(axis=1)
