@@ -12,7 +12,6 @@ from kcef_graph._common.types import Array
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.regression import Prediction
 from kcef_graph._numerics.axis import Axis
-from kcef_graph._numerics.kernels import MANY_ROWS, SINGLE_ERROR
 from kcef_graph._numerics.quadrature import gauss_panels
 from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
@@ -117,16 +116,6 @@ class Component:
         return np.vstack([self.log_scale, self.axis.coefficients(self.tilt, constant)])
 
     @cached_property
-    def _largest(self) -> float:
-        """A bound on the log-density's coefficients at any parents."""
-        near, linear = np.hsplit(np.abs(self.coefficients), [len(self.features.centres) + 1])
-        return float(np.max(near.sum(axis=1) + linear.sum(axis=1) * min(self.features.limit, 1e30)))
-
-    def precision(self, rows: int) -> type:
-        """The type in which a batch keeps its splines."""
-        return np.float32 if rows >= MANY_ROWS and self._largest < 2**24 * SINGLE_ERROR else float
-
-    @cached_property
     def is_rigid(self) -> bool:
         """Whether only the constant feature has a tilt, so that all rows have one shape."""
         return not np.delete(self.tilt, len(self.features.centres), axis=0).any()
@@ -138,10 +127,8 @@ class Component:
 
     def given(self, prediction: Prediction, warp: Warp, bounds: Bounds) -> "ComponentBatch":
         needed = self.log_scale[None] if self._shared else self.coefficients
-        size = len(prediction.location)
-        values: Array = np.empty((len(needed), size), self.precision(size))
-        self.features.times(needed, prediction.inputs, values)
-        location, scale = self.place(prediction, values[0].astype(float), warp, bounds)
+        values, size = self.features.times(needed, prediction.inputs), len(prediction.location)
+        location, scale = self.place(prediction, values[0], warp, bounds)
         density = self._shared or SplineDensity(self.axis, values[1:])
         source = np.zeros(size, dtype=np.intp) if self._shared else np.arange(size)
         ends = _warped(bounds, warp)

@@ -6,14 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import (
-    MANY_ROWS,
-    SINGLE_ERROR,
-    Bumps,
-    Kernel,
-    by_precision,
-    lifted,
-)
+from kcef_graph._numerics.kernels import Bumps, Kernel, lifted
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +34,13 @@ class Features:
         product = np.empty((len(matrix), len(inputs))) if out is None else out
         if not count:
             return np.asarray(np.matmul(matrix, linear.T, out=product))
-        is_large = len(inputs) >= MANY_ROWS
-        safe_norm = self._near.safe_norm(matrix[:, :count], SINGLE_ERROR) if is_large else -np.inf
-        parts = by_precision(lifted(inputs * self.inverse_bandwidths), safe_norm)
-        for rows, points in parts:
-            if len(parts) == 1:
-                self._multiply(matrix, points, linear, product)
-            else:
-                product[:, rows] = self._multiply(matrix, points, linear[rows], product[:, rows])
-        return product
-
-    def _multiply(self, matrix: Array, points: Array, linear: Array, out: Array) -> Array:
-        matrix, count = matrix.astype(points.dtype, copy=False), len(self.centres)
+        points = lifted(inputs * self.inverse_bandwidths)
         for block in self._near.blocks(len(points)):
-            values = np.empty((block.stop - block.start, matrix.shape[1]), points.dtype, order="F")
+            values = np.empty((block.stop - block.start, matrix.shape[1]), order="F")
             self._near(points[block], values[:, :count])
             values[:, count:] = linear[block]
-            np.matmul(matrix, values.T, out=out[:, block])
-        return out
+            np.matmul(matrix, values.T, out=product[:, block])
+        return product
 
     def pullback(self, matrix: Array, inputs: Array, d_product: Array) -> Array:
         """The gradient in the inputs of a function whose gradient in `times` is `d_product`."""

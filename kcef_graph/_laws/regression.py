@@ -7,14 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import (
-    SINGLE_ERROR,
-    Bumps,
-    Kernel,
-    by_precision,
-    lifted,
-    side_by_side,
-)
+from kcef_graph._numerics.kernels import Bumps, Kernel, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 
 
@@ -39,10 +32,6 @@ class KernelSum:
     def _kernel(self) -> Bumps:
         return Bumps(self.term.kernel, self.centres @ self.term.metric)
 
-    def safe_norm(self, allowed: float) -> float:
-        """See `Bumps.safe_norm`."""
-        return self._kernel.safe_norm(self.term.amplitude * self.weights, allowed)
-
     def _points(self, x: Array) -> Array:
         return lifted((self.term.metric.T @ x.T).T)
 
@@ -50,34 +39,20 @@ class KernelSum:
         sums = [kernel @ self.weights for _, kernel in self._kernel.in_blocks(self._points(x))]
         return np.asarray(self.term.amplitude * np.concatenate(sums))
 
-    def _scan(self, points: Array, groups: tuple[Array, Array] | None) -> tuple[Array, Array]:
-        """The nearest centre; and the weighted sum, the highest value and the sum of squares."""
-        total, highest, near = sums = np.empty((3, len(points)), points.dtype)
-        nearest, weights = np.empty(len(points), np.intp), self.weights.astype(points.dtype)
-        starts, bits = len(weights) * np.arange(len(points)), np.dtype(f"i{points.itemsize}")
-        for block, kernel in self._kernel.in_blocks(points):
-            np.matmul(kernel, weights, out=total[block])
-            if groups is not None:
-                np.putmask(kernel, groups[0][block, None] == groups[1], 0.0)
-            # Positive numbers have the order of their bits, which are quicker to compare.
-            found = kernel.view(bits).argmax(axis=1, out=nearest[block])
-            highest[block] = kernel.take(starts[: len(found)] + found)
-            np.vecdot(kernel, kernel, out=near[block])
-        return nearest, sums
-
     def with_coverage(
-        self, x: Array, safe_norm: float, groups: tuple[Array, Array] | None
+        self, x: Array, groups: tuple[Array, Array] | None
     ) -> tuple[Array, Array, Array]:
         """The sum; and, without the centres of a row's own group, the highest kernel value and
         the sum of all their squares."""
-        points, nearest, sums = self._points(x), np.empty(len(x), np.intp), np.empty((3, len(x)))
-        for rows, some in by_precision(points, safe_norm):
-            nearest[rows], sums[:, rows] = self._scan(some, groups and (groups[0][rows], groups[1]))
-        total, rough, near = sums
-        # Near a centre the law can be narrow, and that centre's term has most of the rounding.
-        highest = self._kernel.paired(points, nearest) * (rough > 0)
-        total += self.weights[nearest] * (highest - rough)
-        return self.term.amplitude * total, highest, near + highest**2 - rough**2
+        total, highest, near = np.empty((3, len(x)))
+        for block, kernel in self._kernel.in_blocks(self._points(x)):
+            np.matmul(kernel, self.weights, out=total[block])
+            if groups is not None:
+                np.putmask(kernel, groups[0][block, None] == groups[1], 0.0)
+            # Positive numbers have the order of their bits, which are quicker to compare.
+            highest[block] = kernel.view(np.int64).max(axis=1).view(float)
+            np.vecdot(kernel, kernel, out=near[block])
+        return self.term.amplitude * total, highest, near
 
     @cached_property
     def _levers(self) -> Array:
@@ -110,11 +85,6 @@ class Location:
     noise: float
     least_count: float
 
-    @cached_property
-    def _safe_norm(self) -> float:
-        """Only the last sum is long enough to gain by single precision."""
-        return self.sums[-1].safe_norm(SINGLE_ERROR * self.noise**0.5)
-
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Array:
         """Columns: the location, and two measures of how well the centres cover each row.
 
@@ -124,7 +94,7 @@ class Location:
         """
         location, (nearest, near) = self.intercept + x @ self.slope, np.zeros((2, len(x)))
         if self.sums:
-            local, nearest, near = self.sums[-1].with_coverage(x, self._safe_norm, groups)
+            local, nearest, near = self.sums[-1].with_coverage(x, groups)
             location += sum((part(x) for part in self.sums[:-1]), local)
             unexplained = self.sums[-1].term.amplitude * np.maximum(1 - nearest**2, 0.0)
             nearest, near = 0.5 * np.log(self.noise + unexplained), np.log(near + self.least_count)

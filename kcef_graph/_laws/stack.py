@@ -72,8 +72,7 @@ class Stack:
     def blank(self, size: int) -> Array:
         """Room for the products of `matrices` with the features, with the rigid shapes in place."""
         varying = size * (len(self._components) - self._shapes.shape[1])
-        dtype = np.result_type(*{component.precision(size) for component in self._components})
-        values = np.empty((self._height, varying + self._shapes.shape[1]), dtype)
+        values = np.empty((self._height, varying + self._shapes.shape[1]))
         values[:, varying:] = self._shapes
         return values
 

@@ -14,12 +14,6 @@ from kcef_graph._numerics.differences import central_difference
 
 CACHE_ENTRIES = 76_000
 """Kernel matrices are built in pieces of this size, which stay in the processor's cache."""
-MANY_ROWS = 2000
-"""From this many rows, single precision is used where it is safe. Fewer are quick anyway, and
-may come from an optimiser or a finite difference, which needs every digit."""
-SINGLE_ERROR = 1e-3
-"""Single precision is safe where its worst error is under this, in nats or in deviations."""
-_PROBES, _ROUNDINGS_OF_A_SUM = 32, 4
 
 
 @runtime_checkable
@@ -116,16 +110,6 @@ def lifted(points: Array) -> Array:
     return result.T
 
 
-def by_precision(points: Array, safe_norm: float) -> list[tuple[slice | Array, Array]]:
-    """Rows, and their `lifted` points: of many, those within `safe_norm` in single precision."""
-    if len(points) < MANY_ROWS or not (safe := points[:, -2] <= safe_norm).any():
-        return [(slice(None), points)]
-    if safe.all():
-        return [(slice(None), points.astype(np.float32))]
-    near, far = np.flatnonzero(safe), np.flatnonzero(~safe)
-    return [(near, points.T.take(near, axis=1).T.astype(np.float32)), (far, points[far])]
-
-
 def lifted_centres(centres: Array) -> Array:
     """The right-hand partner of `lifted`."""
     norms = np.einsum("ij,ij->i", centres, centres)
@@ -153,24 +137,6 @@ class Bumps:
             right[-1] += 1.0
         return right
 
-    @cached_property
-    def _single_right(self) -> Array:
-        return self._right.astype(np.float32)
-
-    def safe_norm(self, weights: Array, allowed: float) -> float:
-        """The squared length up to which a point's sum with any row of `weights` is within
-        `allowed` in single precision.
-
-        A distance is a difference of squared lengths, so its rounding grows with them. The errors
-        of the terms add in squares, and are largest among the centres, so some of those are tried.
-        """
-        if not isinstance(self.kernel, RationalKernel):
-            return -np.inf
-        probes = self(lifted(self.centres[:: -(-len(self.centres) // _PROBES)]))
-        exposure = max(np.sqrt(weights**2 @ probes.T**2).max(), np.abs(weights).max(), 1e-30)
-        roundings = allowed / (np.finfo(np.float32).eps.item() * exposure) - _ROUNDINGS_OF_A_SUM
-        return float(min(roundings / self.kernel.power - 1, 1e3) * self.kernel.width / 2)
-
     def blocks(self, rows: int) -> Iterator[slice]:
         """Runs of rows whose kernel stays in the processor's cache."""
         return blocks(rows, max(16, CACHE_ENTRIES // len(self.centres)))
@@ -178,19 +144,13 @@ class Bumps:
     def in_blocks(self, points: Array) -> Iterator[tuple[slice, Array]]:
         """The kernel of each block, which overwrites that of the last."""
         runs = list(self.blocks(len(points)))
-        room = np.empty((runs[0].stop, len(self.centres)), points.dtype)
+        room = np.empty((runs[0].stop, len(self.centres)))
         for block in runs:
             yield block, self(points[block], room[: block.stop - block.start])
 
-    def paired(self, points: Array, centres: Array) -> Array:
-        """The kernel between each point and the one centre whose number is given for it."""
-        gaps = points.T[:-2] - self.centres.T.take(centres, axis=1, mode="clip")
-        return self.kernel.profile(np.einsum("ij,ij->j", gaps, gaps))
-
     def __call__(self, points: Array, out: Array | None = None) -> Array:
         if isinstance(self.kernel, RationalKernel):
-            right = self._single_right if points.dtype == np.float32 else self._right
-            divisors = np.matmul(points, right, out=out)
+            divisors = np.matmul(points, self._right, out=out)
             return self.kernel.raised(np.divide(1.0, divisors, out=divisors))
         return np.asarray(np.positive(self.kernel.profile(np.abs(points @ self._right)), out=out))
 

@@ -13,7 +13,6 @@ from scipy.special import expit
 import kcef_graph as kg
 from kcef_graph._laws.component import ComponentBatch
 from kcef_graph._model.node import factor_of
-from kcef_graph._numerics.kernels import MANY_ROWS
 
 ROWS = 300
 PARENTS = pd.DataFrame({"x": [-1.2, 0.1, 1.4], "group": ["a", "b", "a"]})
@@ -161,10 +160,10 @@ def test_a_row_does_not_depend_on_its_batch(model, law):
         assert alone.cdf(y[row]) == pytest.approx(law.cdf(y)[row], abs=1e-6)
 
 
-def test_a_batch_in_single_precision_agrees_with_a_small_one(model, law):
-    y, copies = law.sample(rng=0), MANY_ROWS // len(law) + 1
+def test_a_large_batch_agrees_with_a_small_one(model, law):
+    y, copies = law.sample(rng=0), 4000 // len(law) + 1
     large = model["y"].given(pd.concat([PARENTS] * copies, ignore_index=True))
-    assert large.logpdf(np.tile(y, copies))[: len(law)] == pytest.approx(law.logpdf(y), abs=1e-3)
+    assert large.logpdf(np.tile(y, copies))[: len(law)] == pytest.approx(law.logpdf(y), abs=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::kcef_graph.DataWarning")

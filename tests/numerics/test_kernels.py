@@ -5,13 +5,10 @@ from scipy.spatial.distance import cdist
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.regression import KernelSum, Location, Term
 from kcef_graph._numerics.kernels import (
-    MANY_ROWS,
     CauchyKernel,
     GaussianKernel,
     RationalKernel,
-    by_precision,
     gram,
-    lifted,
 )
 
 FORMULAS = {
@@ -48,34 +45,15 @@ def test_the_blocked_product_is_the_whole_one(kernel, centres):
     assert features.times(matrix, inputs) == pytest.approx(matrix @ features(inputs).T, abs=1e-10)
 
 
-def test_only_many_points_near_the_origin_come_in_single_precision():
-    points = lifted(np.random.default_rng(0).normal(size=(MANY_ROWS, 2)))
-    sizes = np.zeros(MANY_ROWS)
-    for rows, some in by_precision(points, 3.0):
-        assert some == pytest.approx(points[rows], rel=1e-6)
-        sizes[rows] += some.itemsize
-    assert np.array_equal(sizes, np.where(points[:, 2] <= 3.0, 4, 8))
-    assert {some.itemsize for _, some in by_precision(points[1:], 3.0)} == {8}
-
-
 @pytest.mark.parametrize("weight", [1, 30, 1e5])
 @pytest.mark.parametrize("sharpness", [0.3, 3, 300])
 def test_a_location_of_many_rows_is_right_whatever_cancels(weight, sharpness):
     rng, noise = np.random.default_rng(0), 0.01
-    x = np.vstack([rng.standard_t(3, (MANY_ROWS, 3)), np.full(3, 1e12)])
+    x = np.vstack([rng.standard_t(3, (2000, 3)), np.full(3, 1e12)])
     term = Term(RationalKernel(1.0, 0), sharpness * np.eye(3), 1.0)
     part = KernelSum(term, x[:300], weight * rng.normal(size=300))
     location, nearest, near = Location(0.0, np.zeros(3), (part,), noise, 0.01)(x).T
     kernel = 1 / (1 + sharpness**2 * cdist(x, part.centres, "sqeuclidean"))
-    assert location == pytest.approx(kernel @ part.weights, rel=1e-7, abs=1e-3 * noise**0.5)
-    assert nearest == pytest.approx(0.5 * np.log(noise + 1 - kernel.max(axis=1) ** 2), abs=1e-4)
-    assert near == pytest.approx(np.log(np.square(kernel).sum(axis=1) + 0.01), abs=1e-4)
-
-
-@pytest.mark.parametrize("weight", [1, 30, 1e5])
-def test_the_features_of_many_rows_are_right_whatever_cancels(weight):
-    rng = np.random.default_rng(0)
-    inputs, matrix = rng.standard_t(3, (MANY_ROWS, 2)), rng.normal(size=(5, 83))
-    matrix[:, :80] *= weight
-    features = Features(RationalKernel(32.0, 4), np.ones(2), inputs[:80], 0.0, 1.0, 4.0)
-    assert features.times(matrix, inputs) == pytest.approx(matrix @ features(inputs).T, abs=1e-3)
+    assert location == pytest.approx(kernel @ part.weights, abs=1e-7 * weight)
+    assert nearest == pytest.approx(0.5 * np.log(noise + 1 - kernel.max(axis=1) ** 2), abs=1e-6)
+    assert near == pytest.approx(np.log(np.square(kernel).sum(axis=1) + 0.01), abs=1e-6)
