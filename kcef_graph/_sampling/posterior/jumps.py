@@ -21,9 +21,9 @@ from kcef_graph._sampling.posterior.sweep import sweep
 from kcef_graph._sampling.posterior.weights import ceiling, normalised, resample
 
 MOST_TRIES, _SETTLING = 100, 5
-_SKETCH_EXCESS, _EXCESS = 0.04, 0.08
+_SKETCH_EXCESS, _EXCESS = 0.04, 0.05
 """The shares of the posterior that may lie above the ceilings, where a chain lingers."""
-_TRIAL_POINTS, _LEAST_PASSING = 8192, 1 / 40
+_TRIAL_POINTS, _LEAST_PASSING = 4096, 1 / 8
 _BLIND_SHARE = 0.05
 """About this share of what passes does so whatever the sketch says, in case it is wrong."""
 
@@ -123,7 +123,7 @@ def _thinned(
     parts, short, tries = [], count, 2 * MOST_TRIES * count
     while short > 0 and tries > 0:
         # A second sweep costs more than a few spare particles.
-        wanted = (short + (1 - share) * (0.1 * short + 3 * np.sqrt(short))) / share
+        wanted = (short + np.sqrt(1 - share) * (0.04 * short + 3 * np.sqrt(short))) / share
         found = source.draw(size := min(int(wanted), PARTICLES_AT_ONCE), rng)
         kept = found.take(found.logs + rng.standard_exponential(size) >= log_ceiling)
         parts.append(kept._replace(logs=np.maximum(kept.logs, log_ceiling)))
