@@ -28,6 +28,8 @@ from kcef_graph._sampling.posterior.sweep import Cases, sweep
 from kcef_graph._sampling.posterior.weights import evenly, normalised, tempered
 
 PARTICLES_AT_ONCE = 16_384
+TOO_FEW = 2.0
+"""Under this many effective particles, a case has not been solved at all."""
 _CELLS_AT_ONCE = 2_000_000
 _MOST_GUIDED_COLUMNS = 200
 _MOST_COMPONENTS, _FITTING_ROUNDS = 12, 6
@@ -285,7 +287,7 @@ def _refined(
         else:
             found = part.draw(count, uniforms)
         # Starting afresh is the last resort, for a case that is far from enough.
-        needed = effort.enough if later else effort.enough / 3 * bool(effort.afresh)
+        needed = effort.enough if later else TOO_FEW * bool(effort.afresh)
         short = np.flatnonzero(found.effective < needed)
         if len(short) < len(chunk):
             yield found.take(np.delete(np.arange(len(chunk)), short))

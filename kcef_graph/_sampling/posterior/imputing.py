@@ -11,7 +11,14 @@ from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.posterior.donors import donated
-from kcef_graph._sampling.posterior.engine import Completions, Effort, complete, impossible, latin
+from kcef_graph._sampling.posterior.engine import (
+    TOO_FEW,
+    Completions,
+    Effort,
+    complete,
+    impossible,
+    latin,
+)
 from kcef_graph._sampling.posterior.incomplete import latent_cases, warn_poor
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
@@ -19,16 +26,18 @@ from kcef_graph._sampling.posterior.weights import resample
 _LEAST = Effort(
     (16, 32, 48, 64, 96, 128, 256, 512, 1024), 6, guided=True, extend=5, afresh=(512,) * 8
 )
+_CLOSER = _LEAST._replace(counts=(64, 96, 128, 192), enough=16, extend=3)
+"""A check's effort. It has to meet a peak, and need not resolve it."""
 _ROWS_AT_ONCE = 20_000
 _POOLED = 32
 """Up to so many copies of a row pool their particles, and find what a few would overlook."""
 _SHARED_EFFORT = 1024
 """A table with fewer cases than this still gets the effort of so many."""
-_THOROUGH = 16
-"""Cases that get less than this many times the least effort are checked."""
+_THOROUGH, _MOST = 16, 32
+"""Multiples of the least effort: cases that get under the first are checked."""
 _CHECKED, _REPEATS, _MOST_CHECKS = 24, 3, 4
 """A check tries so many cases so many times."""
-_SOUND, _TOLERATED, _UNSOUND = 0.04, 0.07, 0.14
+_SOUND, _TOLERATED, _UNSOUND = 0.04, 0.07, 0.1
 """Shares of a posterior that are overlooked. Chance alone gives up to the first, and between the
 first and the last another check is made."""
 
@@ -88,7 +97,7 @@ def _overlooked(pool: _Distinct, factor: int, rng: np.random.Generator) -> float
     order, shares = rng.permutation(len(pool.cases))[: _CHECKED * _MOST_CHECKS], np.empty(0)
     for block in blocks(len(order), _CHECKED):
         some, repeated = pool.take(order[block]), pool.take(order[block].repeat(_REPEATS))
-        thorough = some.log_evidence(_LEAST.times(4 * (factor + 1)), rng)
+        thorough = some.log_evidence(_CLOSER.times(factor + 1), rng)
         usual = repeated.log_evidence(_LEAST.times(factor), rng).reshape(-1, _REPEATS)
         with np.errstate(invalid="ignore", over="ignore"):
             found = np.exp(usual - thorough[:, None]).mean(axis=1)
@@ -96,6 +105,18 @@ def _overlooked(pool: _Distinct, factor: int, rng: np.random.Generator) -> float
         if not _SOUND < shares.mean() < _UNSOUND:
             break
     return float(shares.mean())
+
+
+def _warn_if_rough(overlooked: float, what: str) -> None:
+    if overlooked > _TOLERATED:
+        warn(
+            f"The {what} of some incomplete rows is rough: a closer look at a few rows found that "
+            f"the draws may overlook {overlooked:.0%} of a posterior, on average. Such narrow "
+            "peaks often come from rows that repeat one unit; if so, fit with groups=. Otherwise "
+            f"pass at most {_SHARED_EFFORT // _THOROUGH} rows at a time, so that each gets more "
+            "work.",
+            SamplingWarning,
+        )
 
 
 def _effort(draws: int, factor: int) -> Effort:
@@ -126,26 +147,17 @@ def draw_latent(
             sizes = [len(pool.cases) for pool in pools]
             for pool in pools:
                 copies = pool.copies.shape[1]
-                needed = (copies * draws + 2) // 3
-                factor = max(needed, min(_SHARED_EFFORT // sum(sizes), _POOLED))
+                factor = max(-(-copies * draws // 3), min(_SHARED_EFFORT // sum(sizes), _MOST))
                 for found in pool.complete(_effort(draws, factor), rng):
                     at = block.start + pool.copies[found.rows]
                     if not found.effective.all():
                         row = at[np.argmin(found.effective), 0]
                         raise impossible(pool.cases, found, f"Row {row}")
                     filled[at] = _picked(found, copies, draws, rng)
-                    poor[at] = found.effective[:, None] < max(copies * draws / 5, _LEAST.enough / 3)
+                    poor[at] = found.effective[:, None] < max(copies * draws / 5, TOO_FEW)
                     bar.update(at.size)
-                if factor < _THOROUGH and len(pool.cases) == max(sizes):
+                if draws <= _POOLED and factor < _THOROUGH and len(pool.cases) == max(sizes):
                     overlooked = max(overlooked, _overlooked(pool, factor, rng))
     warn_poor(poor, what)
-    if overlooked > _TOLERATED:
-        warn(
-            f"The {what} of some incomplete rows is rough: a closer look at a few rows found that "
-            f"the draws may overlook {overlooked:.0%} of a posterior, on average. Such narrow "
-            "peaks often come from rows that repeat one unit; if so, fit with groups=. Otherwise "
-            f"pass at most {_SHARED_EFFORT // _THOROUGH} rows at a time, so that each gets more "
-            "work.",
-            SamplingWarning,
-        )
+    _warn_if_rough(overlooked, what)
     return filled
