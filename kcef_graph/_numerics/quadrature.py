@@ -50,7 +50,7 @@ POWER_FORM = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1
 """Row k holds the t^k coefficients of the four B-splines that are not zero in a cell."""
 
 _SPLINES_AT_NODES = (_SHORT.powers[:-1] @ POWER_FORM).astype(np.float32)
-_KNOT, _BEND = np.array([POWER_FORM[:1], 2 * _SHORT.hidden_rise * POWER_FORM[2:3]], np.float32)
+_KNOT_AND_BEND = np.array([POWER_FORM[0], 2 * _SHORT.hidden_rise * POWER_FORM[2]], np.float32)
 _SINGLE_RULES = np.asfortranarray(_SHORT.weights / [[1], [_AGREEMENT]], np.float32)
 """Stored by column, these avoid the false alarm that `flags` describes."""
 _SINGLE_RANGE = (-60.0, 60.0)
@@ -118,11 +118,9 @@ def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
     np.subtract(coefficients, top, out=shifted[:-1], casting="same_kind")
     shifted[-1] = 0.0
     splines = _windows(shifted, cells + 1, 4, 1)
-    rise = np.abs(_products(_BEND, splines)[0])
-    if is_curved := rise.max() > _SAFE_RISE:  # then the spline may stay far below its coefficients
-        highest_knot = _products(_KNOT, splines)[0].max(axis=0)
-        shifted -= highest_knot
-        top = top.astype(float) + highest_knot
+    knot, bend = _products(_KNOT_AND_BEND, splines)
+    highest_knot, rise = knot.max(axis=0), np.abs(bend, out=bend)
+    shifted -= highest_knot
     # A cell with a clipped coefficient is negligible, or else steep or curved enough to be doubted.
     shifted.clip(*_SINGLE_RANGE, out=shifted)
     values = _SPLINES_AT_NODES @ splines
@@ -131,13 +129,13 @@ def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
     doubtful = np.flatnonzero(np.abs(gap, out=gap) > mass)
     faint = mass.take(doubtful)
     doubtful = doubtful[gap.take(doubtful) > faint + _FAINT_AGREEMENT / _AGREEMENT * np.sqrt(faint)]
-    if is_curved:
+    if rise.max() > _SAFE_RISE:
         rise = np.maximum(rise[1:], rise[:-1])
         curved = np.flatnonzero(rise > _SAFE_RISE)
         # A cell's highest node has a weight of at least a twentieth.
         highest = np.log(20 * mass.take(curved)) + rise.take(curved)
         doubtful = np.union1d(doubtful, curved[highest > -_NEGLIGIBLE])
-    return mass, doubtful, top
+    return mass, doubtful, top + highest_knot
 
 
 def spline_integrals(coefficients: Array, cells: Array | None = None) -> tuple[Array, Array]:
