@@ -164,21 +164,18 @@ def location_parameters(design: Design, sample: Sample) -> Parameters:
 
 
 def _sharper_detail(parameters: Parameters, vector: Array) -> Array:
-    """A start at which the local term is a sharper, fainter copy of the trend's.
-
-    Once that term is smooth, no gradient leads it back to detail, so this start is favoured.
-    """
+    """A start at which the local term is a sharper, fainter copy of the trend's."""
     count, start = parameters.bandwidths // 2, vector.copy()
     start[count : 2 * count] = vector[:count] + np.log(8.0)
     start[2 * count + 1] = vector[2 * count + 3] - np.log(10.0)
     return start
 
 
-def _shared_noise(parameters: Parameters, vector: Array) -> Array:
-    """A start at which half of the noise is shared by rows with nearly the same parents."""
+def _shared_noise(parameters: Parameters, vector: Array, sharpness: float, share: float) -> Array:
+    """A start at which a `share` of the noise is common to rows with nearly the same parents."""
     count, start = parameters.bandwidths // 2, vector.copy()
-    start[count : 2 * count] = np.log(50.0)
-    start[[2 * count + 1, 2 * count + 3]] = vector[2 * count + 3] - np.log(2.0)
+    start[count : 2 * count] = np.log(sharpness)
+    start[[2 * count + 1, 2 * count + 3]] = vector[2 * count + 3] + np.log([share, 1 - share])
     return start
 
 
@@ -224,8 +221,14 @@ def tune_location(
             for rows in (near, _random_blocks(size, 2 * width, width))
         ]
 
-    starts = [sketch, _sharper_detail(parameters, sketch), _shared_noise(parameters, sketch)]
-    found, _ = search.run(starts, mixed(sketch), 8, favours=[0, 20, 0])
+    starts = [
+        sketch,
+        _sharper_detail(parameters, sketch),
+        _shared_noise(parameters, sketch, 6 / np.sqrt(parameters.bandwidths / 2), 0.9),
+        _shared_noise(parameters, sketch, 50.0, 0.5),
+    ]
+    # No gradient leads a smooth local term back to detail, so starts that have some are favoured.
+    found, _ = search.run(starts, mixed(sketch), 8, favours=[0, 20, 20, 0])
     if size < c.LOCAL_BLOCKS.stop:  # the blocks held most of the rows, so new ones would add little
         return found
     blocks = mixed(found)
