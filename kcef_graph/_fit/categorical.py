@@ -1,7 +1,12 @@
-"""The estimator of a categorical response: kernel logistic regression, shrunk to frequencies."""
+"""The estimator of a categorical response: kernel logistic regression, shrunk to frequencies.
 
+Where it pays, the shares of the levels in a forest's leaves are further inputs.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,10 +15,12 @@ from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import tune_shape
 from kcef_graph._fit.features import Basis, build_basis
+from kcef_graph._fit.forest import ForestSettings, forest_rows, promise
 from kcef_graph._fit.likelihood import Choice, Likelihood, Problem, finish, follow_path
 from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample, Sums
 from kcef_graph._fit.scaling import snap, standardiser, straighten_all
+from kcef_graph._laws.forest import Poll
 from kcef_graph._laws.multinomial import Multinomial
 from kcef_graph._numerics.warps import Warp
 
@@ -38,57 +45,142 @@ class _Logistic:
         return np.asarray(np.vecdot(logs, part.observed))
 
 
+class _Polling(NamedTuple):
+    """How to grow a forest on the indicators of some `levels`."""
+
+    levels: Array
+    growth: ForestSettings
+
+    def poll(self, rows: Rows) -> Poll:
+        sample = forest_rows(rows)
+        return Poll(self.growth.forest(sample, _indicators(sample, self.levels)), c.POLL_FLOOR)
+
+    def beside(self, poll: Poll, sample: Sample) -> Sample:
+        """The rows with further inputs, from the trees that never saw them."""
+        shares = poll(sample.x, self.growth.voters(sample))
+        return sample.having(np.column_stack([sample.x, shares, sample.y]))
+
+
+def _indicators(sample: Sample, levels: Array) -> Array:
+    return np.asarray(sample.y[:, None] == levels, float)
+
+
+def _warped(units: Warp, warp: Warp, sample: Sample) -> Sample:
+    return sample.having(np.column_stack([warp(snap(units(sample.x))), sample.y]))
+
+
+def _problems(basis: Basis, offsets: Array, sample: Sample) -> list[Problem]:
+    return [_Logistic.of(basis(sample.x), sample, offsets)]
+
+
+class _Trial(NamedTuple):
+    basis: Basis
+    problem: _Logistic
+    choice: Choice
+    gain: float
+    polling: _Polling | None = None
+    poll: Poll | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class CategoricalSettings(Settings):
     units: Warp
     warp: Warp
     basis: Basis
     choice: Choice
+    polling: _Polling | None
 
-    def problems(self, offsets: Array, sample: Sample) -> list[Problem]:
-        features = self.basis(self.warp(snap(self.units(sample.x))))
-        return [_Logistic.of(features, sample, offsets)]
+
+@dataclass(frozen=True, eq=False)
+class _Tuner:
+    """Tries inputs on warped rows, of which `sample` holds those to tune on."""
+
+    rows: Rows
+    sample: Sample
+    design: Design
+    offsets: Array
+    rng: np.random.Generator
+
+    @property
+    def _common(self) -> Array:
+        return np.argsort(-self.offsets, kind="stable")[: c.TUNING_LEVELS]
+
+    def _trial(self, sample: Sample, scales: Array | None) -> _Trial:
+        """Inputs beyond the design are a poll's, and enter only linearly."""
+        linear = np.full(sample.x.shape[1], c.POLL_WEIGHT)
+        linear[: self.design.width] = 1 / np.sqrt(max(self.design.parents, 1))
+        padded = None if scales is None else np.pad(scales, (0, len(linear) - len(scales)))
+        landmarks, folds = c.RESPONSE.landmarks(self.rows.count), Folds.of(sample)
+        basis, values = build_basis(sample.x, padded, linear, landmarks, self.rng)
+        problem = _Logistic.of(values, sample, self.offsets)
+        choice = frequencies = Choice.of_zero((values.shape[1], len(self.offsets)), problem, folds)
+        if scales is not None:
+            choice = follow_path(problem, folds, frequencies, c.LEVEL_PENALTIES)
+        return _Trial(basis, problem, choice, choice.value - frequencies.value)
+
+    def _polled(self, plain: _Trial, scales: Array) -> Iterator[_Trial]:
+        """From the coarsest forest to the finest; none if a few trees promise little."""
+        sample, common = self.sample, self._common
+        logits = plain.problem.likelihood.features @ np.mean(plain.choice.coefficients, axis=0)
+        fitted = special.softmax(logits + self.offsets, axis=1)[:, common]
+        if promise(sample, _indicators(sample, common), fitted, False, self.rng) > c.LEVEL_PROMISE:
+            everyone = forest_rows(self.rows)
+            finest = ForestSettings.finest(everyone, self.rng)
+            for growth, forest in finest.prunings(everyone, _indicators(everyone, common)):
+                polling, poll = _Polling(common, growth), Poll(forest, c.POLL_FLOOR)
+                trial = self._trial(polling.beside(poll, sample), scales)
+                yield trial._replace(polling=polling, poll=poll)
+
+    def best(self, forest: bool) -> _Trial:
+        sample = self.sample
+        if not (self.design.width and np.ptp(sample.y)):
+            return self._trial(sample, None)
+        marks = _indicators(sample, self._common)
+        targets = (marks - marks.mean(axis=0)) / np.maximum(marks.std(axis=0), 0.1)
+        scales = tune_shape(sample.having(sample.x), targets, self.design.parent)
+        plain = self._trial(sample, scales)
+        trials = [plain, *(self._polled(plain, scales) if forest else ())]
+        return trials[np.argmax([t.gain - k * c.FINER_PRICE for k, t in enumerate(trials)])]
 
 
 @dataclass(frozen=True, eq=False)
 class CategoricalEstimator:
     design: Design
     levels: int
+    forest: bool
 
     def _log_frequencies(self, rows: Rows) -> Array:
         counts = rows.total(partial(_counts, self.levels))[0] + 0.5
         return np.asarray(np.log(counts / counts.sum()))
 
     def tune(self, rows: Rows, rng: np.random.Generator) -> CategoricalSettings:
-        sample, offsets = rows.split()[0], self._log_frequencies(rows)
-        units = standardiser(sample.x, self.design.indicator)
-        warp = straighten_all(snap(units(sample.x)))
-        inputs, scales = warp(snap(units(sample.x))), None
-        if self.design.width and np.ptp(sample.y):
-            common = sample.y[:, None] == np.argsort(-offsets, kind="stable")[: c.TUNING_LEVELS]
-            targets = (common - common.mean(axis=0)) / np.maximum(common.std(axis=0), 0.1)
-            scales = tune_shape(sample.having(inputs), targets, self.design.parent)
-        linear = np.full(self.design.width, 1 / np.sqrt(max(self.design.parents, 1)))
-        basis, values = build_basis(inputs, scales, linear, c.RESPONSE.landmarks(rows.count), rng)
-        problem, folds = _Logistic.of(values, sample, offsets), Folds.of(sample)
-        choice = frequencies = Choice.of_zero((values.shape[1], self.levels), problem, folds)
-        description = "frequencies"
-        if scales is not None:
-            choice = follow_path(problem, folds, frequencies, c.LEVEL_PENALTIES)
-        if choice is not frequencies:
-            description = f"levels (likelihood, λ={choice.penalty:.2g})"
-        gain, relevance = choice.value - frequencies.value, basis.features.inverse_bandwidths
-        settings = CategoricalSettings(gain, description, relevance, units, warp, basis, choice)
-        rows.memo[settings] = offsets, [problem]
+        raw, offsets = rows.split()[0], self._log_frequencies(rows)
+        units = standardiser(raw.x, self.design.indicator)
+        warp = straighten_all(snap(units(raw.x)))
+        warped = rows.map(partial(_warped, units, warp))
+        tuner = _Tuner(warped, warped.split()[0], self.design, offsets, rng)
+        basis, problem, choice, gain, polling, poll = tuner.best(self.forest)
+        description = f"{'forest ' * bool(poll)}levels (likelihood, λ={choice.penalty:.2g})"
+        settings = CategoricalSettings(
+            gain,
+            "frequencies" if choice.method == "none" else description,
+            basis.features.inverse_bandwidths[: self.design.width],
+            *(units, warp, basis, choice, polling),
+        )
+        rows.memo[settings] = offsets, poll, [problem]
         return settings
 
     def fit(self, rows: Rows, settings: CategoricalSettings) -> Multinomial:
+        offsets, poll, problems = rows.memo.get(settings) or (self._log_frequencies(rows), None, [])
+        rows = rows.map(partial(_warped, settings.units, settings.warp))
+        if settings.polling:
+            poll = poll or settings.polling.poll(rows)
+            rows = rows.map(partial(settings.polling.beside, poll))
         (sample, rest), (features, transform) = rows.split(), settings.basis
-        offsets, problems = rows.memo.get(settings) or (self._log_frequencies(rows), None)
-        problems_on = partial(settings.problems, offsets)
+        problems_on = partial(_problems, settings.basis, offsets)
         (found,) = finish(
             problems or problems_on(sample), [settings.choice], sample, rest, problems_on
         )
         logits = transform @ found
         logits[len(features.centres)] += offsets
-        return Multinomial(settings.warp.after(settings.units), features, logits, c.FARTHEST)
+        return Multinomial(settings.warp.after(settings.units), features, logits, c.FARTHEST, poll)

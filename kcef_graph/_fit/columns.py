@@ -94,7 +94,7 @@ class InflatedEstimator:
 
     @property
     def _gate(self) -> CategoricalEstimator:
-        return CategoricalEstimator(self.body.design, len(self.atoms) + 1)
+        return CategoricalEstimator(self.body.design, len(self.atoms) + 1, self.body.options.forest)
 
     def _parts(self, rows: Rows) -> tuple[Rows, Rows]:
         others = rows.map(partial(_off_atoms, self.atoms))
@@ -122,7 +122,7 @@ class InflatedEstimator:
 def estimator_for(response: Schema, design: Design, options: KCEF, rows: Rows) -> Estimator:
     kind = response.columns[0].kind
     if isinstance(kind, Categorical):
-        return CategoricalEstimator(design, len(response.columns[0].levels))
+        return CategoricalEstimator(design, len(response.columns[0].levels), options.forest)
     whole = isinstance(kind, Integer)
     atoms, lower, upper = split_support(kind, rows.split()[0].y, response.columns[0].declared)
     body = NumberEstimator(design, options, (lower - whole / 2, upper + whole / 2), whole)

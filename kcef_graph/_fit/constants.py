@@ -32,10 +32,12 @@ FOLDS, HELD_OUT_ROWS = 5, 300
 # Warps
 WARP_ROWS, WARP_GAIN = 1000, 0.01
 """A column is straightened if that gains this many nats a row on this many rows."""
-BOTH_WARPS_ROWS, BOTH_WARPS_CELLS = 800, 2000
+BOTH_WARPS_ROWS, BOTH_WARPS_CELLS, CLOSE_SKETCHES = 400, 2000, 50.0
 """Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
-it the better one is plain to see, and the other would double a large cost for little."""
-
+it the worse one would double a large cost, and must be within this many nats of the better."""
+WHOLE_WARP_ROWS, WHOLE_WARP_GAIN = 10, 0.7
+"""A response's warp is not made straight if a line explains this many nats a row (R² of 0.75),
+given so many rows for each column and for ten more."""
 SPREAD_DEGREES, SPREAD_SHARE, MOST_END_SHARE = 10.0, 0.95, 0.15
 """A typical base, once unwarped, may have this share of the response's deviation; a fit adds some.
 Until then the warp goes straight from the mean of ever more extreme rows, up to this share."""
@@ -73,8 +75,35 @@ EXACT_ROWS, CENTRES = 1500, Growth(1500, 400, 44_000, 625_000)
 SLOPE_SHRINKAGE, SLOPE_ROWS = 0.03, 40
 """Given this many rows for each parent, a slope is shrunk by no more than this share, so a weak,
 real effect survives. An irrelevant parent then costs at most 1/80 of a nat."""
+USUAL_RANKS, FORESEEN_REACH = (0.005, 0.995), 50.0
+"""An outlier is kept if it and its prediction are beyond these ranks, within this reach."""
 TREND_ERROR = 1e-3
 """The share of the noise variance that a trend on fewer centres may add; half is lost in nats."""
+
+# Forests
+FOREST_GROUPS, FOREST_ROWS = 200, 50_000
+"""Fewer groups cannot show that a forest helps. More rows would make its file too large."""
+FOREST_ROUNDS, FOREST_PARTS = Growth(16, 10, 5000, 50_000), 4
+"""Their product is the number of trees, for each of which every draw pays."""
+TRIES = Growth(2, 1, 5000, 50_000)
+"""A second cut in each column finds an edge sooner, which matters where trees are shallow."""
+NODE_ROWS, FINER_PRICE = (32, 8, 2), 0.005
+"""The least rows in a node that is cut. Each finer forest must gain this many nats a row more,
+since it is larger, and remembers more of single rows."""
+OBLIQUE_VARIANCE = 0.05
+"""Trees also cut along principal axes if the last has under this share of the first's variance."""
+PILOT_ROUNDS, PILOT_NODE_ROWS, PILOT_REACH = 4, 8, 6.0
+"""A few coarse trees, each on half of the rows, with errors cut at so many deviations."""
+PILOT_SCORE, NUMBER_PROMISE, LEVEL_PROMISE = 2.5, 0.12, 0.05
+"""A forest is grown if those trees foresee a fit's errors by so many standard errors, and with this
+correlation. The errors of levels are not held out, which hides some of it."""
+ERROR_FLOOR, VOTE_FLOORS, POLL_FLOOR = 0.3, (0.3, 0.01), 0.02
+"""Floors under logarithms: of an error and of the votes' plain and robust deviations, as shares of
+the residuals' spread; and of a level's share of the votes."""
+POLL_WEIGHT = 3.0
+"""The prior deviation of a log share's coefficient, which is about 1 and needs no shrinking."""
+FOREST_GAIN = 0.01
+"""The held-out nats a row that pay for a number's forest, which brings two more parts."""
 
 # Scale and tails
 SCALE_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)

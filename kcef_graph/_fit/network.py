@@ -23,6 +23,7 @@ from kcef_graph._laws.network import Network
 
 Estimators = KCEF | Mapping[Any, KCEF] | None
 
+_FOR_LEVELS = (None, KCEF(), KCEF(forest=False))
 _ROUNDS = (1, 3)
 """The completions of a row in each round of EM. The nodes keep the settings of their first fit."""
 _REPLICATE_ROUNDS = (2, 2, 3)
@@ -66,7 +67,7 @@ def node_tasks(
             raise GraphError(f"There is an estimator for {name!r}, which is not a node. {hint}")
         if not isinstance(options, KCEF | None):
             raise TypeError(f"An estimator must be a kg.KCEF(...), not {options!r}.")
-        named = chosen is estimator and name not in kept and options not in (None, KCEF())
+        named = chosen is estimator and name not in kept and options not in _FOR_LEVELS
         if named and schema[dag.columns[dag.nodes.index(name)][0]].levels:
             warn(f"Node {name!r} is categorical, so its estimator is ignored.", UserWarning)
     return {

@@ -133,7 +133,9 @@ class NodeTask:
         response, parents = self._columns(self.outputs), self._columns(self.inputs)
         report = Report(count, recorded.size - count, np.nan, "", (), extra)
         ranges = table.ranges(self.inputs)
-        options = None if response.columns[0].levels else self.options
+        options = self.options
+        if options and response.columns[0].levels:
+            options = None if options.forest else KCEF(forest=False)
         factor = Factor(self.name, response, parents, ranges, found[2], report, options)
         return TunedNode.of(factor, self, *found)
 

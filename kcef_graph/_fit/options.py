@@ -26,12 +26,14 @@ class KCEF:
     The default averages a few KCEFs on conditional Student bases and chooses everything itself.
     Setting any argument from `base` onward asks instead for one KCEF on a fixed base, fitted by
     score matching, in which whatever is left `None` is tuned. Vector-valued nodes are always
-    of that kind. Categorical nodes and the probabilities of point masses have no choices.
+    of that kind. Only `forest` counts for a categorical node, or the chances of point masses.
 
     Args:
         objective: How the default fits its tilts: `"auto"` is penalised likelihood, and `"score"`
             is score matching.
         warp: Whether the default also tries the columns with their skew straightened.
+        forest: Whether held-out rows may add a forest, for sharp or local structure. Without one,
+            a node is smooth in its parents, and remembers less of single training rows.
         noise: The deviation of Gaussian noise added to the training response, as a share of the
             response's own. `None` spreads tied values over their rounding step; 0 adds nothing.
         base: The base density of the response; N(0, 2²) if not given.
@@ -58,6 +60,7 @@ class KCEF:
 
     objective: Literal["auto", "score"] = "auto"
     warp: bool = True
+    forest: bool = True
     noise: float | None = None
     base: BaseDensity | None = None
     x_kernel: Kernel | None = None
@@ -138,7 +141,7 @@ class KCEF:
 
 def has_fixed_base(estimator: KCEF) -> bool:
     """Whether the user asked for one KCEF on a fixed base."""
-    shared = ("objective", "warp", "noise")
+    shared = ("objective", "warp", "forest", "noise")
     return estimator != KCEF(**{name: getattr(estimator, name) for name in shared})
 
 

@@ -139,7 +139,7 @@ def survey(
     )
     offsets = accumulate(map(int, sizes[:, 0]), initial=0)
     parts = [(piece, _Keys(seed, offset)) for piece, offset in zip(pieces, offsets, strict=False)]
-    share = _SPARE * c.TUNING_ROWS(int(rows)) / max(rows, 1)
+    share = _SPARE * max(c.TUNING_ROWS(int(rows)), c.FOREST_ROWS) / max(rows, 1)
     frames, marks = zip(
         *dask().compute(*(delayed(reader.survey)(*part, share) for part in parts)), strict=True
     )

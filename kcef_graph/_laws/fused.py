@@ -180,9 +180,9 @@ class _Mixtures:
 
 
 def _fusible(factor: Factor) -> Mixture | None:
-    """The node's continuous law, if it has one that is small and whose kernels are rational."""
+    """The node's continuous law, if it is small, with rational kernels and no forest."""
     law = factor.law.body if isinstance(factor.law, Inflated) else factor.law
-    if not isinstance(law, Mixture):
+    if not isinstance(law, Mixture) or any(r.correction for r in law.regressions):
         return None
     sums = [part for regression in law.regressions for part in regression.location.sums]
     kernels = [c.features.kernel for c in law.components] + [part.term.kernel for part in sums]

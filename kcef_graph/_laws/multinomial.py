@@ -6,18 +6,20 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._laws.features import Features
+from kcef_graph._laws.forest import Poll
 from kcef_graph._laws.protocol import Gradient, Stratum, choose
 from kcef_graph._numerics.warps import Warp
 
 
 @dataclass(frozen=True, eq=False)
 class Multinomial:
-    """p(level | x) ∝ exp(features(warp(x)) @ logits)."""
+    """p(level | x) ∝ exp(features(warp(x)) @ logits), where a `poll` adds inputs to warp(x)."""
 
     x_warp: Warp
     features: Features
     logits: Array
     farthest: float
+    poll: Poll | None = None
 
     def given(self, x: Array) -> "MultinomialBatch":
         return MultinomialBatch(self, x)
@@ -65,6 +67,8 @@ class MultinomialBatch(LevelBatch):
     def __init__(self, law: Multinomial, x: Array) -> None:
         warped, self._slopes = law.x_warp.with_slope(x)
         self._law, self._inputs = law, warped.clip(-law.farthest, law.farthest)
+        if law.poll:
+            self._inputs = np.hstack([self._inputs, law.poll(self._inputs)])
         logits = law.features.times(law.logits.T, self._inputs)
         logits -= logits.max(axis=0)
         super().__init__((logits - np.log(np.exp(logits).sum(axis=0))).T)
@@ -72,5 +76,6 @@ class MultinomialBatch(LevelBatch):
     def logpdf_and_gradient(self, y: Array) -> Gradient:
         law, d_logits = self._law, (self._codes[:, None] == y) - self.probabilities.T
         d_inputs = law.features.pullback(law.logits.T, self._inputs, d_logits)
-        d_x = d_inputs * self._slopes * (np.abs(self._inputs) < law.farthest)
+        d_inputs *= np.abs(self._inputs) < law.farthest
+        d_x = d_inputs[:, : self._slopes.shape[1]] * self._slopes
         return Gradient(self.logpdf(y, np.arange(self.size)), np.zeros(self.size), d_x)

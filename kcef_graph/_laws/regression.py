@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._laws.forest import Correction
 from kcef_graph._numerics.kernels import Bumps, Kernel, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 
@@ -131,6 +132,7 @@ class Regression:
     box: Array
     location: Location
     farthest: float
+    correction: Correction | None = None
 
     @cached_property
     def warp_key(self) -> bytes:
@@ -146,9 +148,16 @@ class Regression:
         return np.asarray(warped - warped.clip(self.box[0], self.box[1]))
 
     def predict(
-        self, warped: Array, excess: Array, groups: tuple[Array, Array] | None = None
+        self,
+        warped: Array,
+        excess: Array,
+        groups: tuple[Array, Array] | None = None,
+        voters: Array | None = None,
     ) -> Prediction:
+        """`groups` and `voters` leave a training row out of its own prediction."""
         located = self.location(warped, groups)
+        if self.correction:
+            located = self.correction(warped, located[:, 0], voters)
         return Prediction(side_by_side(warped, located), located[:, 0], excess)
 
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Prediction:
@@ -159,6 +168,8 @@ class Regression:
         warped, located = prediction.inputs[:, :-3], prediction.inputs[:, -3:]
         d_located = gradient.inputs[:, -3:].copy()
         d_located[:, 0] += gradient.location
+        if self.correction:
+            d_located *= self.correction.blend.slope, 0.0, 0.0
         d_warped = gradient.inputs[:, :-3] + self.location.pullback(warped, located, d_located)
         if prediction.excess.any():
             outward = gradient.excess / np.maximum(prediction.excess, 1e-150)

@@ -20,6 +20,7 @@ from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.features import Features
+from kcef_graph._laws.forest import Blend, Correction, Forest, Poll
 from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
 from kcef_graph._laws.inflated import Inflated
 from kcef_graph._laws.mixture import Mixture
@@ -99,6 +100,7 @@ RECORDS = {
         KCEF,
         objective=str,
         warp=_SWITCH,
+        forest=_SWITCH,
         noise=_BOUND,
         base=_BASE | None,
         x_kernel=_KERNEL | None,
@@ -119,7 +121,7 @@ RECORDS = {
     "rounded": Record(Rounded, latent=Mixture, edges=_ARRAY, cuts=_ARRAY),
     "inflated": Record(Inflated, atoms=_ARRAY, gate=Multinomial, body=Mixture | Rounded),
     "multinomial": Record(
-        Multinomial, x_warp=Warp, features=Features, logits=_ARRAY, farthest=Real
+        Multinomial, x_warp=Warp, features=Features, logits=_ARRAY, farthest=Real, poll=Poll | None
     ),
     "mixture": Record(Mixture, regressions=tuple, components=tuple, weights=_ARRAY, bounds=tuple),
     "vector": Record(
@@ -163,10 +165,22 @@ RECORDS = {
         reach=Real,
     ),
     "regression": Record(
-        Regression, x_warp=Warp, y_warp=Warp, box=_ARRAY, location=Location, farthest=Real
+        Regression,
+        x_warp=Warp,
+        y_warp=Warp,
+        box=_ARRAY,
+        location=Location,
+        farthest=Real,
+        correction=Correction | None,
     ),
     "location": Record(
         Location, intercept=Real, slope=_ARRAY, sums=tuple, noise=Real, least_count=Real
+    ),
+    "correction": Record(Correction, forest=Forest, blend=Blend),
+    "blend": Record(Blend, of_residuals=bool, robust=bool, share=Real, floor=Real),
+    "poll": Record(Poll, forest=Forest, floor=Real),
+    "forest": Record(
+        Forest, **dict.fromkeys(["axes", "roots", "columns", "cuts", "values"], _ARRAY)
     ),
     "kernel_sum": Record(KernelSum, term=Term, centres=_ARRAY, weights=_ARRAY),
     "term": Record(Term, kernel=_KERNEL, metric=_ARRAY, amplitude=Real),

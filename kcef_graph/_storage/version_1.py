@@ -28,12 +28,12 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "column": {"declared": True, "missing": (), "knots": None, "clock": None},
     "component": {"log_scale_range": (-15.0, 5.0), "reach": 3.0},
     "features": {"limit": 4.0},
-    "levels": {"farthest": 1e12},
+    "levels": {"farthest": 1e12, "poll": None},
     "location": {"least_count": 0.01},
     "node": {"estimator": None, "stated": False},
     "report": {"completed": 0},
     "rounded": {"edges": np.zeros(0), "cuts": np.zeros(0)},
-    "view": {"farthest": 1e12},
+    "view": {"farthest": 1e12, "correction": None},
 }
 """What 0.1.0 kept in its code, and not in the file."""
 

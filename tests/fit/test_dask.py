@@ -27,6 +27,7 @@ def few_tuning_rows():
     """Makes a small table count as large, so that most of its rows enter through the passes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kcef_graph._fit.constants.TUNING_ROWS", Growth(800, 3200, 800, 204_800))
+        patch.setattr("kcef_graph._fit.constants.FOREST_ROWS", 1000)
         yield
 
 

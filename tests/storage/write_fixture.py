@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parent
 FUNCTIONS = {"noisy": kg.Law(lambda x: stats.norm(x, 2))}
 
 
-def make_table(rows=200):
+def make_table(rows=400):
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, rows)
     table = pd.DataFrame(
@@ -44,6 +44,8 @@ def make_table(rows=200):
         band=np.digitize(x, [-1, 0, 1]),
         day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(table["count"], "D")).astype(str),
         fee=(table["count"] * 7) % 5,
+        step=np.sign(np.sin(9 * x)) + table["v"] + table["toss"] / 20,
+        stripe=(np.floor(4 * x) % 2 > 0) ^ (table["set"] > 2),
     )
 
 
@@ -55,6 +57,7 @@ def make_model(table):
     )
     graph.add_edges_from([("x", "band"), ("count", "fee")])
     graph.add_edges_from([("coin", "toss"), ("dose", "toss")])
+    graph.add_edges_from([("x", "step"), ("pair", "step"), ("x", "stripe"), ("wait", "stripe")])
     graph.add_nodes_from(["rain", "set", "day"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}

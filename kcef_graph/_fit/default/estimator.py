@@ -1,10 +1,11 @@
 """The default estimator for a number, from top to bottom. `_fit.constants` holds its numbers.
 
-1. Standardise the columns, and perhaps straighten their skew.
+1. Standardise the columns, and perhaps straighten their skew (`warping`).
 2. Regress the response on the parents, with a line and with a Gaussian process (`location`).
 3. Make three KCEFs (`parts`): a Student law around the line; a tilted one around the process, for
    shapes that move with the location; and a tilt of the response itself, for modes that stay put.
 4. Average those that help on held-out rows (`stacking`).
+5. Where a forest improves on the process (`correction`), offer the last two KCEFs again around it.
 
 `tune` makes the choices in each step. `fit` estimates again only what is left: the regressions,
 the scales and the tilts.
@@ -12,15 +13,18 @@ the scales and the tilts.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.default.location import locate, location_choices, tune_process
+from kcef_graph._fit.default.correction import tune_correction
+from kcef_graph._fit.default.location import locate, tune_process
 from kcef_graph._fit.default.parts import Part, PartTuner, Unfinished, problems_on
 from kcef_graph._fit.default.process import linear_gaussian_held_out
 from kcef_graph._fit.default.stacking import stack
+from kcef_graph._fit.default.warping import candidates
 from kcef_graph._fit.likelihood import finish
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.protocol import Design, Settings
@@ -33,6 +37,17 @@ from kcef_graph._numerics.warps import Warp
 
 def _standardised(units: Warp, sample: Sample) -> Sample:
     return sample.having(snap(units(sample.values)))
+
+
+class Average(NamedTuple):
+    parts: list[Part]
+    shares: Array
+    held_out: Array
+
+    @classmethod
+    def of(cls, parts: list[Part], folds: Folds) -> "Average":
+        kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
+        return cls([parts[index] for index in kept], shares, held_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +65,32 @@ class DefaultEstimator:
     crowded: float | None = None
     """A bound near which the response spreads over many decades."""
 
+    def _kernel_parts(self, tuner: PartTuner, sample: Sample) -> list[Part]:
+        parts: list[Part] = []
+        magnified, rng = self.crowded is not None, tuner.rng
+        for candidate in candidates(sample, self.design, self.options.warp, magnified, rng):
+            location, sketch, behind = candidate
+            if behind and not candidate.evens_noise(sample, locate(tuner.rows, parts[-1].location)):
+                break
+            parts.append(tuner.part("linear", location, c.RESIDUAL, tilted=False))
+            if sketch is not None:
+                location = tune_process(sample, self.design, location, sketch, rng)
+                parts.append(tuner.part("residual", location, c.RESIDUAL))
+            parts.append(tuner.part("response", location, c.RESPONSE))
+        return parts
+
+    @staticmethod
+    def _forest_parts(tuner: PartTuner, parts: list[Part]) -> list[Part]:
+        """Around the best process, as corrected by a forest; none if no forest promises much."""
+        processes = [part for part in parts if part.name == "residual"]
+        best = max(processes, key=lambda part: tuner.folds.mean(part.held_out), default=None)
+        if not (corrected := best and tune_correction(tuner.rows, best.location, tuner.rng)):
+            return []
+        return [
+            tuner.part("forest residual", corrected, c.RESIDUAL),
+            tuner.part("forest response", corrected, c.RESPONSE),
+        ]
+
     def tune(self, rows: Rows, rng: np.random.Generator) -> DefaultSettings:
         raw, magnified = rows.split()[0], self.crowded is not None
         units = plain = standardiser(raw.values, np.r_[self.design.indicator, False])
@@ -61,20 +102,14 @@ class DefaultEstimator:
         folds, by_score = Folds.of(sample), self.options.objective == "score"
         tuner = PartTuner(rows, folds, self.design, (low, high), by_score, rng)
 
-        parts, relevance = [], np.zeros(self.design.width)
-        for line, sketch in location_choices(
-            sample, self.design, self.options.warp, magnified, rng
-        ):
-            parts.append(tuner.part("linear", line, c.RESIDUAL, tilted=False))
-            location = line
-            if sketch is not None:
-                location, sharpness = tune_process(sample, self.design, line, sketch, rng)
-                relevance = np.maximum(relevance, sharpness)
-                parts.append(tuner.part("residual", location, c.RESIDUAL))
-            parts.append(tuner.part("response", location, c.RESPONSE))
-
-        kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
-        parts = [parts[index] for index in kept]
+        parts = self._kernel_parts(tuner, sample)
+        relevance = np.max([part.location.relevance for part in parts], axis=0)
+        average = Average.of(parts, folds)
+        if self.options.forest and (forest_parts := self._forest_parts(tuner, parts)):
+            trial = Average.of([*average.parts, *forest_parts], folds)
+            if folds.mean(trial.held_out - average.held_out) > c.FOREST_GAIN:
+                average = trial
+        parts, shares, held_out = average
         yardstick = linear_gaussian_held_out(_standardised(plain, raw) if magnified else sample)
         if magnified:
             yardstick -= np.log(y_units.with_slope(raw.y)[1] * plain.width[-1])

@@ -1,20 +1,19 @@
 """Where the base density sits: the warps of the columns, and a regression after them."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.bandwidths import location_parameters, sketch_location, tune_location
+from kcef_graph._fit.bandwidths import location_parameters, tune_location
 from kcef_graph._fit.default.process import gaussian_process, straight_line
 from kcef_graph._fit.marginal import Covariance
 from kcef_graph._fit.protocol import Design
 from kcef_graph._fit.rows import Rows, Sample
-from kcef_graph._fit.scaling import fence, keeping_spread, squeezes_a_mode, straighten_all
-from kcef_graph._laws.regression import Regression
+from kcef_graph._laws.regression import Location, Regression
 from kcef_graph._numerics.warps import Warp
 
 
@@ -33,6 +32,15 @@ class LocationSettings:
     covariance: Covariance | None = None
     optimism: float = 0.0
 
+    @property
+    def relevance(self) -> Array:
+        """Each column's inverse bandwidth, as the mean of the terms' by their sizes."""
+        if self.covariance is None:
+            return np.zeros(self.box.shape[1] - 1)
+        terms = self.covariance.terms
+        squares = [np.square(term.metric).sum(axis=1) for term in terms]
+        return np.sqrt(np.average(squares, axis=0, weights=[term.amplitude for term in terms]))
+
     def warped(self, sample: Sample) -> Sample:
         return sample.having(self.warp(sample.values))
 
@@ -45,45 +53,18 @@ class LocationSettings:
         inside = self.inside(warped)
         return np.flatnonzero(inside | (inside.mean() < 0.7))
 
+    def fit(self, rows: Rows) -> "Located":
+        return _locate(*rows.split(), self)
 
-def _straightened(sample: Sample, magnified: bool) -> Warp:
-    warp = straighten_all(sample.values)
-    if (response := warp.columns(-1)).straight or magnified:
-        return warp.with_last(Warp.affine())
-    return warp.with_last(keeping_spread(response, sample.y))
-
-
-def location_choices(
-    sample: Sample, design: Design, straighten: bool, magnified: bool, rng: np.random.Generator
-) -> list[tuple[LocationSettings, Array | None]]:
-    """The warps that go on, each with the rough parameters of its process if there are parents.
-
-    A response that is `magnified` has had its warp.
-    """
-    small = len(sample) <= c.BOTH_WARPS_ROWS or sample.x.size <= c.BOTH_WARPS_CELLS
-    warps = [Warp.stack([Warp.affine()] * (design.width + 1))]
-    curved = straighten and not (warp := _straightened(sample, magnified)).straight
-    if curved and (small or not squeezes_a_mode(warp.columns(-1), sample.y)):
-        warps.append(warp)
-    lines = [LocationSettings(w, fence(w(sample.values)), int(rng.integers(2**63))) for w in warps]
-    if not design.width:
-        return [(line, None) for line in lines]
-    shared = sample[reduce(np.intersect1d, (line.inliers(line.warped(sample)) for line in lines))]
-    parameters, sketches, fits, start = location_parameters(design, sample), {}, {}, None
-    # Each sketch starts from the last, so the first has another turn before they are compared.
-    for line in [*lines, *lines[: len(lines) > 1 and not small]]:
-        values, slopes = line.warp.with_slope(shared.values)
-        start, likelihood = sketch_location(parameters, shared.having(values), start)
-        sketches[line], fits[line] = start, likelihood + np.log(slopes[: c.SKETCH_ROWS, -1]).mean()
-    return [
-        (line, sketches[line]) for line in (lines if small else [max(fits, key=fits.__getitem__)])
-    ]
+    def voters(self, sample: Sample) -> Array | None:
+        """The trees, if there are any, that never saw each row."""
+        return None
 
 
 def tune_process(
     sample: Sample, design: Design, line: LocationSettings, sketch: Array, rng: np.random.Generator
-) -> tuple[LocationSettings, Array]:
-    """The settings of the Gaussian process, and each column's inverse bandwidth."""
+) -> LocationSettings:
+    """The settings of the Gaussian process, from those of a line and a sketch."""
     parameters, warped = location_parameters(design, sample), line.warped(sample)
     inliers = warped[line.inliers(warped)]
     vector = tune_location(parameters, inliers, sketch, rng)
@@ -95,10 +76,8 @@ def tune_process(
         least = design.width * (covariance.noise + covariance.shared) / (c.SLOPE_SHRINKAGE * size)
         covariance = replace(covariance, linear=max(covariance.linear, least))
     searched = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
-    sizes = np.array([term.amplitude for term in covariance.terms])
-    relevance = np.sqrt(sizes @ parameters.inverse_bandwidths(vector) ** 2 / sizes.sum())
     optimism = 0.5 * searched / len(inliers.starts)
-    return replace(line, covariance=covariance, optimism=optimism), relevance
+    return replace(line, covariance=covariance, optimism=optimism)
 
 
 class Located(NamedTuple):
@@ -121,6 +100,10 @@ class Located(NamedTuple):
         return np.asarray(self.sample.y - self.location)
 
 
+def robust_spread(residuals: Array) -> float:
+    return max(float(np.median(np.abs(residuals))) / 0.6745, 1e-3)
+
+
 def _warped_inliers(settings: LocationSettings, sample: Sample) -> Sample:
     warped = settings.warped(sample)
     return warped[settings.inside(warped)]
@@ -129,9 +112,21 @@ def _warped_inliers(settings: LocationSettings, sample: Sample) -> Sample:
 def locate(rows: Rows, settings: LocationSettings) -> Located:
     """Fit the regression to standardised rows."""
     if settings not in rows.memo:
-        rows.memo[settings] = _locate(*rows.split(), settings)
+        rows.memo[settings] = settings.fit(rows)
     located: Located = rows.memo[settings]
     return located
+
+
+def _foreseen(warped: Sample, inliers: Array, location: Location) -> Array:
+    """The outliers that a fit without them expects to be far out on that side. They are no slips,
+    and show where the trend leads."""
+    rows = np.delete(np.arange(len(warped)), inliers)
+    rows = rows[(np.abs(warped.values[rows]) < c.FORESEEN_REACH).all(axis=1)]
+    if not rows.size:
+        return rows
+    expected, (lower, upper) = location(warped.x[rows])[:, 0], np.quantile(warped.y, c.USUAL_RANKS)
+    beyond = [(values > upper) * 1 - (values < lower) for values in (expected, warped.y[rows])]
+    return np.asarray(rows[beyond[0] * beyond[1] > 0])
 
 
 def _locate(sample: Sample, rest: Rows | None, settings: LocationSettings) -> Located:
@@ -142,12 +137,15 @@ def _locate(sample: Sample, rest: Rows | None, settings: LocationSettings) -> Lo
     else:
         rest = rest and rest.map(partial(_warped_inliers, settings))
         fit = gaussian_process(settings.covariance, warped[inliers], rest, rng)
+        if (foreseen := _foreseen(warped, inliers, fit.location)).size:
+            inliers = np.union1d(inliers, foreseen)
+            fit = gaussian_process(settings.covariance, warped[inliers], rest, rng)
     y_warp, box = settings.warp.columns(-1), settings.box[:, :-1].copy()
     regression = Regression(x_warp, y_warp, box, fit.location, c.FARTHEST)
     inputs = regression(sample.x, (sample.group, sample.group[inliers[fit.centres]])).inputs
     inputs[inliers, -3] = fit.held_out
     location = inputs[:, -3].copy()
-    spread = max(float(np.median(np.abs(warped.y - location))) / 0.6745, 1e-3)
+    spread = robust_spread(warped.y - location)
     # A left-out location differs from the full one by a multiple of the row's own residual.
     # Noise as large as the location's uncertainty keeps the tilt from reading that off.
     blur = np.minimum(0.7 * np.sqrt(fit.leverage.clip(0)), 0.25) * spread

@@ -41,6 +41,7 @@ def _placed(located: Located, scale: Scale | None, bounds: Bounds) -> tuple[Arra
 class Unfinished(NamedTuple):
     """A component that still lacks its tilt, and the problem whose solution that is."""
 
+    location: LocationSettings
     regression: Regression
     component: Component
     transform: Array
@@ -58,10 +59,14 @@ class Unfinished(NamedTuple):
 
 
 def problems_on(parts: list[Unfinished], sample: Sample) -> list[Problem]:
-    """Each part's problem on rows that the regressions need not leave out."""
-    predictions = {r: r(sample.x) for r in {part.regression for part in parts}}
+    """Each part's problem on rows that only a forest needs to leave out."""
+    regressions = {part.regression: part.location for part in parts}
+    predictions = {
+        r: r.predict(*r.warped(sample.x), voters=location.voters(sample))
+        for r, location in regressions.items()
+    }
     problems: list[Problem] = []
-    for regression, component, transform, bounds, problem in parts:
+    for _, regression, component, transform, bounds, problem in parts:
         prediction, warp = predictions[regression], regression.y_warp
         features = component.features(prediction.inputs)
         place = component.place(prediction, features @ component.log_scale, warp, bounds)
@@ -115,7 +120,9 @@ class Part:
             np.empty(0),
             *limits,
         )
-        return Unfinished(located.regression, component, transform, self.bounds, problem)
+        return Unfinished(
+            self.location, located.regression, component, transform, self.bounds, problem
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,18 +135,22 @@ class PartTuner:
     bounds: Bounds
     by_score: bool
     rng: np.random.Generator
-    found: dict[c.Prior, Array] = field(default_factory=dict)
+    found: dict[tuple[c.Prior, bool], Array] = field(default_factory=dict)
     """Each prior's inverse bandwidths: those found under the first warp serve the second too."""
 
     def _inverse_bandwidths(self, located: Located, prior: c.Prior) -> Array | None:
-        """For the parents and the location. The two measures of coverage enter only linearly."""
-        if self.design.width and prior not in self.found:
+        """For the parents and the location, and for the spread and skew of a forest's votes.
+
+        The two measures of a process's coverage enter only linearly.
+        """
+        voted = located.regression.correction is not None
+        if self.design.width and (prior, voted) not in self.found:
             values = located.residuals if prior is c.RESIDUAL else located.sample.y
-            inputs = located.sample.having(located.sample.x[:, :-2])
-            parent = np.r_[self.design.parent, self.design.parents]
+            parent = np.r_[self.design.parent, self.design.parents + np.arange(3 if voted else 1)]
+            inputs = located.sample.having(located.sample.x[:, : len(parent)])
             scales = tune_shape(inputs, rank_waves(values, prior.waves), parent, 1 / located.spread)
-            self.found[prior] = np.r_[scales, 0, 0]
-        return self.found.get(prior)
+            self.found[prior, voted] = np.r_[scales, [] if voted else [0, 0]]
+        return self.found.get((prior, voted))
 
     def part(
         self, name: str, location: LocationSettings, prior: c.Prior, tilted: bool = True
