@@ -15,6 +15,7 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.names import listing
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
+from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.protocol import ScalarBatch
 from kcef_graph._queries.effects.study import Outcome, Split, Study
 from kcef_graph._queries.estimate import Estimate
@@ -22,6 +23,7 @@ from kcef_graph._queries.estimate import Estimate
 _LEAST_CHANCE, _POOR_CHANCE = 0.01, 0.025
 """No row stands for over a hundred others, and under the second it is counted as poor overlap."""
 _LEAST_GROUPS, _PRIOR_ROWS = 5, 2.0
+_SHARE_OF_ARMS = 1 / 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -189,25 +191,25 @@ class _Contrast:
         poor = target & (odds > 1 / _POOR_CHANCE).any(axis=0)
         return second - first, float(study.variance(after - before)), poor
 
-    def individual(self, rng: np.random.Generator) -> pd.Series:
-        study, node, values = (
-            self.study,
-            self.study.training.nodes[-1].factor,
-            self.study.recorded(rng),
-        )
-
+    def _per_row(self, node: Factor, values: Array, code: float) -> Array:
         def summary(batch: ScalarBatch) -> Array:
             if self.q is None:
                 return self.outcome.mean(batch)
-            return self.outcome.observed(
-                batch.ppf(np.full(batch.size, self.q), np.arange(batch.size))
-            )
+            rows = np.arange(batch.size)
+            return self.outcome.observed(batch.ppf(np.full(batch.size, self.q), rows))
 
-        first, second = (
-            np.concatenate([summary(b) for _, b in study.batches(node, values, code)])
-            for code in self.codes
-        )
-        return pd.Series(second - first, index=study.frame.index, name="effect")
+        return np.concatenate([summary(b) for _, b in self.study.batches(node, values, code)])
+
+    def individual(self, split: Split, rng: np.random.Generator) -> pd.Series:
+        """One node for both arms blurs what differs between them, and a node for each is noisy.
+        Their errors partly cancel."""
+        study, values = self.study, self.study.recorded(rng)
+        shared = study.training.nodes[-1].factor
+        means = np.array([self._per_row(shared, values, code) for code in self.codes])
+        if arms := study.outcomes_by_arm(split, self.codes, rng):
+            for mean, node, code in zip(means, arms, self.codes, strict=True):
+                mean += _SHARE_OF_ARMS * (self._per_row(node, values, code) - mean)
+        return pd.Series(means[1] - means[0], index=study.frame.index, name="effect")
 
 
 def _codes(study: Study, values: Sequence[Hashable] | None) -> Array:
@@ -306,7 +308,7 @@ def effect(
     study.warn_of_overlap(poor, split.values, f"one of the values of {treatment!r}")
     value, error = map(float, study.pooled(estimates, variances))
     overlap = 1 - float(np.average(poor, weights=study.sample.weight))
-    individual = single_threaded(contrast.individual, filling)
+    individual = single_threaded(contrast.individual, split, filling)
     return Effect(
         value, error, individual=individual, adjusted_for=study.adjusted_for, overlap=overlap
     )

@@ -33,6 +33,7 @@ from kcef_graph._queries.tables import with_gaps_drawn
 _FOLDS, _REPEATS, _IMPUTATIONS = 5, 2, 8
 """Two splits leave little of the seed in an estimate. With gaps, each imputation has its own."""
 _POOR_SHARE = 0.02
+_ARM_GROUPS = 100
 
 
 class Fold(NamedTuple):
@@ -132,6 +133,18 @@ class Study:
         return parallel_map(
             self._split, tasks, n_jobs=n_jobs, label="Cross-fitting", progress=progress
         )
+
+    def outcomes_by_arm(self, split: Split, codes: Array, rng: np.random.Generator) -> list[Factor]:
+        """The outcome's node, tuned on each arm alone; none if an arm has too little for that."""
+        task, sample = self.training.nodes[-1].task, self.sample.having(split.values)
+        task = replace(task, inputs=[k for k in task.inputs if k != self.treatment])
+        arms = [sample[split.values[:, self.treatment] == code] for code in codes]
+        if not task.inputs or min(len(arm.starts) for arm in arms) < _ARM_GROUPS:
+            return []
+        try:
+            return [task.tune_and_fit(Rows(arm), None, rng).factor for arm in arms]
+        except DataError:  # nearly all of an arm lies on an atom
+            return []
 
     def recorded(self, rng: np.random.Generator) -> Array:
         """The codes of the user's own rows, in their order, with any gaps filled once."""
