@@ -31,7 +31,8 @@ class InflatedBatch:
         self._masses, self._rest = self._gate.probabilities[:, :-1], self._gate.probabilities[:, -1]
 
     def logpdf(self, y: Array, rows: Array) -> Array:
-        return self.gated(y, rows, self._body.logpdf(y, rows))
+        in_body = self._level(y)[1].any()
+        return self.gated(y, rows, self._body.logpdf(y, rows) if in_body else np.zeros(len(y)))
 
     def _level(self, y: Array) -> tuple[Array, Array]:
         """The gate's level for each value, and whether that is the body's."""

@@ -113,11 +113,15 @@ class _Pass:
 
     def _batches(self, index: int, chosen: Array) -> Iterator[tuple[Array, Batch, Array]]:
         """Blocks of the chosen rows; neighbours with equal parents share the parents' work."""
-        network = self.cases.network
-        for block in blocks(len(chosen), BLOCK_ROWS) if chosen.size else ():
-            parents = self.particles.matrix[np.ix_(chosen[block], network.inputs[index])]
-            new = np.r_[True, (parents[1:] != parents[:-1]).any(axis=1)]
-            yield chosen[block], network.nodes[index].batch(parents[new]), np.cumsum(new) - 1
+        network, matrix = self.cases.network, self.particles.matrix
+        # Values at atoms go apart, since they need none of the work of the law around them.
+        position = network.own[index][0]
+        at_atom = network.has_mass(position, matrix[chosen, position])
+        for part in filter(len, (chosen[at_atom], chosen[~at_atom])):
+            for block in blocks(len(part), BLOCK_ROWS):
+                parents = matrix[np.ix_(part[block], network.inputs[index])]
+                new = np.r_[True, (parents[1:] != parents[:-1]).any(axis=1)]
+                yield part[block], network.nodes[index].batch(parents[new]), np.cumsum(new) - 1
 
     def _draw(self, index: int, batch: Batch, rows: Array, some: Array) -> Drawn:
         network, evidence, own = (
