@@ -85,8 +85,8 @@ FOREST_GROUPS, FOREST_ROWS = 200, 50_000
 """Fewer groups cannot show that a forest helps. More rows would make its file too large."""
 FOREST_ROUNDS, FOREST_PARTS = Growth(16, 10, 5000, 50_000), 4
 """Their product is the number of trees, for each of which every draw pays."""
-TRIES = Growth(2, 1, 5000, 50_000)
-"""A second cut in each column finds an edge sooner, which matters where trees are shallow."""
+TRIES = Growth(4, 1, 5000, 50_000)
+"""More cuts in each column find an edge sooner, which matters where trees are shallow."""
 NODE_ROWS, FINER_PRICE = (32, 8, 2), 0.005
 """The least rows in a node that is cut. Each finer forest must gain this many nats a row more,
 since it is larger, and remembers more of single rows."""

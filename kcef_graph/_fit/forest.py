@@ -79,8 +79,9 @@ def promise(
     """The correlation of a fit's errors with the moves that a few trees propose; 0 if in doubt."""
     if len(sample.starts) < c.FOREST_GROUPS:
         return 0.0
-    no_axes, seed = np.zeros((sample.x.shape[1], 0)), int(rng.integers(2**63))
-    pilot = ForestSettings(no_axes, c.PILOT_ROUNDS, 2, 1, c.PILOT_NODE_ROWS, seed)
+    pilot = ForestSettings.finest(sample, rng)._replace(
+        rounds=c.PILOT_ROUNDS, parts=2, tries=1, least=c.PILOT_NODE_ROWS
+    )
     errors, weight = targets - fitted, sample.weight
     forest = pilot.forest(sample, errors if of_residuals else targets)
     votes = forest.votes(sample.x, pilot.voters(sample)).mean(axis=0)
