@@ -51,10 +51,8 @@ if __name__ == "__main__":
         path, seeds = protocol.find(options.data, name), range(options.seeds)
         tasks = [(path, test_rows, seed) for seed in seeds for test_rows in splits[name]]
         found = np.reshape(common.run(measure, tasks, options.jobs), (len(seeds), -1, 3)).mean(1)
-        (nll, error, seconds), (nll_spread, error_spread, _) = (
-            found[0],
-            np.std(found, axis=0, ddof=len(seeds) > 1),
-        )
+        nll, error, seconds = found[0]
+        nll_spread, error_spread, _ = pd.DataFrame(found).std()
         their_nll, their_error = TABPFN[name]
         rows.append([name, nll, nll_spread, their_nll, error, error_spread, their_error, seconds])
     header = ["table", "−log p", "spread", "TabPFN", "RMSE", "spread", "TabPFN", "seconds"]

@@ -75,6 +75,10 @@ EXACT_ROWS, CENTRES = 1500, Growth(1500, 400, 44_000, 625_000)
 SLOPE_SHRINKAGE, SLOPE_ROWS = 0.03, 40
 """Given this many rows for each parent, a slope is shrunk by no more than this share, so a weak,
 real effect survives. An irrelevant parent then costs at most 1/80 of a nat."""
+OWN_SHARPNESS, OWN_KNOTS = 8.0, 32
+"""The inverse bandwidth of a parent's own effect, and enough knots to resolve that."""
+OWN_GROUPS, OWN_ROWS, OWN_EVIDENCE = 200, 1000, 1.0
+"""It is tried given so many groups, on so many rows, and kept if it adds so many nats in all."""
 USUAL_RANKS, FORESEEN_REACH = (0.005, 0.995), 50.0
 """An outlier is kept if it and its prediction are beyond these ranks, within this reach."""
 TREND_ERROR = 1e-3

@@ -1,6 +1,6 @@
 """The marginal likelihood of a Gaussian process on blocks of rows, with its derivatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,8 +10,8 @@ from scipy import linalg
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._fit.rows import Sample, Sums, add
-from kcef_graph._laws.regression import Term
-from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, RationalKernel, lifted
+from kcef_graph._laws.regression import KernelSum, Term
+from kcef_graph._numerics.kernels import CACHE_ENTRIES, Bumps, RationalKernel, gram, lifted
 from kcef_graph._numerics.landmarks import cholesky
 
 _SINGLE_NOISE = 1e-4
@@ -22,21 +22,43 @@ _SAFE_NORM = 1e4
 """Squared distances up to this cannot be rounded to below zero by as much as a kernel's width."""
 
 
+class OwnEffect(NamedTuple):
+    """A term in one column, of low rank: its features are the kernel at the knots times `root`."""
+
+    term: Term
+    knots: Array
+    root: Array
+
+    def __call__(self, x: Array) -> Array:
+        metric = self.term.metric
+        return np.asarray(gram(self.term.kernel, x @ metric, self.knots @ metric) @ self.root)
+
+    def summed(self, centres: Array, weights: Array) -> KernelSum:
+        """The weighted sum of this term at the centres, on its few knots."""
+        return KernelSum(self.term, self.knots, self.root @ (weights @ self(centres)))
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """A sum of terms, plus `linear · (1 + a·b / columns)`, observed with variance `noise`.
+    """A sum of terms and `own` effects, plus `linear · (1 + a·b / columns)`.
 
-    The rows of a group have a further variance `shared` in common.
+    It is observed with variance `noise`, and the rows of a group have `shared` more in common.
     """
 
     terms: tuple[Term, ...]
     linear: float
     noise: float
     shared: float = 0.0
+    own: tuple[OwnEffect, ...] = field(default=(), kw_only=True)
+
+    def _own_features(self, x: Array) -> Array:
+        return np.hstack([x[:, :0], *(effect(x) for effect in self.own)])
 
     def __call__(self, a: Array, b: Array) -> Array:
         matrix: Array = (a * (self.linear / a.shape[1])) @ b.T
         matrix += self.linear
+        if self.own:
+            matrix += self._own_features(a) @ self._own_features(b).T
         for term in self.terms:
             left, kernel = lifted(a @ term.metric), Bumps(term.kernel, b @ term.metric)
             for block in blocks(len(a), max(1, CACHE_ENTRIES // len(b))):
@@ -45,7 +67,8 @@ class Covariance:
 
     def diagonal(self, a: Array) -> Array:
         stationary = sum(term.amplitude for term in self.terms)
-        return np.asarray(stationary + self.linear * (1 + (a * a).mean(axis=1)))
+        own = np.square(self._own_features(a)).sum(axis=1)
+        return np.asarray(stationary + own + self.linear * (1 + (a * a).mean(axis=1)))
 
 
 @dataclass(frozen=True, eq=False)

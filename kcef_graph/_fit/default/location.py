@@ -9,6 +9,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import location_parameters, tune_location
+from kcef_graph._fit.default.additive import own_effects
 from kcef_graph._fit.default.process import gaussian_process, straight_line
 from kcef_graph._fit.marginal import Covariance
 from kcef_graph._fit.protocol import Design
@@ -75,6 +76,7 @@ def tune_process(
     if (size := len(inliers.starts)) >= c.SLOPE_ROWS * design.width:
         least = design.width * (covariance.noise + covariance.shared) / (c.SLOPE_SHRINKAGE * size)
         covariance = replace(covariance, linear=max(covariance.linear, least))
+    covariance = replace(covariance, own=own_effects(covariance, inliers))
     searched = np.minimum(np.square(moved - moved.mean(axis=1)[:, None]), 1).sum() + 2
     optimism = 0.5 * searched / len(inliers.starts)
     return replace(line, covariance=covariance, optimism=optimism)

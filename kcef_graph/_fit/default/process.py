@@ -54,7 +54,8 @@ def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> Ker
 def _location(covariance: Covariance, centres: Array, weights: Array) -> Location:
     slope = covariance.linear / centres.shape[1] * (weights @ centres)
     intercept = covariance.linear * float(weights.sum())
-    sums = tuple(KernelSum(term, centres, weights) for term in covariance.terms)
+    sums = tuple(effect.summed(centres, weights) for effect in covariance.own)
+    sums += tuple(KernelSum(term, centres, weights) for term in covariance.terms)
     return Location(intercept, slope, sums, covariance.noise, c.LEAST_COUNT)
 
 
@@ -133,9 +134,9 @@ def gaussian_process(
     else:
         fit = _low_rank(covariance, sample, landmarks, rest)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.
-    trend, local = fit.location.sums
+    *own, trend, local = fit.location.sums
     trend = _shortened(trend, c.TREND_ERROR * covariance.noise, rng)
-    return fit._replace(location=replace(fit.location, sums=(trend, local)))
+    return fit._replace(location=replace(fit.location, sums=(*own, trend, local)))
 
 
 def straight_line(sample: Sample) -> LocationFit:

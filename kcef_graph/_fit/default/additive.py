@@ -1,0 +1,61 @@
+"""Detail that one parent adds by itself, as in an additive model.
+
+A joint kernel that is sharp enough to see it has too few rows within reach.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from kcef_graph._common.types import Array
+from kcef_graph._data.support import FEW_VALUES
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.marginal import Covariance, OwnEffect
+from kcef_graph._fit.rows import Sample
+from kcef_graph._laws.regression import Term
+from kcef_graph._numerics.kernels import gram
+from kcef_graph._numerics.landmarks import cholesky
+
+_SIZES = np.logspace(-2.5, 1.5, 17)
+"""The variances on offer, as multiples of the noise's."""
+
+
+def _unit_effects(x: Array) -> Iterator[OwnEffect]:
+    """One of variance 1 for each column with many values. Few have indicators of their own."""
+    for column, axis in zip(x.T, np.eye(x.shape[1]), strict=True):
+        ranks = (np.arange(c.OWN_KNOTS) + 0.5) / c.OWN_KNOTS
+        knots = np.unique(np.quantile(column, ranks, method="nearest"))[:, None]
+        if len(np.unique(column)) > FEW_VALUES:
+            values, vectors = np.linalg.eigh(gram(c.LOCAL_KERNEL, *[c.OWN_SHARPNESS * knots] * 2))
+            root = vectors[:, values > 1e-3] / np.sqrt(values[values > 1e-3])
+            term = Term(c.LOCAL_KERNEL, c.OWN_SHARPNESS * axis[:, None], 1.0)
+            yield OwnEffect(term, knots * axis, root)
+
+
+def _best_size(features: Array, y: Array, sizes: Array) -> tuple[float, float]:
+    """The most nats of marginal likelihood that whitened features add, and at which variance."""
+    squares, rotation = np.linalg.eigh(features.T @ features)
+    growth = 1 + sizes[:, None] * squares
+    gains = 0.5 * (sizes[:, None] * (y @ features @ rotation) ** 2 / growth - np.log(growth)).sum(1)
+    return float(gains.max()), float(sizes[gains.argmax()])
+
+
+def own_effects(covariance: Covariance, sample: Sample) -> tuple[OwnEffect, ...]:
+    """Those that raise the marginal likelihood of a process with this covariance."""
+    sample = sample[: c.OWN_ROWS]
+    effects = list(_unit_effects(sample.x))
+    if not effects or sample.x.shape[1] < 2 or len(sample.starts) < c.OWN_GROUPS:
+        return ()
+    matrix = covariance(sample.x, sample.x)
+    matrix += covariance.shared * (sample.group[:, None] == sample.group)
+    matrix.flat[:: len(matrix) + 1] += covariance.noise / sample.weight + 1e-13 * np.trace(matrix)
+    columns = [sample.values[:, -1:], *(effect(sample.x) for effect in effects)]
+    white = linalg.solve_triangular(cholesky(matrix), np.hstack(columns), lower=True)
+    y, *parts = np.hsplit(white, np.cumsum([part.shape[1] for part in columns[:-1]]))
+    found = [_best_size(part, y[:, 0], _SIZES * covariance.noise) for part in parts]
+    return tuple(
+        effect._replace(root=effect.root * np.sqrt(size))
+        for effect, (gain, size) in zip(effects, found, strict=True)
+        if gain > c.OWN_EVIDENCE
+    )
