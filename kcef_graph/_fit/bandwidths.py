@@ -229,7 +229,7 @@ def tune_location(
     ]
     # No gradient leads a smooth local term back to detail, so starts that have some are favoured.
     found, _ = search.run(starts, mixed(sketch), 8, favours=[0, 20, 20, 0])
-    if size < c.LOCAL_BLOCKS.stop:  # the blocks held most of the rows, so new ones would add little
+    if size < c.BLOCK_ROWS.stop:  # the blocks held most of the rows, so new ones would add little
         return found
     blocks = mixed(found)
     # Noise alone promises half a nat for each of the shear's columns² parameters.

@@ -62,7 +62,7 @@ SHEAR_PRECISION, SHEAR_ROWS = 10.0, 40
 """Bandwidths may rotate, a little, given this many rows for each of the rotation's parameters."""
 ONE_BLOCK_ROWS, SKETCH_ROWS = 300, 512
 """The first's marginal likelihood is affordable whole; the second shows the trend, in blocks."""
-BLOCK_ROWS, LOCAL_BLOCKS = Growth(128, 160, 1500, 2500), Growth(8, 14, 1500, 2500)
+BLOCK_ROWS, LOCAL_BLOCKS = Growth(128, 160, 1500, 2500), Growth(8, 24, 1500, 5000)
 """Blocks of neighbours show the detail. A block's cost is cubic in its rows."""
 SHAPE_BLOCK_ROWS, SHAPE_ROWS = 80, Growth(720, 1120, 1500, 2500)
 """A shape changes slowly, so small random blocks will do."""
