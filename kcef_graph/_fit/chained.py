@@ -11,6 +11,7 @@ from kcef_graph._numerics.ridge import Ridge
 _SWEEPS, _MOST_LEVELS, _MOST_PREDICTORS = 8, 10, 60
 _BENDS = np.array([-1.0, 0.0, 1.0])
 """Where a predictor may bend. Nodes are tuned on this filling, so it must not hide their curves."""
+_BEND_EVIDENCE = 3.0
 _PENALTIES = np.logspace(0, -5, 6)
 
 
@@ -24,6 +25,15 @@ def _features(values: Array, labelled: bool) -> Array:
     bends, straight = np.tanh(2 * (line - _BENDS)), np.hstack([np.ones(line.shape), line])
     # With its straight part taken out, a bend is chosen only for what it adds to the line.
     return np.hstack([line, bends - straight @ np.linalg.lstsq(straight, bends)[0]])
+
+
+def _worth_bending(x: Array, is_bend: Array, target: Array, weight: Array) -> bool:
+    """Bends must be evident, since the gaps may lie beyond the observed rows, where they stray."""
+    errors = [
+        weight @ Ridge(columns, len(x) * _PENALTIES, weight).fit(target).residuals ** 2
+        for columns in (x[:, ~is_bend], x)
+    ]
+    return bool(errors[0] > errors[1] * np.exp(2 * _BEND_EVIDENCE / len(x)))
 
 
 def _donors(
@@ -50,6 +60,7 @@ def chained_filling(schema: Schema, sample: Sample, rng: np.random.Generator) ->
         _features(v[rows], flag) for v, rows, flag in zip(values.T, seen.T, labelled, strict=True)
     ]
     owner = np.repeat(np.arange(len(own)), [part.shape[1] for part in own])
+    is_bend = (np.diff(owner, prepend=-1) == 0) & ~np.take(labelled, owner)
     design = np.empty((len(values), len(owner)))
     for k, (part, rows) in enumerate(zip(own, seen.T, strict=True)):
         design[np.ix_(rows, owner == k)], design[np.ix_(~rows, owner == k)] = (
@@ -62,7 +73,10 @@ def chained_filling(schema: Schema, sample: Sample, rng: np.random.Generator) ->
     for _ in range(_SWEEPS):
         for k in np.flatnonzero(~seen.all(axis=0)).tolist():
             ranked = np.argsort(-strengths[owner == k].max(axis=0), kind="stable")
-            x, rows = design[:, ranked[owner[ranked] != k][:_MOST_PREDICTORS]], seen[:, k]
+            chosen, rows = ranked[owner[ranked] != k][:_MOST_PREDICTORS], seen[:, k]
+            x, bends = design[:, chosen], is_bend[chosen]
+            if not _worth_bending(x[rows], bends, own[k][:, 0], sample.weight[rows]):
+                x = x[:, ~bends]
             donors = _donors(x, own[k], rows, sample.weight, labelled[k], rng)
             design[np.ix_(~rows, owner == k)], values[~rows, k] = (
                 own[k][donors],

@@ -110,6 +110,6 @@ def test_impute_fills_gaps_and_keeps_the_rest(run, cli_table, model_file):
     result = run("impute", model_file, "gaps.csv", "--seed", 1)
     assert result.err == "Filled 20 cells in 60 rows.\nThe model lacks 'note', whose gaps remain.\n"
     assert result.table["dose"][20:].tolist() == pytest.approx(cli_table["dose"][20:].tolist())
-    assert (result.table["dose"] - cli_table["dose"]).abs().max(skipna=False) < 1
+    assert (result.table["dose"] - cli_table["dose"])[:20].abs().mean(skipna=False) < 0.3
     assert run("impute", model_file, "gaps.csv", "--seed", 1) == result
     assert run("impute", model_file, "gaps.csv", "-o", "gaps.csv").status == 2
