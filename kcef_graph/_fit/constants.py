@@ -98,7 +98,7 @@ OBLIQUE_VARIANCE = 0.05
 """Trees also cut along principal axes if the last has under this share of the first's variance."""
 PILOT_ROUNDS, PILOT_NODE_ROWS, PILOT_REACH = 4, 8, 6.0
 """A few coarse trees, each on half of the rows, with errors cut at so many deviations."""
-PILOT_SCORE, NUMBER_PROMISE, LEVEL_PROMISE = 2.5, 0.12, 0.05
+PILOT_SCORE, NUMBER_PROMISE, LEVEL_PROMISE = 2.5, 0.1, 0.05
 """A forest is grown if those trees foresee a fit's errors by so many standard errors, and with this
 correlation. The errors of levels are not held out, which hides some of it."""
 ERROR_FLOOR, VOTE_FLOORS, POLL_FLOOR = 0.3, (0.3, 0.01), 0.02

@@ -14,7 +14,7 @@ from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.forest import LEAF, Forest
 from kcef_graph._model.node import factor_of
 
-PARENTS = ["a", "b", "c"]
+ROWS, PARENTS = 2000, ["a", "b", "c"]
 EDGES = [(parent, child) for parent in PARENTS for child in ("y", "label")]
 
 
@@ -23,16 +23,20 @@ def steps(table):
     return 2.0 * ((a > 0.3) & (b < 0.2)) - 1.5 * (c > -0.4) * (a < -0.2) + 1.0 * (b > 0.6)
 
 
+def mean_of(table):
+    return steps(table) + table["c"] / 2
+
+
 def stepped(rows, seed):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.uniform(-1, 1, (rows, 3)), columns=PARENTS)
     label = rng.random(rows) < special.expit(8 * (steps(table) % 2 > 0.25) - 4)
-    return table.assign(y=steps(table) + rng.normal(0, 0.1, rows), label=label)
+    return table.assign(y=mean_of(table) + rng.normal(0, 0.1, rows), label=label)
 
 
 @pytest.fixture(scope="module")
 def models():
-    return [kg.fit(stepped(1000, 0), EDGES, estimator=kg.KCEF(forest=f)) for f in (True, False)]
+    return [kg.fit(stepped(ROWS, 0), EDGES, estimator=kg.KCEF(forest=f)) for f in (True, False)]
 
 
 @pytest.fixture
@@ -129,13 +133,13 @@ def test_steps_choose_a_forest_that_gains_on_new_rows(models, node):
 
 def test_a_forest_follows_steps_more_closely(models):
     test = stepped(1000, 1)
-    errors = [np.mean((model["y"].given(test).mean() - steps(test)) ** 2) for model in models]
+    errors = [np.mean((model["y"].given(test).mean() - mean_of(test)) ** 2) for model in models]
     assert errors[0] < errors[1] / 2
 
 
 def test_the_reported_gain_is_that_of_new_rows(model):
-    test, train = stepped(3000, 1), stepped(1000, 0)
-    line = np.polynomial.polynomial.polyvander(train[PARENTS], 1).reshape(1000, -1)
+    test, train = stepped(3000, 1), stepped(ROWS, 0)
+    line = np.polynomial.polynomial.polyvander(train[PARENTS], 1).reshape(ROWS, -1)
     residuals = train["y"] - line @ np.linalg.lstsq(line, train["y"])[0]
     gain = model.logpdf(test, by_node=True)["y"].mean() + stats.norm(0, residuals.std()).entropy()
     assert model.summary().loc["y", "gain"] == pytest.approx(gain, abs=0.2)
@@ -174,20 +178,21 @@ def test_the_density_has_mass_one_and_draws_follow_it(model):
 
 @pytest.mark.parametrize("node", ["y", "label"])
 def test_gradients_match_finite_differences_between_cuts(model, node):
-    rows, step = stepped(40, 2), 2e-5
+    rows, step = stepped(40, 2), 5e-5
     found = factor_of(model[node]).logpdf_and_gradient(
         rows[PARENTS].to_numpy(), rows[node].to_numpy(float)
     )[2]
     for gradient, name in zip(found.T, PARENTS, strict=True):
-        up, down = (
+        up, here, down = (
             model[node].given(rows.assign(**{name: rows[name] + s})).logpdf(rows[node])
-            for s in (step, -step)
+            for s in (step, 0, -step)
         )
-        agree = np.isclose(gradient, (up - down) / (2 * step), rtol=3e-3, atol=3e-3)
-        assert agree.mean() >= 0.95  # a row or two may straddle a cut
+        # A cut may lie within the step on one side, and the normaliser is rounded at 5e-7.
+        slopes = np.array([up - here, here - down, (up - down) / 2]) / step
+        assert np.isclose(slopes, gradient, rtol=3e-3, atol=5e-7 / step).any(axis=0).all()
 
 
-@pytest.mark.parametrize("y", [0.0, 2.0])
+@pytest.mark.parametrize("y", [0.25, 2.25])
 def test_a_posterior_through_a_forest_matches_quadrature(model, y):
     given, grid = {"b": 0.0, "c": 0.5, "y": y, "label": False}, np.linspace(-1.45, 1.45, 6001)
     density = np.exp(model.logpdf(pd.DataFrame({"a": grid, **given})))
@@ -202,5 +207,5 @@ def test_a_saved_model_and_a_refit_keep_the_choice(models, tmp_path):
         model.save(tmp_path / "model.kcef")
         loaded = kg.load(tmp_path / "model.kcef")
         assert np.array_equal(loaded.logpdf(test), model.logpdf(test))
-        again = loaded.refit(stepped(1000, 0))
+        again = loaded.refit(stepped(ROWS, 0))
         assert has_forest(again, "y") == has_forest(again, "label") == chosen

@@ -51,6 +51,23 @@ def test_confounding_is_removed(table):
     assert abs(kg.effect(table, EDGES, "t", "y", rng=1).value - found.value) < found.error / 4
 
 
+def test_a_node_for_each_arm_sharpens_effects_per_row(monkeypatch):
+    """The arms follow different parents."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 6)), columns=list("abcdef"))
+    arms = np.exp(table["a"] / 2 + table["b"] / 2), table[list("cdef")].sum(axis=1)
+    table["t"] = rng.integers(2, size=400)
+    table["y"] = np.choose(table["t"], arms) + rng.normal(size=400)
+
+    def error():
+        found = kg.effect(table, [(name, "y") for name in "abcdeft"], "t", "y").individual
+        return np.mean((found - arms[1] + arms[0]) ** 2)
+
+    with_arms = error()
+    monkeypatch.setattr("kcef_graph._queries.effects.contrast._SHARE_OF_ARMS", 0.0)
+    assert with_arms < error()
+
+
 def test_the_effect_on_the_treated_and_under_weights(table):
     assert_covers(
         kg.effect(table, EDGES, "t", "y", among="treated"), 1 + table.x[table.t == 1].mean(), 0.13
