@@ -17,7 +17,7 @@ from laws import LAWS
 
 import kcef_graph as kg
 from kcef_graph._fit.constants import RESIDUAL
-from kcef_graph._fit.default.stacking import stack
+from kcef_graph._fit.default.estimator import Average
 from kcef_graph._laws.factor import design_groups
 
 PROBLEMS = ("fork", "islands", "needle", "geyser", "mcycle", "BostonHousing", "energy", "concrete")
@@ -25,7 +25,7 @@ DEFAULT = "kcef_graph._fit.default"
 
 
 def no_process(sample, design, line, sketch, rng):
-    return line, np.zeros(design.width)
+    return line
 
 
 def one_bandwidth(parents):
@@ -33,23 +33,26 @@ def one_bandwidth(parents):
     return np.zeros_like(parent), indicator
 
 
-def without_response(held_out, folds):
-    """Every third candidate is the KCEF on the response."""
-    hopeless = np.arange(len(held_out))[:, None] % 3 == 2
-    return stack(np.where(hopeless, -1e3, held_out), folds)
+def without_response(parts, folds, of=Average.of):
+    return of([part for part in parts if "response" not in part.name], folds)
 
 
 # What is left out: the estimator's options, and what stands in for a private name meanwhile.
 TRIALS = {
     "nothing (the default's own figure)": ({}, None),
-    "the nonlinear location": ({}, (f"{DEFAULT}.estimator.tune_process", no_process)),
+    "the nonlinear location": (
+        {"forest": False},
+        (f"{DEFAULT}.estimator.tune_process", no_process),
+    ),
+    "the parents' own effects": ({}, ("kcef_graph._fit.constants.OWN_EVIDENCE", np.inf)),
+    "the forest": ({"forest": False}, None),
     "the varying scale": ({}, ("kcef_graph._fit.constants.SCALE_PENALTIES", (1e5,))),
     "a bandwidth per parent": ({}, ("kcef_graph._fit.node.design_groups", one_bandwidth)),
     "the tilt of the residuals": (
         {},
         ("kcef_graph._fit.constants.RESIDUAL", RESIDUAL._replace(penalties=())),
     ),
-    "the KCEF on the response": ({}, (f"{DEFAULT}.estimator.stack", without_response)),
+    "the KCEF on the response": ({}, (f"{DEFAULT}.estimator.Average.of", without_response)),
     "warps": ({"warp": False}, None),
     "likelihood, for score matching": ({"objective": "score"}, None),
 }

@@ -10,7 +10,7 @@ from scipy import stats
 
 import kcef_graph as kg
 
-TRAINING_ROWS, TEST_ROWS, SEEDS = 1500, 20_000, 3
+TRAINING_ROWS, TEST_ROWS, SEEDS = 1500, 20_000, 10
 
 
 def fit(name, seed, estimator=None):
@@ -32,10 +32,10 @@ def main():
     tasks = [(name, seed) for name in LAWS for seed in range(SEEDS)]
     results = np.reshape(common.run(measure, tasks, options.jobs), (len(LAWS), SEEDS, 2))
     rows = [
-        [name, own[:, 0].mean(), ", ".join(f"{p:.2f}" for p in own[:, 1])]
-        for name, own in zip(LAWS, results, strict=True)
+        [name, kl.mean(), kl.std(ddof=1), kl.max(), pvalues.min()]
+        for name, (kl, pvalues) in zip(LAWS, results.mT, strict=True)
     ]
-    common.print_table(["law", "KL", f"KS p-values of {TEST_ROWS:,} draws"], rows, digits=3)
+    common.print_table(["law", "KL", "spread", "worst", "least KS p-value"], rows, digits=3)
 
 
 if __name__ == "__main__":
