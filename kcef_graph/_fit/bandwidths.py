@@ -257,4 +257,10 @@ def tune_shape(
     data = [Blocks.at(rows, sample.having(np.clip(sample.values, -20, 20)), targets)]
     sharper = (np.arange(len(search.mean)) < last + np.isinf(sharpest_last)) * np.log(3.0)
     found = search.run([search.mean + k * sharper for k in range(3)], data, 4, [0, -2, -4])
+    # A kernel that explains little may have any bandwidth, and a sharp one makes a noisy tilt.
+    excess = np.maximum(found.vector - search.mean, 0) * (np.arange(len(sharper)) <= last)
+    if excess.any():
+        shares = np.array([0.0, 0.5, 1.0])
+        smoother = list(found.vector - shares[:, None] * excess)
+        found = search.run(smoother, data, 0, shares * c.SHAPE_EVIDENCE)
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

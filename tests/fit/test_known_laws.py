@@ -65,3 +65,13 @@ def test_a_huge_step_is_flagged(known_law):
 def test_irrelevant_parents_drop_out(known_law):
     widths = np.array(factor_of(known_law("needle")["y"]).report.bandwidths)
     assert 3 * widths[:2].max() < widths[2:].min()
+
+
+def test_the_seed_hardly_moves_a_fit_whose_kernel_has_little_to_explain():
+    """The weights of the islands are logistic in x, which the linear terms can follow."""
+    rng = np.random.default_rng(2)
+    (x, y, _), (new_x, new_y, truth) = (LAWS["islands"](rng, rows) for rows in (1500, 4000))
+    for seed in (1, 4):
+        assert (
+            np.mean(truth - kg.fit_conditional(x, y, rng=seed).given(new_x).logpdf(new_y)) < 0.025
+        )
