@@ -24,6 +24,7 @@ _LEAST_CHANCE, _POOR_CHANCE = 0.01, 0.025
 """No row stands for over a hundred others, and under the second it is counted as poor overlap."""
 _LEAST_GROUPS, _PRIOR_ROWS = 5, 2.0
 _SHARE_OF_ARMS = 1 / 3
+"""Under half, since two nodes find an effect that varies even where it does not."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
