@@ -134,7 +134,9 @@ def _first_pass(coefficients: Array) -> tuple[Array, Array, Array]:
         curved = np.flatnonzero(rise > _SAFE_RISE)
         # A cell's highest node has a weight of at least a twentieth.
         highest = np.log(20 * mass.take(curved)) + rise.take(curved)
-        doubtful = np.union1d(doubtful, curved[highest > -_NEGLIGIBLE])
+        doubted = np.zeros(mass.size, bool)
+        doubted[doubtful] = doubted[curved[highest > -_NEGLIGIBLE]] = True
+        doubtful = np.flatnonzero(doubted)
     return mass, doubtful, top + highest_knot
 
 

@@ -60,22 +60,22 @@ class SplineDensity:
         total = total * np.exp(self._top - unit) + (self._tails[0] + self._tails[1]) * np.exp(-unit)
         self.log_normaliser = unit + np.log(total)
 
-    def _slots(self, out: Array) -> Array:
-        """The masses, with a row for each slot."""
-        unit = self._width * np.exp(self._top - self.log_normaliser)
-        np.multiply(self._integrals, unit, out=out[1:-1])
-        out[0], out[-1] = np.exp(np.log(self._tails) - self.log_normaliser)
-        return out
+    @cached_property
+    def _unit(self) -> Array:
+        """What turns a row's integrals into masses."""
+        return np.asarray(self._width * np.exp(self._top - self.log_normaliser))
 
     @cached_property
-    def masses(self) -> Array:
-        return self._slots(np.empty((len(self._integrals) + 2, len(self._top)))).T
+    def _tail_masses(self) -> Array:
+        return np.asarray(np.exp(np.log(self._tails) - self.log_normaliser))
 
     def _running(self, order: int) -> Array:
         """The mass on one side of each edge between slots, summed from that side's end, so that
         small tails keep their digits."""
         result = np.empty((len(self._integrals) + 3, len(self._top)))
-        self._slots(result[1:] if order > 0 else result[:-1])
+        slots = result[1:] if order > 0 else result[:-1]
+        slots[1:-1], (slots[0], slots[-1]) = self._integrals, self._tail_masses
+        slots[1:-1] *= self._unit
         sums = result[::order]
         sums[0] = 0.0
         if len(self._top) < _LONG_ROW:
@@ -192,7 +192,7 @@ class SplineDensity:
         return mass
 
     def _mass_of(self, cell: Array, rows: Array) -> Array:
-        return np.asarray(self.masses.T[1:].take(cell * len(self._top) + rows))
+        return np.asarray(self._integrals.take(cell * len(self._top) + rows) * self._unit[rows])
 
     def coarse_logpdf(self, u: Array, rows: Array) -> Array:
         """The density that is flat in each cell, with the right mass, and exact in the tails."""
@@ -212,8 +212,11 @@ class SplineDensity:
         for power in reversed(range((len(below) - 1).bit_length())):
             trial = np.minimum(found + (size << power), last)
             found = found + (trial - found) * (below.take(trial) <= q)  # `where` would branch
-        mass = np.maximum(self.masses.T.take(found), 1e-300)
-        return found // size, mass, np.minimum((q - below.take(found)) / mass, 1.0)
+        slot, mass = found // size, self._integrals.take(found - size, mode="clip") * self._unit[rows]
+        for end, tail in zip((0, len(below) - 1), self._tail_masses, strict=True):
+            np.copyto(mass, tail[rows], where=slot == end)
+        mass = np.maximum(mass, 1e-300)
+        return slot, mass, np.minimum((q - below.take(found)) / mass, 1.0)
 
     def coarse_quantile(self, q: Array, rows: Array) -> Array:
         """The inverse of `coarse_cdf`; the true quantile is in the same cell."""
