@@ -98,14 +98,24 @@ class Rowwise:
         return single_threaded(tables.counterfactual, *arguments)
 
     def impute(
-        self, data: Table, *, rng: Seed = None, progress: bool | None = None
+        self, data: Table, *, effort: int = 1, rng: Seed = None, progress: bool | None = None
     ) -> pd.DataFrame:
         """A copy of `data` in which each missing cell is drawn given the rest of its row.
+
+        Args:
+            effort: Each row gets at least this multiple of the least work, and the rows of a small
+                table get up to 32 unasked. Raise it if a `SamplingWarning` says that narrow peaks
+                of the posteriors are overlooked.
+
+        Raises:
+            DataError: The observed cells of a row are impossible together.
+            ValueError: `effort` is under 1.
 
         >>> model.impute({"x": [1.0], "y": [np.nan]}, rng=0)["y"].hasnans
         False
         """
-        arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress)
+        check_count("effort", effort, 1)
+        arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress, effort)
         return single_threaded(tables.impute, *arguments)
 
     def explain(self, data: Table) -> pd.DataFrame:

@@ -212,7 +212,10 @@ class SplineDensity:
         for power in reversed(range((len(below) - 1).bit_length())):
             trial = np.minimum(found + (size << power), last)
             found = found + (trial - found) * (below.take(trial) <= q)  # `where` would branch
-        slot, mass = found // size, self._integrals.take(found - size, mode="clip") * self._unit[rows]
+        slot, mass = (
+            found // size,
+            self._integrals.take(found - size, mode="clip") * self._unit[rows],
+        )
         for end, tail in zip((0, len(below) - 1), self._tail_masses, strict=True):
             np.copyto(mass, tail[rows], where=slot == end)
         mass = np.maximum(mass, 1e-300)

@@ -91,9 +91,13 @@ def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Arra
 
 
 def with_gaps_drawn(
-    network: Network, matrix: Array, rng: np.random.Generator, progress: bool | None
+    network: Network,
+    matrix: Array,
+    rng: np.random.Generator,
+    progress: bool | None,
+    effort: int = 1,
 ) -> Array:
-    filled = draw_latent(network, matrix, 1, "imputation", rng, progress)[:, 0]
+    filled = draw_latent(network, matrix, 1, "imputation", rng, progress, effort)[:, 0]
     rows = np.isnan(filled).any(axis=1)
     filled[rows] = complete(
         network, filled[rows], exact_sampler(network), rng, progress=progress
@@ -102,13 +106,17 @@ def with_gaps_drawn(
 
 
 def impute(
-    network: Network, frame: pd.DataFrame, rng: np.random.Generator, progress: bool | None
+    network: Network,
+    frame: pd.DataFrame,
+    rng: np.random.Generator,
+    progress: bool | None,
+    effort: int,
 ) -> pd.DataFrame:
     matrix = encode(network, frame)
     warn_of_parents(network, matrix[np.isnan(matrix).any(axis=1)])
     changed = np.isnan(matrix) | (matrix == network.fixed)
     return _rewritten(
-        network.schema, frame, with_gaps_drawn(network, matrix, rng, progress), changed
+        network.schema, frame, with_gaps_drawn(network, matrix, rng, progress, effort), changed
     )
 
 

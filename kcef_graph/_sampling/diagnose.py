@@ -46,7 +46,8 @@ def _chains(idata: Any, draws: dict[str, Array], label: str, node: dict[str, Any
 
 def _statistics(stats: Any, labels: list[str]) -> Array:
     """For each node, each of `_STATISTICS` at every draw. Selecting from xarray is slow."""
-    arrays = (stats[f"node_{name}"].sel(node=labels).transpose("node", ...) for name in _STATISTICS)
+    chosen = stats[[f"node_{name}" for name in _STATISTICS]].sel(node=labels).transpose("node", ...)
+    arrays = (chosen[f"node_{name}"] for name in _STATISTICS)
     return np.stack([array.values.reshape(len(labels), -1) for array in arrays], axis=1)
 
 

@@ -139,8 +139,9 @@ def inference_data(
     import xarray as xr
 
     def dataset(variables: dict[str, Any], **coordinates: Any) -> xr.Dataset:
-        data = xr.Dataset(variables, coords=coordinates, attrs={"inference_library": "kcef_graph"})
-        return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in _DIMS})
+        sizes = next(iter(variables.values()))[1].shape
+        coordinates |= {dim: np.arange(size) for dim, size in zip(_DIMS, sizes, strict=False)}
+        return xr.Dataset(variables, coords=coordinates, attrs={"inference_library": "kcef_graph"})
 
     names, nodes = labels(network.schema.names), labels(network.dag.nodes)
     draws = result.run.matrix.T.reshape(len(names), result.chains, -1)

@@ -1,5 +1,6 @@
 """Whatever shapes a proposal must leave the posterior as it is."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -104,6 +105,26 @@ def test_a_large_table_warns_of_the_spike_that_it_overlooks(route):
     with pytest.warns(kg.SamplingWarning, match="may overlook"):
         filled = ask[route](rng=0)
     assert distance(filled.x, spike, 0.8, 2.5) > 0.1
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
+def test_more_effort_finds_the_spike_in_a_large_table():
+    model, rows = observed_through(spike, 0.8), near_copies(1000, 2.5)
+    assert distance(model.impute(rows, effort=16, rng=0).x, spike, 0.8, 2.5) < 0.05
+    with pytest.raises(ValueError, match="effort"):
+        model.impute(rows, effort=0)
+
+
+def test_earlier_calls_change_neither_an_imputation_nor_its_warning():
+    def outcome(model, value, seed):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            filled = model.impute(near_copies(1000, value), rng=seed)
+        return filled.x.tolist(), [str(warning.message) for warning in caught]
+
+    used, calls = observed_through(spike, 0.8), [(2.5, 0), (2.5, 1), (-2.0, 1), (2.5, 1)]
+    outcomes = [outcome(used, *call) for call in calls]
+    assert outcomes == [outcome(observed_through(spike, 0.8), *call) for call in calls]
+    assert [len(messages) for _, messages in outcomes] == [1, 1, 0, 1]
 
 
 @pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")

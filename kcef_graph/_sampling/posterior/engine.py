@@ -280,7 +280,8 @@ def _refined(
 ) -> Iterator[Completions]:
     """`earlier` particles are the proposal's own, and are extended."""
     count, *later = effort.counts
-    for chunk in _chunks(np.arange(len(proposal.rows)), count, proposal.cases):
+    fresh = count // 2 if earlier else count
+    for chunk in _chunks(np.arange(len(proposal.rows)), fresh, proposal.cases):
         part = proposal.take(chunk)
         if earlier:
             part, found = part.extended(earlier.take(chunk), count, uniforms)

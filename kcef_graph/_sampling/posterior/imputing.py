@@ -1,5 +1,6 @@
 """Draws of the missing cells of many rows, and a check on the few particles that each row gets."""
 
+import hashlib
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
 
 _LEAST = Effort(
-    (16, 32, 48, 64, 96, 128, 256, 512, 1024), 6, guided=True, extend=5, afresh=(512,) * 8
+    (16, 32, 48, 64, 96, 128, 192, 256, 512), 6, guided=True, extend=8, afresh=(512,) * 8
 )
 _CLOSER = _LEAST._replace(counts=(64, 96, 128, 192), enough=16, extend=3)
 """A check's effort. It has to meet a peak, and need not resolve it."""
@@ -89,11 +90,12 @@ def _picked(found: Completions, copies: int, draws: int, rng: np.random.Generato
     return matrix.reshape(len(picks), copies, draws, -1)
 
 
-def _overlooked(pool: _Distinct, factor: int, rng: np.random.Generator) -> float:
+def _overlooked(pool: _Distinct, factor: int) -> float:
     """The mean share of a posterior that only many more particles find, in a sample of cases.
 
     Particles that all miss a spike look healthy, but their weights sum to too little.
     """
+    rng = np.random.default_rng(0)
     order, shares = rng.permutation(len(pool.cases))[: _CHECKED * _MOST_CHECKS], np.empty(0)
     for block in blocks(len(order), _CHECKED):
         some, repeated = pool.take(order[block]), pool.take(order[block].repeat(_REPEATS))
@@ -107,14 +109,22 @@ def _overlooked(pool: _Distinct, factor: int, rng: np.random.Generator) -> float
     return float(shares.mean())
 
 
+def _verdict(pool: _Distinct, factor: int) -> float:
+    """`_overlooked` has a seed of its own, so repeated imputations of a table share one check."""
+    memo, cells = pool.cases.network.memo, np.array([pool.cases.evidence.known, pool.guesses])
+    key = factor, hashlib.sha256(cells.tobytes()).digest()
+    if (last := memo.get(_verdict)) is None or last[0] != key:
+        last = memo[_verdict] = key, _overlooked(pool, factor)
+    return float(last[1])
+
+
 def _warn_if_rough(overlooked: float, what: str) -> None:
     if overlooked > _TOLERATED:
         warn(
             f"The {what} of some incomplete rows is rough: a closer look at a few rows found that "
             f"the draws may overlook {overlooked:.0%} of a posterior, on average. Such narrow "
             "peaks often come from rows that repeat one unit; if so, fit with groups=. Otherwise "
-            f"pass at most {_SHARED_EFFORT // _THOROUGH} rows at a time, so that each gets more "
-            "work.",
+            f"fill the gaps by model.impute(data, effort={_THOROUGH}), which takes longer.",
             SamplingWarning,
         )
 
@@ -135,9 +145,11 @@ def draw_latent(
     what: str,
     rng: np.random.Generator,
     progress: bool | None,
+    effort: int = 1,
 ) -> Array:
     """Copies of each row, as (rows, draws, columns), in which the missing cells with observed
-    descendants are drawn. A warning calls them `what`."""
+    descendants are drawn. A warning calls them `what`, and `effort` is the least multiple of the
+    least effort that a row gets."""
     filled, poor = matrix[:, None].repeat(draws, axis=1), np.zeros(len(matrix), dtype=bool)
     overlooked = 0.0
     with progress_bar("Imputing", len(matrix), progress) as bar:
@@ -147,7 +159,8 @@ def draw_latent(
             sizes = [len(pool.cases) for pool in pools]
             for pool in pools:
                 copies = pool.copies.shape[1]
-                factor = max(-(-copies * draws // 3), min(_SHARED_EFFORT // sum(sizes), _MOST))
+                shared = min(_SHARED_EFFORT // sum(sizes), _MOST)
+                factor = max(-(-copies * draws // 3), shared, effort)
                 for found in pool.complete(_effort(draws, factor), rng):
                     at = block.start + pool.copies[found.rows]
                     if not found.effective.all():
@@ -157,7 +170,7 @@ def draw_latent(
                     poor[at] = found.effective[:, None] < max(copies * draws / 5, TOO_FEW)
                     bar.update(at.size)
                 if draws <= _POOLED and factor < _THOROUGH and len(pool.cases) == max(sizes):
-                    overlooked = max(overlooked, _overlooked(pool, factor, rng))
+                    overlooked = max(overlooked, _verdict(pool, factor))
     warn_poor(poor, what)
     _warn_if_rough(overlooked, what)
     return filled
