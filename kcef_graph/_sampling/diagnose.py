@@ -46,9 +46,11 @@ def _chains(idata: Any, draws: dict[str, Array], label: str, node: dict[str, Any
 
 def _statistics(stats: Any, labels: list[str]) -> Array:
     """For each node, each of `_STATISTICS` at every draw. Selecting from xarray is slow."""
-    chosen = stats[[f"node_{name}" for name in _STATISTICS]].sel(node=labels).transpose("node", ...)
-    arrays = (chosen[f"node_{name}"] for name in _STATISTICS)
-    return np.stack([array.values.reshape(len(labels), -1) for array in arrays], axis=1)
+    places = {label: k for k, label in enumerate(stats["node"].values.tolist())}
+    arrays = [stats[f"node_{name}"].variable.transpose("node", ...).values for name in _STATISTICS]
+    return np.stack(arrays, axis=1)[[places[label] for label in labels]].reshape(
+        len(labels), len(arrays), -1
+    )
 
 
 def _row(
