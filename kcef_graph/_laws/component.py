@@ -164,8 +164,9 @@ class ComponentBatch:
     ends: tuple[Any, Any]
 
     def _standardised(self, v: Array, rows: Array | None = None) -> Array:
-        location, scale = _at(self.location, rows), _at(self.scale, rows)
-        return np.asarray(((v - location) / scale).clip(-1e150, 1e150))
+        z = v - _at(self.location, rows)
+        z /= _at(self.scale, rows)
+        return np.asarray(z.clip(-1e150, 1e150, out=z))
 
     def _coordinate(self, y: Array, rows: Array | None) -> tuple[Array, Array]:
         """u and du/dy."""
@@ -225,7 +226,8 @@ class ComponentBatch:
         return self._scores(y, rows)[3]
 
     def _renormalised(self, mass: Array, rows: Array | None, upper: bool) -> Array:
-        mass = (mass - _at(self._lost[upper], rows)) / _at(self._kept, rows)
+        if any(self._cuts):
+            mass = (mass - _at(self._lost[upper], rows)) / _at(self._kept, rows)
         return np.asarray(mass.clip(0.0, 1.0))
 
     def _tail(self, u: Array, rows: Array | None, upper: bool) -> Array:
@@ -237,15 +239,17 @@ class ComponentBatch:
 
     def cdf_and_pdf(self, y: Array, rows: Array) -> tuple[Array, Array]:
         u, slope = self._coordinate(y, rows)
+        if any(self._cuts):
+            slope /= _at(self._kept, rows)
         mass, logs = self.density.cdf_and_logpdf(u, _at(self.source, rows))
-        return self._renormalised(mass, rows, False), np.exp(logs) * slope / _at(self._kept, rows)
+        return self._renormalised(mass, rows, False), np.exp(logs) * slope
 
     def bracket(self, q: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
         """A value below each quantile, a guess at it, one above it, and a rough density there."""
         kept, width = _at(self._kept, rows), self.density.axis.width
         target = _at(self._lost[0], rows) + q * kept
         u, mass = self.density.rough_quantile(target, _at(self.source, rows))
-        below, guess, above = self.value(np.array([u - width, u, u + width]), rows)
+        below, guess, above = (self.value(u + step * width, rows) for step in (-1, 0, 1))
         return below, guess, above, 2 * mass / kept / np.maximum(above - below, 1e-200)
 
     # Gradients, at one value for each row. The law is a ratio of two unnormalised quantities, so

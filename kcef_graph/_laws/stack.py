@@ -61,12 +61,16 @@ class Stack:
         size = len(predictions[0].location)
         values, settings = self.blank(size), np.empty((3, len(predictions), size))
         start = 0
-        for k, (component, matrix) in enumerate(zip(self._components, self.matrices, strict=True)):
-            out, prediction = None, predictions[k]
+        for k, (component, prediction) in enumerate(
+            zip(self._components, predictions, strict=True)
+        ):
+            matrix, out = component.log_scale[None], settings[2, k : k + 1]
             if not component.is_rigid:
-                out, start = values[:, start : start + size], start + size
-            settings[0, k], settings[1, k] = prediction.location, prediction.excess
-            settings[2, k] = component.features.times(matrix, prediction.inputs, out)[0]
+                matrix, out = component.coefficients, values[:, start : start + size]
+                start += size
+            own = component.features.times(matrix, prediction.inputs, out[: len(matrix)])
+            out[len(matrix) :] = own[-1]
+            settings[:, k] = prediction.location, prediction.excess, own[0]
         return self.batch(values, settings), settings
 
     def blank(self, size: int) -> Array:

@@ -21,9 +21,9 @@ from kcef_graph._sampling.posterior.sweep import sweep
 from kcef_graph._sampling.posterior.weights import ceiling, normalised, resample
 
 MOST_TRIES, _SETTLING = 100, 5
-_SKETCH_EXCESS, _EXCESS = 0.04, 0.05
+_SKETCH_EXCESS, _EXCESS = 0.01, 0.05
 """The shares of the posterior that may lie above the ceilings, where a chain lingers."""
-_TRIAL_POINTS, _LEAST_PASSING = 4096, 1 / 8
+_TRIAL_POINTS, _LEAST_PASSING = 4096, 1 / 12
 _BLIND_SHARE = 0.05
 """About this share of what passes does so whatever the sketch says, in case it is wrong."""
 

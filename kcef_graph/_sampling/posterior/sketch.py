@@ -17,7 +17,7 @@ from kcef_graph._sampling.posterior.engine import Completions
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import tempered
 
-_MOST_TERMS, _HIGHEST_DEGREE = 60, 6
+_MOST_TERMS, _HIGHEST_DEGREE = 90, 8
 _REACH = 3.0
 """Inputs are squashed at this many deviations, beyond which a polynomial would run away."""
 _FITTED_SHARE, _RIDGE = 0.4, 1e-9
