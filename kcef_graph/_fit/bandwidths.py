@@ -262,5 +262,6 @@ def tune_shape(
     if excess.any():
         shares = np.array([0.0, 0.5, 1.0])
         smoother = list(found.vector - shares[:, None] * excess)
-        found = search.run(smoother, data, 0, shares * c.SHAPE_EVIDENCE)
+        price = c.SHAPE_EVIDENCE * min(rows.size / c.SHAPE_ROWS.least, 1.0)
+        found = search.run(smoother, data, 0, shares * price)
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])
