@@ -122,8 +122,8 @@ def _thinned(
     """`count` proposals. Those not found within a bound on the tries are void, and weigh 0."""
     parts, short, tries = [], count, 2 * MOST_TRIES * count
     while short > 0 and tries > 0:
-        # A second sweep costs more than a few spare particles.
-        wanted = (short + np.sqrt(1 - share) * (0.04 * short + 3 * np.sqrt(short))) / share
+        # A second sweep costs more than a few spare particles, and the pilot's share is hopeful.
+        wanted = (short + np.sqrt(1 - share) * (0.1 * short + 3 * np.sqrt(short))) / share
         found = source.draw(size := min(int(wanted), PARTICLES_AT_ONCE), rng)
         kept = found.take(found.logs + rng.standard_exponential(size) >= log_ceiling)
         parts.append(kept._replace(logs=np.maximum(kept.logs, log_ceiling)))
