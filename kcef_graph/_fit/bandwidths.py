@@ -259,9 +259,8 @@ def tune_shape(
     found = search.run([search.mean + k * sharper for k in range(3)], data, 4, [0, -2, -4])
     # A kernel that explains little may have any bandwidth, and a sharp one makes a noisy tilt.
     excess = np.maximum(found.vector - search.mean, 0) * (np.arange(len(sharper)) <= last)
-    if excess.any():
+    if excess.any() and rows.size > c.ONE_BLOCK_ROWS:  # fewer rows could seldom show the need
         shares = np.array([0.0, 0.5, 1.0])
         smoother = list(found.vector - shares[:, None] * excess)
-        price = c.SHAPE_EVIDENCE * min(rows.size / c.SHAPE_ROWS.least, 1.0)
-        found = search.run(smoother, data, 0, shares * price)
+        found = search.run(smoother, data, 0, shares * c.SHAPE_EVIDENCE)
     return np.asarray(parameters.inverse_bandwidths(found.vector)[0])

@@ -57,7 +57,7 @@ LOCATION_SHARPNESS, LOCATION_VARIANCES = (0.7, 2.0), (0.5, 0.1, 0.2, 0.2)
 SHAPE_SHARPNESS, SHAPE_VARIANCES = (0.7,), (0.1, 0.02, 0.8)
 """The same for the shape of a conditional, which the parents explain far less of."""
 SHAPE_EVIDENCE = 5.0
-"""The nats by which a shape's sharper bandwidths must beat those; fewer rows need fewer."""
+"""The nats by which a shape's sharper bandwidths must beat those."""
 SPARSITY, FREE_SHARPNESS = 0.5, 0.5
 """A bandwidth sharper than the second costs a few nats, which drops parents that only fit noise."""
 SHEAR_PRECISION, SHEAR_ROWS = 10.0, 40
