@@ -112,4 +112,5 @@ def test_impute_fills_gaps_and_keeps_the_rest(run, cli_table, model_file):
     assert result.table["dose"][20:].tolist() == pytest.approx(cli_table["dose"][20:].tolist())
     assert (result.table["dose"] - cli_table["dose"])[:20].abs().mean(skipna=False) < 0.3
     assert run("impute", model_file, "gaps.csv", "--seed", 1) == result
+    assert run("impute", model_file, "gaps.csv", "--seed", 1, "--effort", 64).out != result.out
     assert run("impute", model_file, "gaps.csv", "-o", "gaps.csv").status == 2

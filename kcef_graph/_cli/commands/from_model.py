@@ -102,10 +102,17 @@ def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unp
 @click.argument("model")
 @click.argument("data")
 @table_output
+@option(
+    "--effort",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Give each row at least this multiple of the least work.",
+)
 @seed(None)
 @progress
 def impute(
-    model: str, data: str, output: Path | None, seed: int | None, progress: bool | None
+    model: str, data: str, output: Path | None, effort: int, seed: int | None, progress: bool | None
 ) -> None:
     """Fill each missing cell of DATA with a draw from MODEL.
 
@@ -116,7 +123,7 @@ def impute(
     from kcef_graph._data.names import listing
 
     fitted, table = kg.load(model), read_table(data, numbered=True)
-    filled = fitted.impute(table, rng=seed, progress=progress)
+    filled = fitted.impute(table, effort=effort, rng=seed, progress=progress)
     for name in (name for name in filled if filled[name].dtype.kind == "f"):
         # Gaps made floats of these whole numbers.
         if table[name].hasnans and ((filled[name] % 1 == 0) & (filled[name].abs() < 2**53)).all():
