@@ -45,7 +45,6 @@ TRIALS = {
         (f"{DEFAULT}.estimator.tune_process", no_process),
     ),
     "the parents' own effects": ({}, ("kcef_graph._fit.constants.OWN_EVIDENCE", np.inf)),
-    "the forest": ({"forest": False}, None),
     "the varying scale": ({}, ("kcef_graph._fit.constants.SCALE_PENALTIES", (1e5,))),
     "a bandwidth per parent": ({}, ("kcef_graph._fit.node.design_groups", one_bandwidth)),
     "the tilt of the residuals": (
