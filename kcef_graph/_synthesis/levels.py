@@ -3,10 +3,21 @@
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._laws.protocol import choose
 
 _ROUNDS, _LARGEST_FACTOR = 20, 5.0
 """Raking may change a level's odds only so much, so that what is all but impossible stays so."""
+
+
+def _systematic(chances: Array, rng: np.random.Generator) -> Array:
+    """Madow's sampling, level by level: each row keeps its chances, and the counts hardly vary."""
+    remaining = np.cumsum(chances[:, ::-1], axis=1)[:, ::-1]
+    levels, waiting = np.zeros(len(chances), np.intp), np.arange(len(chances))
+    for level in range(chances.shape[1] - 1):
+        waiting = rng.permutation(waiting)
+        own = chances[waiting, level] / np.maximum(remaining[waiting, level], 1e-300)
+        waiting = waiting[np.diff(np.floor(np.cumsum(own) + rng.random()), prepend=0) == 0]
+        levels[waiting] = level + 1
+    return levels
 
 
 def raked_draws(probabilities: Array, shares: Array, rng: np.random.Generator) -> Array:
@@ -17,5 +28,4 @@ def raked_draws(probabilities: Array, shares: Array, rng: np.random.Generator) -
         factors *= shares / np.maximum(means, 1e-300)
         factors = factors.clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
     chances = probabilities * factors / (probabilities @ factors)[:, None]
-    # Evenly spread uniform numbers, in random order, keep the counts near those shares.
-    return choose(chances, (rng.permutation(len(chances)) + rng.random()) / len(chances))
+    return _systematic(chances, rng)
