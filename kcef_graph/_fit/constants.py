@@ -165,6 +165,9 @@ RESPONSE = Prior(
     cells=Growth(48, 64, 10_000, 32_000),
 )
 """The response's own tilt must make the whole density, narrow modes included."""
+VARYING_EVIDENCE = 1.0
+"""The held-out nats by which a tilt of residuals that varies with the parents must beat one that
+does not. Every query then pays for a normaliser in each row."""
 SMALL_PENALTY, DETAIL_POWERS = 0.02, (-0.25, 0.5)
 """A response that asks for a penalty under the first is offered more fine detail, and any other
 less: the prior deviations of its shapes are raised to one plus one of these powers."""

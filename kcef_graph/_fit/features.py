@@ -10,7 +10,7 @@ from kcef_graph._fit import constants as c
 from kcef_graph._laws.features import Features
 from kcef_graph._numerics.landmarks import radial_landmarks
 
-_CONSTANT_WEIGHT = 2.0
+CONSTANT_WEIGHT = 2.0
 _FARTHEST = 100.0
 """No landmark lies further out, since distances to it would lose all of their digits."""
 
@@ -23,6 +23,11 @@ class Basis(NamedTuple):
 
     def __call__(self, inputs: Array) -> Array:
         return np.asarray(self.features(inputs) @ self.transform)
+
+    def constant(self) -> "Basis":
+        """The one column that is the same in every row."""
+        column = np.eye(len(self.transform), 1, -len(self.features.centres))
+        return self._replace(transform=CONSTANT_WEIGHT * column)
 
 
 def build_basis(
@@ -42,7 +47,7 @@ def build_basis(
         centres, whitener = points[found.rows], found.whitener()
     shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])
     features = Features(c.SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain, c.LINEAR_LIMIT)
-    transform = linalg.block_diag(whitener, np.diag(np.r_[_CONSTANT_WEIGHT, linear_weights]))
+    transform = linalg.block_diag(whitener, np.diag(np.r_[CONSTANT_WEIGHT, linear_weights]))
     values = features(inputs) @ transform
     sizes, rotation = np.linalg.eigh(values.T @ values)
     rotation = rotation[:, sizes > 1e-9 * sizes[-1]][:, ::-1]

@@ -45,6 +45,14 @@ class Likelihood:
         features, observed = self.features[rows], self.observed[rows]
         return Likelihood(features, observed, self.basis, offsets, self.weight[rows])
 
+    def pooled(self) -> "Likelihood":
+        """The same function of W. Rows that all have one law act as a single heavy row."""
+        if len(self.offsets) > 1 or (self.features != self.features[0]).any():
+            return self
+        total = self.weight.sum(keepdims=True)
+        observed = self.weight @ self.observed / total
+        return Likelihood(self.features[:1], observed[None], self.basis, self.offsets, total)
+
     @cached_property
     def _statistic(self) -> Array:
         return np.asarray(self.features.T @ (self.observed * self.weight[:, None]))
@@ -142,7 +150,7 @@ def follow_path(
     problem: Problem, folds: Folds, start: Choice, penalties: Sequence[float]
 ) -> Choice:
     """Lower the penalty from warm starts while held-out rows gain; keep `start` if it is best."""
-    training = [problem.likelihood.take(folds.others(part)) for part in folds.parts]
+    training = [problem.likelihood.take(folds.others(part)).pooled() for part in folds.parts]
     best, fits, last = start, start.coefficients, -np.inf
     for penalty in penalties:
         fits = [part.maximise(fit, penalty) for part, fit in zip(training, fits, strict=True)]

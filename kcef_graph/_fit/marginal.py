@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
 from kcef_graph._common.parallel import blocks
@@ -16,6 +17,8 @@ from kcef_graph._numerics.landmarks import cholesky
 
 _SINGLE_NOISE = 1e-4
 """Noise of this share of the largest number in play dwarfs the error of single precision."""
+_NOISY = 1e-3
+"""The same for a whole process, as a share of the prior variance."""
 _LEAST_VALUE = 1e-13
 """Smaller kernel values would lead to subnormal products, which are slow."""
 _SAFE_NORM = 1e4
@@ -51,24 +54,40 @@ class Covariance:
     shared: float = 0.0
     own: tuple[OwnEffect, ...] = field(default=(), kw_only=True)
 
-    def _own_features(self, x: Array) -> Array:
-        return np.hstack([x[:, :0], *(effect(x) for effect in self.own)])
+    def features(self, x: Array) -> Array:
+        """Their inner products are the part of low rank: the line and the own effects."""
+        line = np.column_stack([x / np.sqrt(x.shape[1]), np.ones(len(x))]) * np.sqrt(self.linear)
+        return np.hstack([line, *(effect(x) for effect in self.own)])
 
-    def __call__(self, a: Array, b: Array) -> Array:
-        matrix: Array = (a * (self.linear / a.shape[1])) @ b.T
-        matrix += self.linear
-        if self.own:
-            matrix += self._own_features(a) @ self._own_features(b).T
-        for term in self.terms:
-            left, kernel = lifted(a @ term.metric), Bumps(term.kernel, b @ term.metric)
-            for block in blocks(len(a), max(1, CACHE_ENTRIES // len(b))):
-                matrix[block] += term.amplitude * kernel(left[block])
+
+class Gram:
+    """A covariance at fixed rows, which keeps the work that each row needs alone."""
+
+    def __init__(self, covariance: Covariance, x: Array) -> None:
+        self._terms, self._features = covariance.terms, covariance.features(x)
+        self._points = [x @ term.metric for term in self._terms]
+        self.diagonal: Array = np.vecdot(self._features, self._features)
+        self.diagonal += sum(term.amplitude for term in self._terms)
+
+    def between(self, rows: Array | slice, other: "Gram", columns: slice = slice(None)) -> Array:
+        matrix: Array = self._features[rows] @ other._features[columns].T
+        for term, left, right in zip(self._terms, self._points, other._points, strict=True):
+            for block, kernel in Bumps(term.kernel, right[columns]).in_blocks(lifted(left[rows])):
+                kernel *= term.amplitude
+                matrix[block] += kernel
         return matrix
 
-    def diagonal(self, a: Array) -> Array:
-        stationary = sum(term.amplitude for term in self.terms)
-        own = np.square(self._own_features(a)).sum(axis=1)
-        return np.asarray(stationary + own + self.linear * (1 + (a * a).mean(axis=1)))
+    def upper(self, dtype: DTypeLike) -> Array:
+        """The matrix on and above its diagonal, which is all that `cholesky` reads."""
+        size = len(self.diagonal)
+        matrix = np.zeros((size, size), dtype)
+        for block in blocks(size, max(16, 2 * CACHE_ENTRIES // size)):
+            matrix[block, block.start :] = self.between(block, self, slice(block.start, None))
+        return matrix
+
+    def precision(self, noise: Array | float) -> DTypeLike:
+        """Single, if the noise in every row dwarfs its error."""
+        return np.float32 if np.min(noise) > _NOISY * self.diagonal.mean() else np.float64
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,9 +62,8 @@ def straighten(column: Array) -> Warp | None:
     # A centre beyond the data makes a logarithm; one within them pulls in both tails.
     centres = np.r_[lower - gaps, upper + gaps, np.repeat(quantiles, len(sizes))]
     widths = np.r_[np.tile(0.05 * spread + 0.2 * gaps, 2), np.tile(sizes, len(quantiles))]
-    ratios = (values - centres[:, None]) / widths[:, None]
-    log_slopes = -0.5 * np.log1p(ratios * ratios).mean(axis=1) - np.log(widths)
-    gains = log_slopes - np.log(np.arcsinh(ratios).std(axis=1) / values.std())
+    warped, slopes = Warp(centres[:, None], widths[:, None], lower, upper).with_slope(values)
+    gains = np.log(slopes).mean(axis=1) - np.log(warped.std(axis=1) / values.std())
     best = int(np.argmax(gains))
     if gains[best] < c.WARP_GAIN:
         return None

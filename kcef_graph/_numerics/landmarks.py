@@ -18,6 +18,9 @@ class Landmarks(NamedTuple):
     unexplained: Array
     converged: bool
 
+    def first(self, count: int) -> "Landmarks":
+        return self._replace(rows=self.rows[:count], features=self.features[:, :count])
+
     def whitener(self) -> Array:
         return invert_lower(np.tril(self.features[self.rows])).T
 

@@ -13,6 +13,7 @@ from kcef_graph._fit.default.process import gaussian_process
 from kcef_graph._fit.marginal import Covariance
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.regression import Term
+from tests.fit.covariances import between
 
 SMOOTH = Covariance(
     tuple(Term(k, np.eye(4) / 3, 0.5) for k in (constants.SMOOTH_KERNEL, constants.LOCAL_KERNEL)),
@@ -45,9 +46,10 @@ def test_a_process_with_own_effects_is_the_closed_form(monkeypatch, exact_rows):
     sample, new = rippled(400), rippled(450)[:50].x
     covariance = Covariance(SMOOTH.terms, 0.1, 0.04, own=own_effects(SMOOTH, sample))
     fit = gaussian_process(covariance, sample, None, np.random.default_rng(0))
-    matrix = covariance(sample.x, sample.x)
-    expected = covariance(new, sample.x) @ np.linalg.solve(matrix + 0.04 * np.eye(400), sample.y)
-    assert covariance.diagonal(sample.x) == pytest.approx(matrix.diagonal())
+    matrix = between(covariance, sample.x, sample.x)
+    expected = between(covariance, new, sample.x) @ np.linalg.solve(
+        matrix + 0.04 * np.eye(400), sample.y
+    )
     assert fit.location(new)[:, 0] == pytest.approx(expected, abs=0.01)
 
 

@@ -7,6 +7,7 @@ from scipy import stats
 from kcef_graph._fit import constants
 from kcef_graph._fit.marginal import Blocks, Marginal, Parameters
 from kcef_graph._fit.rows import Sample
+from tests.fit.covariances import between
 
 PARAMETERS = Parameters(
     (constants.SMOOTH_KERNEL, constants.LOCAL_KERNEL), np.array([0, 1, 1]), True
@@ -17,7 +18,7 @@ ROWS = np.arange(60).reshape(3, 20)
 
 def covariances(vector, x):
     covariance = PARAMETERS.covariance(vector)
-    whole = covariance(x, x) + np.diag(covariance.noise / WEIGHT)
+    whole = between(covariance, x, x) + np.diag(covariance.noise / WEIGHT)
     whole += covariance.shared * (GROUP[:, None] == GROUP)
     return [whole[np.ix_(rows, rows)] for rows in ROWS]
 

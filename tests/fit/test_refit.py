@@ -18,6 +18,7 @@ from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._fit.score import Family
 from kcef_graph._laws.regression import Term
 from kcef_graph._model.node import Node
+from tests.fit.covariances import between
 
 RESPONSES = {
     "default": (lambda y: y, None),
@@ -83,8 +84,8 @@ def test_the_process_leaves_each_group_out(size, sharpness):
     assert (len(fit.centres) == size) == (sharpness > 1)
     for group in sample.group[::20]:
         own, others = sample[sample.group == group], sample[sample.group != group]
-        matrix = covariance(others.x, others.x) + np.diag(0.1 / others.weight)
-        expected = covariance(own.x, others.x) @ np.linalg.solve(matrix, others.y)
+        matrix = between(covariance, others.x, others.x) + np.diag(0.1 / others.weight)
+        expected = between(covariance, own.x, others.x) @ np.linalg.solve(matrix, others.y)
         np.testing.assert_allclose(fit.held_out[sample.group == group], expected, atol=2e-3)
 
 

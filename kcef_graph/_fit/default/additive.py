@@ -11,7 +11,7 @@ from scipy import linalg
 from kcef_graph._common.types import Array
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.marginal import Covariance, OwnEffect
+from kcef_graph._fit.marginal import Covariance, Gram, OwnEffect
 from kcef_graph._fit.rows import Sample
 from kcef_graph._laws.regression import Term
 from kcef_graph._numerics.kernels import gram
@@ -47,11 +47,14 @@ def own_effects(covariance: Covariance, sample: Sample) -> tuple[OwnEffect, ...]
     effects = list(_unit_effects(sample.x))
     if not effects or sample.x.shape[1] < 2 or len(sample.starts) < c.OWN_GROUPS:
         return ()
-    matrix = covariance(sample.x, sample.x)
-    matrix += covariance.shared * (sample.group[:, None] == sample.group)
-    matrix.flat[:: len(matrix) + 1] += covariance.noise / sample.weight + 1e-13 * np.trace(matrix)
+    joint, noise = Gram(covariance, sample.x), covariance.noise / sample.weight
+    matrix = joint.upper(float if covariance.shared else joint.precision(noise))
+    if covariance.shared:
+        matrix += covariance.shared * (sample.group[:, None] == sample.group)
+    matrix.flat[:: len(matrix) + 1] += noise + 1e-13 * np.trace(matrix)
     columns = [sample.values[:, -1:], *(effect(sample.x) for effect in effects)]
-    white = linalg.solve_triangular(cholesky(matrix), np.hstack(columns), lower=True)
+    values = np.hstack(columns, dtype=matrix.dtype)
+    white = linalg.solve_triangular(cholesky(matrix), values, lower=True).astype(float)
     y, *parts = np.hsplit(white, np.cumsum([part.shape[1] for part in columns[:-1]]))
     found = [_best_size(part, y[:, 0], _SIZES * covariance.noise) for part in parts]
     return tuple(

@@ -90,6 +90,11 @@ class Part:
     bounds: Bounds
     held_out: Array
 
+    @property
+    def is_common(self) -> bool:
+        """Whether all rows have one tilt."""
+        return len(self.choice.coefficients[0]) == 1
+
     def describe(self) -> str:
         name = self.name if self.location.warp.straight else f"warped {self.name}"
         method, penalty = self.choice.method, self.choice.penalty
@@ -101,12 +106,11 @@ class Part:
         values = self.basis(located.sample.x)
         scale = self.scale and fit_scale(located, self.basis, values, self.scale)
         placed = _placed(located, scale, self.bounds)
-        return self.around(
-            located, scale, TiltProblem(self.tilt, values, *placed, located.sample.weight)
-        )
+        problem = TiltProblem(self.tilt, values, *placed, located.sample.weight)
+        return self.around(located, scale, problem.common() if self.is_common else problem)
 
     def around(self, located: Located, scale: Scale | None, problem: TiltProblem) -> Unfinished:
-        features, transform = self.basis
+        features, transform = self.basis.constant() if self.is_common else self.basis
         log_scale = scale.coefficients.copy() if scale else np.zeros(len(transform))
         log_scale[len(features.centres)] += self.location.optimism * bool(scale)
         centred, limits = bool(scale), (c.LOG_SCALE_RANGE, c.REACH)
@@ -152,6 +156,23 @@ class PartTuner:
             self.found[prior, voted] = np.r_[scales, [] if voted else [0, 0]]
         return self.found.get((prior, voted))
 
+    def _choice(self, problem: TiltProblem, prior: c.Prior) -> Choice:
+        start = problem.untilted(self.folds)
+        if self.by_score:
+            return problem.by_score(start, self.folds)
+        return follow_path(problem, self.folds, start, prior.penalties)
+
+    def _tilted(self, problem: TiltProblem, prior: c.Prior) -> tuple[TiltProblem, Choice]:
+        """Residuals often have one shape whatever the parents, which is then easier to learn."""
+        choice = self._choice(problem, prior)
+        if prior is c.RESPONSE and choice.method == "likelihood":
+            return problem.with_other_detail(choice, self.folds)
+        if prior is c.RESIDUAL:
+            simpler = self._choice(common := problem.common(), prior)
+            if (choice.value - simpler.value) * len(self.folds.held) < c.VARYING_EVIDENCE:
+                return common, simpler
+        return problem, choice
+
     def part(
         self, name: str, location: LocationSettings, prior: c.Prior, tilted: bool = True
     ) -> Part:
@@ -168,19 +189,16 @@ class PartTuner:
         base = scale.settings.base if scale else StudentBase(degrees)
         tilt = TiltSettings.over(z, base, prior, prior.cells(count) if tilted else 24)
         problem = TiltProblem(tilt, values, z, limits, located.sample.weight)
-        choice = Choice.of_zero((values.shape[1], tilt.shapes.shape[1]), problem, folds)
-        if tilted:
-            choice = (
-                problem.by_score(choice, folds)
-                if self.by_score
-                else follow_path(problem, folds, choice, prior.penalties)
-            )
-        if prior is c.RESPONSE and choice.method == "likelihood":
-            problem, choice = problem.with_other_detail(choice, folds)
-            tilt = problem.settings
+        if values.shape[1] == 1:
+            problem = problem.common()
+        problem, choice = (
+            self._tilted(problem, prior) if tilted else (problem, problem.untilted(folds))
+        )
         jacobian = located.log_slope - (scale.held_out if scale else 0.0)
         held_out = choice.held_out + jacobian[folds.held] - location.optimism
         settings = scale.settings if scale else None
-        part = Part(name, location, basis, settings, tilt, choice, self.bounds, held_out)
+        part = Part(
+            name, location, basis, settings, problem.settings, choice, self.bounds, held_out
+        )
         self.rows.memo[part] = part.around(located, scale, problem)
         return part

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.marginal import Covariance
+from kcef_graph._fit.marginal import Covariance, Gram
 from kcef_graph._fit.rows import Rows, Sample, Sums, add
 from kcef_graph._laws.regression import KernelSum, Location
 from kcef_graph._numerics.landmarks import (
@@ -20,9 +20,6 @@ from kcef_graph._numerics.landmarks import (
     times_lower_transposed,
 )
 from kcef_graph._numerics.ridge import Ridge, solve_by_group
-
-_NOISY = 1e-3
-"""Noise of this share of the prior variance dwarfs the error of single precision."""
 
 
 class LocationFit(NamedTuple):
@@ -37,18 +34,17 @@ class LocationFit(NamedTuple):
 def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
     """The projection on the fewest landmarks whose mean squared error is within `allowed`."""
     term, weights = full.term, full.weights
-    points, exact = full.centres @ term.metric, full(full.centres)
+    points, error = full.centres @ term.metric, full(full.centres)
     # The squared error is at most the sum's squared norm times the variance left unexplained.
-    tolerance = max(1e-2 * allowed / max(term.amplitude * float(weights @ exact), allowed), 1e-10)
+    tolerance = max(1e-2 * allowed / max(term.amplitude * float(weights @ error), allowed), 1e-10)
     found = radial_landmarks(term.kernel, points, max(1, len(points) // 3), tolerance, rng)
     coefficients = weights @ found.features
-    partial_sums = term.amplitude * np.cumsum(found.features * coefficients, axis=1)
-    enough = np.flatnonzero(np.square(partial_sums - exact[:, None]).mean(axis=0) <= allowed)
-    if not enough.size:
-        return full
-    rank = enough[0] + 1
-    weights = found.whitener()[:rank, :rank] @ coefficients[:rank]
-    return KernelSum(term, full.centres[found.rows[:rank]], weights)
+    for rank, (feature, size) in enumerate(zip(found.features.T, coefficients, strict=True), 1):
+        error -= term.amplitude * size * feature
+        if error @ error <= allowed * len(error):
+            weights = found.first(rank).whitener() @ coefficients[:rank]
+            return KernelSum(term, full.centres[found.rows[:rank]], weights)
+    return full
 
 
 def _location(covariance: Covariance, centres: Array, weights: Array) -> Location:
@@ -59,12 +55,11 @@ def _location(covariance: Covariance, centres: Array, weights: Array) -> Locatio
     return Location(intercept, slope, sums, covariance.noise, c.LEAST_COUNT)
 
 
-def _exact(covariance: Covariance, sample: Sample, dtype: DTypeLike) -> LocationFit:
+def _exact(covariance: Covariance, sample: Sample, matrix: Array) -> LocationFit:
     x, y, noise = sample.x, sample.y, covariance.noise / sample.weight
-    matrix = covariance(x, x)
     matrix.flat[:: len(x) + 1] += noise
-    root = inverse_cholesky(matrix.astype(dtype, copy=False))
-    weights = (root.T @ (root @ y.astype(dtype))).astype(float)
+    root = inverse_cholesky(matrix)
+    weights = (root.T @ (root @ y.astype(root.dtype))).astype(float)
     errors = solve_by_group(root.T, 1, np.zeros(len(x)), sample.starts, weights)
     leverage = 1 - noise * np.vecdot(root.T, root.T)
     return LocationFit(_location(covariance, x, weights), y - errors, leverage, np.arange(len(x)))
@@ -80,9 +75,10 @@ def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
 def _sums(
     covariance: Covariance, centres: Array, whitener: Array, dtype: DTypeLike, sample: Sample
 ) -> Sums:
-    kernel = covariance(sample.x, centres).astype(dtype, copy=False)
+    gram = Gram(covariance, sample.x)
+    kernel = gram.between(slice(None), Gram(covariance, centres)).astype(dtype, copy=False)
     features = times_lower_transposed(kernel, whitener.T)
-    unexplained = np.maximum(covariance.diagonal(sample.x) - np.vecdot(features, features), 0)
+    unexplained = np.maximum(gram.diagonal - np.vecdot(features, features), 0)
     variance = (covariance.noise + unexplained) / sample.weight
     return _weighted_sums(features.astype(float), sample.y, variance)
 
@@ -120,17 +116,15 @@ def gaussian_process(
         # Each row counts, but a group's rows tell less than as many independent ones would.
         size = np.average(sample.group_sums(sample.weight), weights=sample.weight)
         covariance = replace(covariance, noise=covariance.noise + float(size) * covariance.shared)
-    x, count = sample.x, len(sample) + (rest.count if rest else 0)
+    gram, count = Gram(covariance, sample.x), len(sample) + (rest.count if rest else 0)
     small = rest is None and count <= c.EXACT_ROWS
     limit = max(1, count // 5) if small else c.CENTRES(count)
     tolerance = 4e-3 * covariance.noise / np.sqrt(count)
-    diagonal = covariance.diagonal(x)
-    noisy = covariance.noise > _NOISY * diagonal.mean() * sample.weight.max()
-    dtype = np.float32 if noisy else np.float64
-    diagonal = diagonal if small else diagonal.astype(dtype)
-    landmarks = pivot(lambda rows: covariance(x[rows], x), diagonal, limit, tolerance, rng)
+    dtype = gram.precision(covariance.noise / sample.weight)
+    diagonal = gram.diagonal if small else gram.diagonal.astype(dtype)
+    landmarks = pivot(partial(gram.between, other=gram), diagonal, limit, tolerance, rng)
     if small and not landmarks.converged:
-        fit = _exact(covariance, sample, dtype)
+        fit = _exact(covariance, sample, gram.upper(dtype))
     else:
         fit = _low_rank(covariance, sample, landmarks, rest)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.

@@ -8,6 +8,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
+from kcef_graph._fit.features import CONSTANT_WEIGHT
 from kcef_graph._fit.likelihood import Choice, Likelihood, follow_path
 from kcef_graph._fit.rows import Folds
 from kcef_graph._fit.scaling import fence
@@ -55,6 +56,17 @@ class TiltProblem:
     limits: Array
     weight: Array
 
+    @property
+    def is_common(self) -> bool:
+        """Whether the constant is the only feature, so that all rows have one tilt."""
+        return bool(self.features.shape[1] == 1)
+
+    def common(self) -> "TiltProblem":
+        return replace(self, features=np.full((len(self.z), 1), CONSTANT_WEIGHT))
+
+    def untilted(self, folds: Folds) -> Choice:
+        return Choice.of_zero((self.features.shape[1], self.settings.shapes.shape[1]), self, folds)
+
     @cached_property
     def _u(self) -> Array:
         return self.settings.axis.stretch(self.z)
@@ -67,9 +79,9 @@ class TiltProblem:
         """The log-density of z, by the checked quadrature that the fitted node will use, less the
         charge for mass beyond the bounds."""
         axis, shapes = self.settings[:2]
-        if coefficients.any():
+        if coefficients.any() and not self.is_common:
             distinct, index = rows, np.arange(len(rows))
-        else:  # with no tilt, rows share one density
+        else:  # the rows share one density
             distinct, index = rows[:1], np.zeros(len(rows), dtype=np.intp)
         tilts = self.features[distinct] @ coefficients @ shapes.T
         density, kept = SplineDensity(axis, axis.coefficients(tilts)), np.ones(len(rows))

@@ -14,8 +14,8 @@ from kcef_graph._laws.protocol import Target
 from kcef_graph._sampling.hmc.adaptation import TARGET_ACCEPTANCE, DualAveraging, jittered
 from kcef_graph._sampling.hmc.transition import State, jump, transition
 
-_PILOT_CHAINS = 256
-_LEAST_WARMUP, _NEAR_ENOUGH = 5, 0.07
+_PILOT_CHAINS, _FIRST_STEP = 384, 0.85
+_LEAST_WARMUP, _NEAR_ENOUGH = 3, 0.1
 """Chains that jump start from nearly their law, so a warm-up may end near the target acceptance."""
 _MOST_TRANSITIONS, _UNMOVED = 20, 2e-3
 _PILOT_STEPS = 3
@@ -73,7 +73,7 @@ def _jump(target: Target, state: State, rng: np.random.Generator) -> State:
 def adapted(settings: HMC, target: Target, rng: np.random.Generator) -> HMC:
     """Settle what is `None` on separate pilot chains, so that the kept ones are exactly Markov."""
     pilot = target.take(rng.integers(len(target.spread), size=_PILOT_CHAINS))
-    state, search = _start(settings, pilot, rng), DualAveraging.start(0.7)
+    state, search = _start(settings, pilot, rng), DualAveraging.start(_FIRST_STEP)
     for _ in range(settings.warmup if settings.step_size is None else 0):
         step = jittered(search.current * pilot.spread, rng)
         state, record = transition(pilot, state, step, min(settings.steps, _PILOT_STEPS), rng)
