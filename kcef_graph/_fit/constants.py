@@ -199,7 +199,7 @@ MARGIN_QUANTILES, LEAST_QUANTILES = 4, 4000
 far less than the rows themselves do."""
 
 # The average
-WORTH_KEEPING = 1e-3
+WORTH_KEEPING = 3e-3
 """The gain in nats a row that pays for one more part's time."""
 
 # Limits that a law keeps

@@ -93,7 +93,7 @@ def test_mostly_zeros_beside_a_long_tail(whole):
     rng = np.random.default_rng(0)
     y = np.where(rng.random(5000) < 0.89, 0, rng.lognormal(5, 1.2, 5000))
     y = np.ceil(y).astype(int) if whole else y
-    draws = kg.fit({"x": rng.normal(size=5000), "y": y}).sample(20_000, rng=0).y
+    draws = kg.fit({"x": rng.normal(size=5000), "y": y}).sample(100_000, rng=0).y
     assert (draws == 0).mean() == pytest.approx(0.89, abs=0.02)
     expected = np.quantile(y[y > 0], [0.5, 0.9])
     assert draws[draws > 0].quantile([0.5, 0.9]).tolist() == pytest.approx(expected, rel=0.15)
