@@ -199,8 +199,11 @@ MARGIN_QUANTILES, LEAST_QUANTILES = 4, 4000
 far less than the rows themselves do."""
 
 # The average
-WORTH_KEEPING = 3e-3
+WORTH_KEEPING = 1e-3
 """The gain in nats a row that pays for one more part's time."""
+VARYING_ROWS, VARYING_GAIN = 1000, 3e-3
+"""From so many rows, the parts whose shape varies must together gain this much, since they take
+most of a query's time. With fewer, their second opinion is worth more than held-out rows show."""
 
 # Limits that a law keeps
 FARTHEST = 1e12

@@ -49,6 +49,13 @@ class Average(NamedTuple):
         kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
         return cls([parts[index] for index in kept], shares, held_out)
 
+    @classmethod
+    def worthwhile(cls, parts: list[Part], folds: Folds) -> "Average":
+        """Without the parts whose shape varies, if many rows show that they add next to nothing."""
+        whole, rigid = cls.of(parts, folds), cls.of([p for p in parts if not p.varies], folds)
+        is_needless = folds.mean(whole.held_out - rigid.held_out) < c.VARYING_GAIN
+        return rigid if is_needless and len(folds.weight) >= c.VARYING_ROWS else whole
+
 
 @dataclass(frozen=True, eq=False)
 class DefaultSettings(Settings):
@@ -107,9 +114,9 @@ class DefaultEstimator:
 
         parts = self._kernel_parts(tuner, sample)
         relevance = np.max([part.location.relevance for part in parts], axis=0)
-        average = Average.of(parts, folds)
+        average = Average.worthwhile(parts, folds)
         if self.options.forest and (forest_parts := self._forest_parts(tuner, parts)):
-            trial = Average.of([*average.parts, *forest_parts], folds)
+            trial = Average.worthwhile([*average.parts, *forest_parts], folds)
             if folds.mean(trial.held_out - average.held_out) > c.FOREST_GAIN:
                 average = trial
         parts, shares, held_out = average

@@ -95,6 +95,11 @@ class Part:
         """Whether all rows have one tilt."""
         return len(self.choice.coefficients[0]) == 1
 
+    @property
+    def varies(self) -> bool:
+        """Whether the parents change its shape, beside its location and scale."""
+        return self.choice.method != "none" and not self.is_common
+
     def describe(self) -> str:
         name = self.name if self.location.warp.straight else f"warped {self.name}"
         method, penalty = self.choice.method, self.choice.penalty
