@@ -21,7 +21,8 @@ from kcef_graph._laws.rounded import Rounded, moved
 
 _BLOCK_ROWS = 2048
 _GOLDEN = (np.sqrt(5) - 1) / 2
-_DRAWS_A_KNOT = 8
+_END_DRAWS = 8
+"""So many draws at each end of a margin are too sparse to place a cut."""
 _LARGEST = 2.0**50
 
 
@@ -40,7 +41,7 @@ class Margin(NamedTuple):
 
     @classmethod
     def of(cls, draws: Array, weight: Array) -> "Margin":
-        order, knots = np.argsort(draws), np.s_[_DRAWS_A_KNOT:-_DRAWS_A_KNOT:_DRAWS_A_KNOT]
+        order, knots = np.argsort(draws), np.s_[_END_DRAWS:-_END_DRAWS]
         shares = weight[order] / weight.sum()
         return cls(draws[order][knots], (shares.cumsum() - shares / 2)[knots])
 
@@ -55,10 +56,12 @@ def _spread_evenly(rows: int) -> Array:
 def _margin(latent: Mixture, sample: Sample) -> Margin:
     q, parts = _spread_evenly(len(sample)), []
     for block in blocks(len(sample), _BLOCK_ROWS):
-        rows = np.arange(q[block].size) // q.shape[1]
-        parts.append(latent.given(sample.x[block]).rough_quantiles(q[block].ravel(), rows))
-    weight = np.outer(latent.weights, sample.weight.repeat(q.shape[1]))
-    return Margin.of(np.hstack(parts).ravel(), weight.ravel())
+        batch = latent.given(sample.x[block])
+        # Rows with like laws take successive probabilities, which are evenly spread among them.
+        medians = batch.ppf(np.full(batch.size, 0.5), np.arange(batch.size))
+        rows = np.argsort(medians, kind="stable").repeat(q.shape[1])
+        parts.append([batch.ppf(q[block].ravel(), rows), sample.weight[block][rows]])
+    return Margin.of(*np.hstack(parts))
 
 
 def _has_ties(y: Array) -> bool:

@@ -155,10 +155,6 @@ class MixtureBatch:
         y = solve_increasing(miss, start, lower, np.where(ends, lower, upper), rank_tolerance(q))
         return np.where(ends, np.where(q <= 0, *self._law.bounds), y)
 
-    def rough_quantiles(self, q: Array, rows: Array) -> Array:
-        """Each component's quantiles to within a part of a cell, of shape (components, len(q))."""
-        return self._parts.bracket(q, rows)[1]
-
     def is_atom(self, y: Array) -> Array:
         return np.zeros(len(y), dtype=bool)
 

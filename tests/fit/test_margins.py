@@ -48,7 +48,9 @@ def test_values_repeated_within_a_group_are_no_heaps(rng):
     assert np.abs(np.diff(law.logpdf(np.arange(150, 250)[:, None])[:, 0])).max() < 0.3
 
 
-def test_few_values_get_their_weighted_frequencies(rng):
+@pytest.mark.parametrize("seed", [0, 3])
+def test_few_values_get_their_weighted_frequencies(seed):
+    rng = np.random.default_rng(seed)
     y, x = rng.choice(5, 3000, p=[0.6, 0.01, 0.3, 0.05, 0.04]), rng.normal(size=3000)
     table, weights = pd.DataFrame({"x": x, "y": y}), np.where(y == 3, 2.0, 1.0)
     found = shares(kg.fit(table, weights=weights), table, range(5))
