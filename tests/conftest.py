@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -7,6 +9,15 @@ import kcef_graph as kg
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+ERRORS_IN_CI = (RuntimeWarning, DeprecationWarning, PendingDeprecationWarning, FutureWarning)
+
+
+def pytest_configure(config):
+    """A dependency's new warning fails CI, which can mend it, and not a user's own run."""
+    if os.environ.get("CI"):
+        for category in ERRORS_IN_CI:
+            config.addinivalue_line("filterwarnings", f"error::{category.__name__}:kcef_graph")
 
 
 @pytest.fixture(scope="session")

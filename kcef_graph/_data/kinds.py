@@ -88,7 +88,7 @@ class Time:
     or quarter hours. Draws keep its form and time zone. A graph that names such a column needs no
     declaration. `DataError` is raised if a cell is no time, or if day and month could be swapped.
 
-    >>> days = {"day": np.datetime64("2024-03-01") + np.arange(61)}
+    >>> days = {"day": np.arange("2024-03-01", "2024-05-01", dtype="datetime64[D]")}
     >>> str(kg.fit(days, columns={"day": kg.Time()})["day"].given().ppf(0.25)[0])[:7]
     '2024-03'
     """

@@ -68,7 +68,7 @@ class _Writer:
 
     def _array(self, array: Array) -> int:
         # Matrix products round differently in the two memory orders.
-        order: Any = "F" if array.ndim > 1 and np.isfortran(array.copy(order="K")) else "C"
+        order: Any = "F" if array.ndim > 1 and array.copy(order="K").flags.fnc else "C"
         dtype = scalars.numpy_type(array.dtype.newbyteorder("<").str)
         content = {"dtype": dtype.str, "shape": array.shape, "order": order}
         return self._add("array", content, array.astype(dtype, copy=False).tobytes(order))

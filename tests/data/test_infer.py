@@ -6,7 +6,7 @@ from kcef_graph._common.errors import DataError, DataWarning, GraphError
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::kcef_graph.DataWarning")
 
 rng = np.random.default_rng(0)
 NORMAL = rng.normal(size=1000)

@@ -12,7 +12,7 @@ from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._data.schema import Column, Schema
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::kcef_graph.DataWarning")
 
 COUNT = Column("n", Integer(0, 9), "int8")
 SITE = Column("site", Categorical(), "object", ("a", "b"))

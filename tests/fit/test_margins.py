@@ -73,13 +73,13 @@ def test_codes_are_not_smeared(rng, codes, decimals):
         law = kg.fit({"y": y})["y"].given()
     assert law.pdf(np.array(codes)[:, None]).sum() == pytest.approx(40 / 600, abs=0.005)
     assert (law.cdf(-0.01) + law.sf(500))[0] == pytest.approx(40 / 600, abs=0.006)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=kg.DataWarning):
         kg.fit({"y": y}, na_values=codes)
 
 
 def test_ordinary_extremes_are_no_codes(rng):
     table = {"to_99": rng.integers(0, 100, 400), "from_minus_1": rng.integers(-1, 30, 400)}
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=kg.DataWarning):
         assert kg.fit(table, "independent").summary()["atoms"].tolist() == [(), ()]
 
 

@@ -18,7 +18,7 @@ from kcef_graph._data import limits
 from kcef_graph._data.files.tables import read_table, write_table
 from kcef_graph._data.infer import infer_schema
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::kcef_graph.DataWarning")
 
 HEADER = "site,dose,n\n"
 BODY = "São Paulo,-1.5,1200\nNice,,7\nNice,2.25,31\n"
