@@ -12,6 +12,7 @@ import pandas as pd
 
 from kcef_graph._common.errors import GraphError
 from kcef_graph._data.files import source as files
+from kcef_graph._data.files.graphs.edges import BIDIRECTED
 from kcef_graph._data.files.graphs.formats import is_graph_text, parse_graph
 from kcef_graph._data.files.graphs.tabular import from_frame
 from kcef_graph._data.infer import infer_schema
@@ -38,6 +39,17 @@ class Dag:
         return nx.freeze(graph)
 
 
+@dataclass(frozen=True, repr=False)
+class HiddenCause:
+    """The unobserved parent that `left <-> right` stands for. It can be no column's name."""
+
+    left: Hashable
+    right: Hashable
+
+    def __repr__(self) -> str:
+        return f"(hidden cause of {self.left} and {self.right})"
+
+
 def read_graph(source: Graph) -> nx.DiGraph:
     """Read a directed acyclic graph. Every `graph` argument takes the same forms.
 
@@ -49,16 +61,21 @@ def read_graph(source: Graph) -> nx.DiGraph:
             which a row is a parent, or has the columns `source` and `target`.
 
     Returns:
-        A new `networkx.DiGraph`. Names that are read from text are strings.
+        A new `networkx.DiGraph`. Names that are read from text are strings. Edges such as
+        `a <-> b`, for a hidden common cause, are listed as pairs in its `graph["bidirected"]`.
 
     Raises:
-        GraphError: The source is absent, malformed or empty, or has a cycle or an edge that is
-            undirected or bidirected.
+        GraphError: The source is absent, malformed or empty, or has a cycle or an undirected edge.
 
     >>> list(kg.read_graph("age -> dose -> response").edges)
     [('age', 'dose'), ('dose', 'response')]
+    >>> kg.read_graph("dose -> response; dose <-> response").graph["bidirected"]
+    [('dose', 'response')]
     """
-    return nx.DiGraph(explicit_graph(source))
+    graph = nx.DiGraph(_acyclic(source))
+    if BIDIRECTED in graph.graph:
+        graph.graph[BIDIRECTED] = _bidirected(graph)
+    return graph
 
 
 def is_keyword(graph: object) -> bool:
@@ -66,9 +83,14 @@ def is_keyword(graph: object) -> bool:
 
 
 def as_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph | str:
-    """A keyword as it is, and any other form of graph as a DAG."""
+    """A keyword as it is, and any other form of graph as a DAG with no hidden cause."""
     if is_keyword(graph):
         return graph
+    _refuse_unknown_word(graph)
+    return explicit_graph(graph, names)
+
+
+def _refuse_unknown_word(graph: Any) -> None:
     if isinstance(graph, str) and not (_is_file(graph) or is_graph_text(graph)):
         hint = "".join(
             f" Did you mean {word!r}?" for word in get_close_matches(graph.lower(), KEYWORDS, 1)
@@ -77,11 +99,49 @@ def as_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph | str:
             f"Unknown graph {graph!r}: it is neither a file nor one of {', '.join(KEYWORDS)}."
             f"{hint} Edges are written as 'a -> b'."
         )
-    return explicit_graph(graph, names)
 
 
 def explicit_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
-    """Any form of graph but a keyword, as a DAG."""
+    """Any form of graph but a keyword, as a DAG with no hidden cause."""
+    graph = _acyclic(graph, names)
+    refuse_hidden_causes(graph)
+    return graph
+
+
+def refuse_hidden_causes(graph: nx.DiGraph) -> None:
+    for left, right in _bidirected(graph):
+        raise GraphError(
+            f"The edge {left} <-> {right} says that the two share a hidden cause. A model gives "
+            "each node a law given its parents' columns, and so cannot hold one. kg.effect, "
+            "kg.dose_response and kg.check_graph take this graph as it is."
+        )
+
+
+def with_hidden_causes(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
+    """A new DAG, in which each bidirected edge has become a `HiddenCause` of its two nodes."""
+    result = nx.DiGraph(_acyclic(graph, names))
+    for pair in _bidirected(result):
+        result.add_edges_from((HiddenCause(*pair), node) for node in pair)
+    result.graph.pop(BIDIRECTED, None)
+    return result
+
+
+def _bidirected(graph: nx.DiGraph) -> list[tuple[Hashable, Hashable]]:
+    given = graph.graph.get(BIDIRECTED, [])
+    pairs = []
+    for pair in given if isinstance(given, Iterable) else [given]:
+        if not (
+            isinstance(pair, tuple | list) and len(pair) == 2 and all(n in graph for n in pair)
+        ):
+            raise GraphError(
+                f"The graph's attribute {BIDIRECTED!r} holds {pair!r}. Make it a list of pairs "
+                "of the graph's nodes."
+            )
+        pairs.append((pair[0], pair[1]))
+    return pairs
+
+
+def _acyclic(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
     graph = directed_graph(graph, names)
     if len(graph) == 0:
         raise GraphError("The graph is empty. Add nodes, or pass 'independent' for no edges.")
@@ -90,7 +150,10 @@ def explicit_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
 
 
 def directed_graph(graph: Any, names: Iterable[Hashable] = ()) -> nx.DiGraph:
-    """A graph, edges, a frame, a path or a text, in which a column's name may be spelled out."""
+    """A graph, edges, a frame, a path or a text, in which a column's name may be spelled out.
+
+    Any bidirected edges are the pairs in the result's `graph["bidirected"]`.
+    """
     if isinstance(graph, str) and is_graph_text(graph) and not _is_file(graph):
         return parse_graph(graph, names)
     if isinstance(graph, str | os.PathLike):
@@ -144,8 +207,13 @@ def build_dag(graph: Any, names: Sequence[Hashable]) -> Dag:
 
 
 def graph_over(graph: Any, frame: pd.DataFrame, kinds: Kinds) -> nx.DiGraph:
-    """A graph with one node for each column, which may name nodes that the table lacks."""
-    graph = as_graph(graph, frame.columns)
+    """A graph with one node for each column, which may name nodes that the table lacks.
+
+    Among those is a `HiddenCause` for each bidirected edge.
+    """
+    if not is_keyword(graph):
+        _refuse_unknown_word(graph)
+        graph = with_hidden_causes(graph, frame.columns)
     if (names := graph_columns(graph)) is None:
         names = list(infer_schema(frame, None, kinds).names)
     dag, result = build_dag(graph, names), nx.DiGraph()

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from kcef_graph._common.errors import GraphError, check_count
-from kcef_graph._data.dag import directed_graph
+from kcef_graph._data.dag import directed_graph, refuse_hidden_causes
 from kcef_graph._data.names import locate, suggest
 
 Edge: TypeAlias = tuple[int, int]
@@ -39,9 +39,11 @@ def parse(
 
 def _positions(edges: Any, role: str, names: Sequence[Hashable]) -> frozenset[Edge]:
     try:
-        pairs = list(directed_graph(() if edges is None else edges, names).edges())
+        graph = directed_graph(() if edges is None else edges, names)
+        refuse_hidden_causes(graph)
     except GraphError as error:
         raise GraphError(f"{role}= is not a list of directed edges. {error}") from None
+    pairs = list(graph.edges())
     found = locate((name for pair in pairs for name in pair), names)
     for pair in pairs:
         for name in pair:

@@ -13,7 +13,7 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.drawing import MOST_EDGES, MOST_NODES
 from kcef_graph._common.errors import GraphError
 from kcef_graph._common.types import Array
-from kcef_graph._data.dag import explicit_graph
+from kcef_graph._data.dag import with_hidden_causes
 from kcef_graph._data.types import Graph
 from kcef_graph._model.model import Model, network_of
 from kcef_graph.plots._layers import Layout, lay_out
@@ -41,7 +41,7 @@ def graph(model: Model | Graph, *, ax: Axes | None = None) -> Axes:
     >>> len(kg.plots.graph("age -> dose -> response").texts)
     3
     """
-    dag = explicit_graph(model.graph if isinstance(model, Model) else model)
+    dag = with_hidden_causes(model.graph if isinstance(model, Model) else model)
     if len(dag) > MOST_NODES or len(dag.edges) > MOST_EDGES:
         raise GraphError(
             f"The graph has {len(dag):,} nodes and {len(dag.edges):,} edges, and a picture holds "

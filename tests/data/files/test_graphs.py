@@ -96,12 +96,12 @@ def test_bad_frames(frame, message):
 @pytest.mark.parametrize(
     "text",
     [
-        *(f"x -> age\nage {mark} lone" for mark in ("<->", "--", "o->", "o-o", "↔")),
-        *(f"dag {{ x -> age {mark} lone }}" for mark in ("<->", "--", "@->")),
-        *(f"{TETRAD}3. age {mark} lone" for mark in ("<->", "---", "o->")),
+        *(f"x -> age\nage {mark} lone" for mark in ("--", "o->", "o-o")),
+        *(f"dag {{ x -> age {mark} lone }}" for mark in ("--", "@->")),
+        *(f"{TETRAD}3. age {mark} lone" for mark in ("---", "o->")),
         *(
             f"digraph {{ 0 [label=age]; 1 [label=lone]; 0 -> 1 [{attributes}] }}"
-            for attributes in ("dir=none", "dir=both", "arrowhead=none", "dir=both, arrowtail=odot")
+            for attributes in ("dir=none", "arrowhead=none", "dir=both, arrowtail=odot")
         ),
         "graph { age -- lone }",
         "\n".join(nx.generate_gml(nx.Graph([("age", "lone")]))),
@@ -110,6 +110,74 @@ def test_bad_frames(frame, message):
 def test_an_edge_with_no_single_direction_is_named(text):
     with pytest.raises(GraphError, match=r"The edge age \S+ lone is undirected"):
         kg.read_graph(text)
+
+
+GML = 'node [ id 0 label "a" ] node [ id 1 label "b" ] edge [ source 0 target 1 ]'
+
+
+@pytest.mark.parametrize(
+    ("text", "edges"),
+    [
+        ("/* a study */ DiGraph /* of one */ <g> { a -> b };", "ab"),
+        ("# 1 dot\nstrict digraph\n{ a -> {b, c}; {b c} -> d }", "ab ac bd cd"),
+        ("digraph { a, b -> c:port:n -> d [color=red; weight=2][bold] }", "ac bc cd"),
+        ("digraph { b -> a [color=red; dir=back]; rankdir=LR; a -> c [style=invis] }", "ab"),
+        ('digraph { <a> -> "" + "b"; a [label=<\n<b>x -- y</b>\n>] }', "ab"),
+        ('digraph { 1 [label=<<i>a</i>>]; 2 [label="b"]; 1 -> 2 [label="\\" -> \\\\"] }', "ab"),
+        ("digraph { subgraph s { b }; a -> subgraph s { c -> d } }", "ab ac ad cd"),
+        ("digraph { { edge [dir=back] b -> a } b -> c; é->c }", "ab bc éc"),
+        ("graph { a -- b [dir=forward] }", "ab"),
+        ('strict dag "a study" {\n// c -> a\na -> b [beta=-.3], c <- b # d\n}', "ab bc"),
+        ("dag G { a -> { b -> c } }", "ab ac bc"),
+        (f'Creator "x" graph [ directed 1 {GML} ]', "ab"),
+        (f'graph\n# a 5" disk\n[\n# more\ndirected 1\n{GML}\n]', "ab"),
+        ('graph[directed 1 node[id "p" label "é"] node[id "b"] edge[source "p" target "b"]]', "éb"),
+        ("Graph Nodes:\n(a);b;c\n\nGraph Edges:\n1. a --> b\n2.  c <-- (a)\n", "ab ac"),
+        ("Graph Nodes:\na b c\nGraph Edges:\na --> b\n\nAmbiguous triples:\n1. <a, b, c>", "ab"),
+    ],
+)
+def test_each_language_is_read_by_its_own_grammar(text, edges):
+    graph = kg.read_graph(text)
+    assert set(graph.edges) == set(map(tuple, edges.split()))
+    assert set(graph) <= set("abcdé")
+
+
+def test_labels_win_over_ids_that_are_also_column_names():
+    text = "\n".join(nx.generate_gml(nx.DiGraph([(1, 0)])))
+    assert list(directed_graph(text, [0, 1]).edges) == [(1, 0)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "age -> 3; age <-> 3; 3 ↔ age; 3 <-> 3",
+        "dag { { age <-> 3 } age -> 3 }",
+        "digraph { a [label=age]; a -> 3 [dir=both]; a -> 3 }",
+        "digraph { age <-> 3; age -> 3 }",
+        "Graph Nodes:\nage;3\n\nGraph Edges:\n1. age <-> 3\n2. age --> 3",
+    ],
+)
+def test_a_bidirected_edge_is_listed_beside_the_directed_ones(text):
+    graph = kg.read_graph(directed_graph(text, NAMES))
+    assert list(graph.edges) == [("age", 3)]
+    assert graph.graph["bidirected"] == [("age", 3)]
+
+
+def test_a_hidden_cause_is_honoured_or_refused():
+    hidden, a, b, c = np.random.default_rng(0).normal(size=(4, 200))
+    table = {"a": a + hidden, "b": b + hidden, "c": c}
+    graph = kg.read_graph("a <-> b; c")
+    tested = kg.check_graph(table, graph)[["node", "other"]].to_numpy()
+    assert set(map(frozenset, tested)) == {frozenset("ac"), frozenset("bc")}
+    assert len(kg.plots.graph(graph).texts) == 4
+    with pytest.raises(GraphError, match="a <-> b says that the two share a hidden cause"):
+        kg.fit(table, graph)
+    with pytest.raises(GraphError, match="hidden cause"):
+        kg.learn_graph(table, required=graph)
+    graph.graph["bidirected"].append(("a", "z"))
+    with pytest.raises(GraphError, match="pairs of the graph's nodes"):
+        kg.check_graph(table, graph)
+    assert "bidirected" not in kg.read_graph("a -> b").graph
 
 
 def test_graph_arguments_take_text_paths_and_frames(tmp_path):
@@ -141,6 +209,11 @@ def test_vector_node(read):
         ("<graphml", "GraphML"),
         (graphml().replace('"directed"', '"undirected"'), "undirected"),
         ("\n", "empty"),
+        ("a -> {b c}", "brace"),
+        ("digraph { a -> b }\ndigraph { b -> c }", "one directed graph"),
+        ("digraph {\na -> <b\n}", "line 2"),
+        ("dag { a } b -> c", "after its closing brace"),
+        pytest.param("digraph " + "{" * 5000, "nested", id="deep"),
     ],
 )
 def test_bad_files(read, text, message, capsys):
