@@ -1,6 +1,7 @@
 """Ranking models by held-out log-likelihood."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import name_index
-from kcef_graph._data.types import Table
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.types import PerRow, Table
+from kcef_graph._fit.units import Units
+from kcef_graph._model.model import Model, network_of, roles_of
 
 
 def _atoms(model: Model) -> dict[Hashable, tuple[float, ...] | None]:
@@ -46,14 +49,32 @@ def _check_comparable(models: Mapping[Any, Model]) -> None:
                 )
 
 
-def _mean_and_error(values: Array) -> tuple[Array, Array]:
-    return values.mean(axis=1), values.std(axis=1, ddof=1) / np.sqrt(values.shape[1])
+def _recalled(said: Roles, models: Mapping[Any, Model], frame: pd.DataFrame) -> Roles:
+    """All models are scored under the same roles: those said, or else those that any remembers."""
+    recalled = [said.recalling(roles_of(m), frame.columns, ["groups"]) for m in models.values()]
+    merged: dict[str, Any] = {}
+    for roles in recalled:
+        for role, given in roles.given():
+            if getattr(said, role) is None and merged.setdefault(role, given) != given:
+                raise DataError(
+                    f"The models were fitted with {role}={merged[role]!r} and {role}={given!r}. "
+                    f"Say which to score them by, with {role}=."
+                )
+    return replace(said, **merged)
+
+
+def _mean_and_error(values: Array, units: Units) -> tuple[Array, Array]:
+    mean = units.share @ values
+    return mean, np.sqrt(units.variance(values - mean))
 
 
 def compare(
     models: Mapping[Any, Model],
     data: Table,
     *,
+    weights: PerRow = None,
+    counts: PerRow = None,
+    groups: PerRow = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -62,6 +83,10 @@ def compare(
     Args:
         models: The models, by name.
         data: Rows that none was fitted to, in any form that `kg.fit` takes.
+        weights: As in `kg.fit`; by default those that any of the models remembers. `False` says
+            that this table has none.
+        counts: Likewise.
+        groups: Likewise, if the table has them. The errors allow for them.
         n_jobs: How many processes score the rows, as in joblib.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
 
@@ -80,12 +105,19 @@ def compare(
     """
     _check_comparable(models)
     frame = as_frame(data)
-    if len(frame) < 2:
-        raise DataError(f"The table has {len(frame)} rows, and a standard error needs at least 2.")
-    logs = np.array([m.logpdf(frame, n_jobs=n_jobs, progress=progress) for m in models.values()])
-    order = np.argsort(-logs.mean(axis=1), kind="stable")
+    marks = _recalled(Roles(weights, counts, groups), models, frame).marks(frame)
+    count = marks.count if marks.group is None else None
+    if not len(frame) or (units := Units.of(marks.weight, marks.group, count)).size < 2:
+        raise DataError(
+            f"The table has {len(frame)} rows, and a standard error needs at least 2 that are "
+            "independent."
+        )
+    scores = [model.logpdf(frame, n_jobs=n_jobs, progress=progress) for model in models.values()]
+    logs = np.column_stack(scores)[marks.rows]
     with np.errstate(invalid="ignore"):
-        figures = (*_mean_and_error(logs), *_mean_and_error(logs - logs[order[0]]))
+        means, errors = _mean_and_error(logs, units)
+        order = np.argsort(-means, kind="stable")
+        figures = (means, errors, *_mean_and_error(logs - logs[:, order[:1]], units))
     headings = ["log_likelihood", "standard_error", "difference", "difference_error"]
     table = pd.DataFrame(np.column_stack(figures), name_index(models, "model"), headings)
     return table.iloc[order]

@@ -1,7 +1,8 @@
-"""What a user says of a table's rows: their weights, their groups, and codes that mean missing."""
+"""What a user says of how a table's rows were collected, and of its codes that mean missing."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,57 +10,120 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
+from kcef_graph._data.counts import in_pieces
 from kcef_graph._data.frames import aligned, as_series
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.types import Codes, PerRow
 
-NO_WEIGHT = "Every weight is 0, so no row is left to fit. Give some a weight above zero."
+NO_WEIGHT = "Every weight is 0, so no row is left. Give some a weight and a count above zero."
+
+_PER_ROW = ("weights", "counts", "groups")
+"""The roles that are a column's name or one value for each row. `Roles` has a field for each."""
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """In a model's memory, a role that was given as one value for each row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """The rows of a frame that have any weight. A row with a count is cut into several pieces.
+
+    Attributes:
+        rows: The position in the frame of each row or piece.
+        weight: Its sampling weight times its count.
+        count: How many independent rows it stands for; None without counts.
+        group: A uniform number that its group shares; None without groups.
+    """
+
+    rows: Array
+    weight: Array
+    count: Array | None
+    group: Array | None
 
 
 def _is_name(given: object) -> bool:
-    return given is not None and (isinstance(given, tuple) or not pd.api.types.is_list_like(given))
+    return isinstance(given, tuple) or not pd.api.types.is_list_like(given)
 
 
 def _listed(codes: Any) -> tuple[Hashable, ...]:
     return tuple(map(cells.plain, codes if pd.api.types.is_list_like(codes) else [codes]))
 
 
-class Roles(NamedTuple):
-    """`weights` and `groups` are each a column's name, one value for each row, or None."""
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """`weights`, `counts` and `groups` are each a column's name, or one value for each row.
+
+    None leaves a role unsaid, so that a model's memory may fill it. False says that there is none.
+    """
 
     weights: PerRow = None
+    counts: PerRow = None
     groups: PerRow = None
-    na_values: Codes = None
+    na_values: Codes = field(default=None, kw_only=True)
 
-    def named(self, names: Iterable[Hashable]) -> list[Hashable]:
-        """The table's columns that are weights or groups, and so no nodes."""
-        names, found = list(names), []
-        for role, given in (("weights", self.weights), ("groups", self.groups)):
-            if _is_name(given):
-                if not (position := locate([given], names)):  # type: ignore[list-item]
-                    raise DataError(
-                        f"{role}= names {given!r}, which the table lacks. {suggest(given, names)}"
-                    )
-                found += [names[k] for k in position.values()]
-        return found
+    def has(self, role: str) -> bool:
+        return getattr(self, role) is not None and getattr(self, role) is not False
 
-    def beside(self, index: pd.Index) -> "Roles":
-        """With any Series put in the order of this index, for a table that is to be renumbered."""
-
-        def ordered(values: Any, role: str) -> Any:
-            values = aligned(values, index, role)
-            return getattr(values, "array", values)
-
-        weights, groups = ordered(self.weights, "weights"), ordered(self.groups, "groups")
-        return self._replace(weights=weights, groups=groups)
+    def given(self) -> Iterator[tuple[str, Any]]:
+        return ((role, getattr(self, role)) for role in _PER_ROW if self.has(role))
 
     @property
     def by_name(self) -> bool:
-        return all(given is None or _is_name(given) for given in (self.weights, self.groups))
+        return all(_is_name(given) for _, given in self.given())
+
+    @property
+    def columns(self) -> int:
+        """The most columns that have a role."""
+        return len(list(self.given()))
+
+    def named(self, names: Iterable[Hashable]) -> list[Hashable]:
+        """The table's columns that have a role, and so are no nodes of a keyword graph."""
+        names = list(names)
+        found = []
+        for role, given in self.given():
+            if not _is_name(given):
+                continue
+            if not (position := locate([given], names)):
+                raise DataError(
+                    f"{role}= names {given!r}, which the table lacks. {suggest(given, names)}"
+                )
+            found.append(names[position[given]])
+        return found
+
+    def remembered(self) -> "Roles":
+        """What a model keeps: the names of columns, and never a value of a row."""
+        arrays = {role: Unsaved() for role, given in self.given() if not _is_name(given)}
+        return replace(self, na_values=None, **arrays)
+
+    def recalling(
+        self, memory: "Roles", names: Iterable[Hashable], optional: Iterable[str] = ()
+    ) -> "Roles":
+        """With what is unsaid taken from a model's `memory`, for a table with these columns.
+
+        A role that is `optional` stays unsaid if the table does not have it.
+        """
+        names = list(names)
+        recalled = {}
+        for role in (role for role in _PER_ROW if getattr(self, role) is None):
+            known = getattr(memory, role)
+            if not memory.has(role) or locate([known], names):
+                recalled[role] = known
+            elif role not in optional:
+                raise DataError(_forgotten(role, known))
+        return replace(self, **recalled)
+
+    def beside(self, index: pd.Index) -> "Roles":
+        """With any Series put in the order of this index, for a table that is to be renumbered."""
+        ordered = {role: aligned(given, index, role) for role, given in self.given()}
+        plain = {role: getattr(given, "array", given) for role, given in ordered.items()}
+        return replace(self, **plain)
 
     def _column(self, role: str, frame: pd.DataFrame) -> tuple[pd.Series, Hashable]:
         given = getattr(self, role)
         if _is_name(given):
+            self.named(frame.columns)
             return frame.iloc[:, locate([given], frame.columns)[given]], given
         series = as_series(aligned(given, frame.index, role), role)
         if len(series) != len(frame):
@@ -68,23 +132,37 @@ class Roles(NamedTuple):
             )
         return series, role
 
-    def weight(self, frame: pd.DataFrame) -> Array:
-        if self.weights is None:
+    def _amounts(self, role: str, frame: pd.DataFrame) -> Array:
+        if not self.has(role):
             return np.ones(len(frame))
-        series, name = self._column("weights", frame)
-        weight = cells.numbers(series, name)
-        for rows, fault in ((np.isnan(weight), "missing"), (weight < 0, "negative")):
+        series, name = self._column(role, frame)
+        amounts = cells.numbers(series, name)
+        for rows, fault in ((np.isnan(amounts), "missing"), (amounts < 0, "negative")):
             if rows.any():
                 raise DataError(
-                    f"The weights ({name!r}) may not be {fault}, but have "
+                    f"The {role} ({name!r}) may not be {fault}, but have "
                     f"{cells.first(series, rows)}. Correct them, or set them to 0 to leave those "
                     "rows out."
                 )
-        return weight
+        if role == "counts" and (broken := ~np.isclose(amounts, amounts.round(), 1e-12)).any():
+            raise DataError(
+                f"The counts ({name!r}) must be whole, but have {cells.first(series, broken)}. "
+                "Give numbers of rows with counts=, and sampling weights with weights=."
+            )
+        return amounts
+
+    def count(self, frame: pd.DataFrame) -> Array | None:
+        return self._amounts("counts", frame).round() if self.has("counts") else None
+
+    def weight(self, frame: pd.DataFrame) -> Array:
+        """Each row's sampling weight times its count."""
+        weight = self._amounts("weights", frame)
+        count = self.count(frame)
+        return weight if count is None else weight * count
 
     def group(self, frame: pd.DataFrame, salt: int) -> Array | None:
         """A uniform number for each row's group, which depends on its label and the salt alone."""
-        if self.groups is None:
+        if not self.has("groups"):
             return None
         series, name = self._column("groups", frame)
         rows, labels = cells.distinct(series, name)
@@ -97,6 +175,21 @@ class Roles(NamedTuple):
             f"{salt} {int(x) if isinstance(x, float) and x.is_integer() else x}" for x in labels
         ]
         return np.asarray(pd.util.hash_array(np.array(texts, dtype=object))[rows] / 2.0**64)
+
+    def marks(self, frame: pd.DataFrame, salt: int = 0) -> Marks:
+        weight = self.weight(frame)
+        if len(frame) and not weight.any():
+            raise DataError(NO_WEIGHT)
+        rows = np.flatnonzero(weight)
+        weight = weight[rows]
+        count = self.count(frame)
+        if count is not None:
+            origin, share = in_pieces(count[rows])
+            weight = (weight / count[rows])[origin] * share
+            rows = rows[origin]
+            count = share
+        group = self.group(frame, salt)
+        return Marks(rows, weight, count, None if group is None else group[rows])
 
     def codes(self, names: Iterable[Hashable]) -> dict[Hashable, tuple[Hashable, ...]]:
         """The codes that mean missing, for each column that has any."""
@@ -116,13 +209,22 @@ class Roles(NamedTuple):
         if not isinstance(self.na_values, Mapping):
             return self
         kept = {name: self.na_values[name] for name in locate(self.na_values, names)}
-        return self._replace(na_values=kept or None)
+        return replace(self, na_values=kept or None)
 
     def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The frame with those codes blanked, but for its weights and groups."""
-        result, codes = frame.copy(deep=False), self.codes(frame.columns)
+        """The frame with those codes blanked, but for the columns that have a role."""
+        result = frame.copy(deep=False)
+        codes = self.codes(frame.columns)
         reserved = self.named(frame.columns)
         for position, name in enumerate(frame.columns):
             if name in codes and name not in reserved:
                 result.isetitem(position, cells.blanked(frame.iloc[:, position], codes[name]))
         return result
+
+
+def _forgotten(role: str, known: object) -> str:
+    if isinstance(known, Unsaved):
+        fault = f"{role}= as one value for each row, which a model does not keep. Pass"
+    else:
+        fault = f"{role}={known!r}, and the table lacks that column. Add it, pass"
+    return f"The model was fitted with {fault} {role}=, or say {role}=False if there are none."

@@ -11,13 +11,13 @@ from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.units import effective
 
 _LEAST_RECORDS, _IDENTIFYING = 20, 0.95
 """Repeats are beyond chance if this share of records differ without some many-valued column."""
 _REPEATING = 0.8
 """Near copies matter once there are no more records than this share of the rows."""
 _MOST_CELLS, _KEY_COLUMNS = 20_000_000, 8
-_MOST_PIECES = 20_000
 
 
 def _distinct(hashes: Array) -> int:
@@ -66,19 +66,6 @@ def _repeating_columns(sample: Sample, hashes: Array, counts: Array) -> Array | 
     return None
 
 
-def _in_pieces(sample: Sample, rng: np.random.Generator) -> Sample:
-    """A table of frequencies as independent rows, or as pieces of several if it is large."""
-    counts = np.ceil(sample.weight / max(sample.weight.sum() / _MOST_PIECES, 1.0)).astype(np.intp)
-    pieces = Sample.of(sample.values.repeat(counts, axis=0), rng)
-    return replace(pieces, weight=(sample.weight / counts).repeat(counts))
-
-
-def effective(weight: Array) -> Array:
-    """Weights that sum to Kish's effective number of rows."""
-    scaled = weight / weight.max()
-    return np.asarray(scaled * (scaled.sum() / (scaled @ scaled)))
-
-
 def _cell_hashes(values: Array) -> Array:
     factors = (
         2 * np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64) + 1
@@ -89,9 +76,7 @@ def _cell_hashes(values: Array) -> Array:
     return np.asarray(cells.reshape(values.shape) * factors)
 
 
-def with_copies_together(
-    schema: Schema, sample: Sample, grouped: bool, rng: np.random.Generator
-) -> Sample:
+def with_copies_together(schema: Schema, sample: Sample, grouped: bool) -> Sample:
     """Merge copies of a record into its weight and, unless the user has `grouped` the rows, group
     near copies. Rows that agree by chance, as labels do, stay independent."""
     if sample.values.size > _MOST_CELLS:
@@ -100,24 +85,14 @@ def with_copies_together(
     counts = np.array([_distinct(column) for column in hashes.T])
     labelled = np.array([bool(column.levels) for column in schema.columns])
     many, whole = (counts > FEW_VALUES) & ~labelled, hashes.sum(axis=1)
-    repeated, weighted = _distinct(whole) < len(whole), bool(np.any(sample.weight != 1))
-    if (
-        (repeated or weighted)
-        and not grouped
-        and not _are_records(hashes, many, np.ones(len(many), bool))
-    ):
-        frequencies = weighted and not repeated and not (sample.weight % 1).any() and not many.any()
-        return (
-            _in_pieces(sample, rng)
-            if frequencies
-            else replace(sample, weight=effective(sample.weight))
-        )
+    repeated = _distinct(whole) < len(whole)
+    if repeated and not _are_records(hashes, many, np.ones(len(many), bool)):
+        return replace(sample, weight=effective(sample.weight, sample.count))
     if repeated and not grouped:
         _, first, copy = np.unique(whole, return_index=True, return_inverse=True)
-        sample, hashes = (
-            replace(sample[first], weight=np.bincount(copy, sample.weight)),
-            hashes[first],
-        )
+        count = None if sample.count is None else np.bincount(copy, sample.count)
+        sample = replace(sample[first], weight=np.bincount(copy, sample.weight), count=count)
+        hashes = hashes[first]
     columns = (
         None
         if grouped

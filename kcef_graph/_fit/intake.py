@@ -1,65 +1,171 @@
-"""From the user's table to a schema and training rows."""
+"""From the user's table to a schema and training rows: the first half of every fit's preamble."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
+from kcef_graph._data.counts import refuse_frequencies
+from kcef_graph._data.dag import graph_over
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
+from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import locate
 from kcef_graph._data.partitions import is_partitioned
-from kcef_graph._data.roles import NO_WEIGHT, Roles
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Kinds, Table
+from kcef_graph._data.types import Graph, Kinds, Table
 from kcef_graph._fit.copies import with_copies_together
-from kcef_graph._fit.partitions import survey
+from kcef_graph._fit.partitions import Partitioned
 from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._fit.units import Units
 
 
-def training_rows(
-    data: Table,
-    names: Sequence[Hashable] | None,
-    kinds: Kinds,
-    roles: Roles,
-    rng: np.random.Generator,
-) -> tuple[Schema, Rows]:
-    """The named columns, or every usable one. `rng` must be an unused generator from `streams`."""
-    frame: Any = data if is_partitioned(data) else as_frame(data)
-    columns = list(frame.columns)
-    for name in locate(names or (), reserved := roles.named(columns)):
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """A table's columns and rows, with their weights and folds.
+
+    Attributes:
+        roles: How the rows were collected, as a model remembers it.
+        kinds: Those that the user declared, and that of the groups if they are a column.
+        cluster: The position of the groups' column, if it is modelled. The model is then one of
+            these very groups, so rows are held out singly, while errors still allow for groups.
+    """
+
+    schema: Schema
+    rows: Rows
+    roles: Roles
+    kinds: Kinds
+    cluster: int | None
+
+    @classmethod
+    def of(
+        cls,
+        data: Table,
+        names: Sequence[Hashable] | None,
+        kinds: Kinds,
+        roles: Roles,
+        rng: np.random.Generator,
+    ) -> "Intake":
+        """The named columns, or every usable one. `rng` must be unused, from `streams`."""
+        table: Any = data if is_partitioned(data) else as_frame(data)
+        columns = list(table.columns)
+        cluster = _groups_among(names or (), roles, columns)
+        folding = roles
+        if cluster is not None:
+            folding = replace(roles, groups=False, na_values=_codes(roles, columns))
+            kinds = _with_labels(kinds, cluster)
+        salt = int(deepcopy(rng).integers(2**63))
+        if is_partitioned(table):
+            table = Partitioned.of(table, names, kinds, folding)
+            folding = replace(folding, na_values=None)
+        if isinstance(table, Partitioned):
+            schema, rows = table.survey(names, kinds, salt, rng)
+        else:
+            schema, rows = _read(table, names, kinds, folding, salt, rng)
+        intake = cls(
+            _with_codes(schema, _codes(roles, columns), columns),
+            rows,
+            roles.remembered(),
+            kinds,
+            None if cluster is None else schema.index(cluster),
+        )
+        intake._check_groups()
+        return intake
+
+    def _check_groups(self) -> None:
+        if not self.roles.has("groups"):
+            return
+        held = self.rows.held
+        if self.cluster is not None and np.isnan(held.values[:, self.cluster]).any():
+            raise DataError(
+                f"The groups ({self.roles.groups!r}) may not be missing. Give such a row a label "
+                "of its own, or drop it."
+            )
+        if self.units(held).size < 2:
+            raise DataError(
+                "All rows are in one group, so none can be held out. Give at least two groups, or "
+                "none."
+            )
+
+    def units(self, sample: Sample) -> Units:
+        """The independent units behind some of the rows."""
+        if self.cluster is not None:
+            return Units.of(sample.weight, sample.values[:, self.cluster], None)
+        count = None if self.roles.has("groups") else sample.count
+        return Units.of(sample.weight, sample.group, count)
+
+
+def observed_graph(
+    frame: pd.DataFrame, graph: Graph, kinds: Kinds, roles: Roles
+) -> tuple[nx.DiGraph, list[Hashable]]:
+    """A causal graph with a node for each column, and those of its nodes that the table has."""
+    graph = graph_over(graph, frame.drop(columns=roles.named(frame.columns)), kinds)
+    observed = list(locate(graph, frame.columns))
+    _groups_among(observed, roles, list(frame.columns))
+    return graph, observed
+
+
+def _groups_among(
+    names: Sequence[Hashable], roles: Roles, columns: list[Hashable]
+) -> Hashable | None:
+    """The name that is also that of the groups, if any. No other role may be a node."""
+    for name in locate(names, replace(roles, groups=None).named(columns)):
         raise GraphError(
-            f"Column {name!r} gives weights or groups, and so is no node. Pass a copy of it."
+            f"Column {name!r} gives weights or counts, and so is no node. Pass a copy of it."
         )
-    codes, salt = (
-        roles.codes(columns),
-        int(deepcopy(rng).integers(2**63)),
-    )
-    if is_partitioned(frame):
-        schema, rows = survey(frame, names, kinds, roles, salt, rng)
-    else:
-        frame = roles.blanked(frame)
-        keys = rng.random(len(frame))
-        weight, group = roles.weight(frame), roles.group(frame, salt)
-        if len(frame) and not weight.any():
-            raise DataError(NO_WEIGHT)
-        kept = slice(None) if weight.all() else weight > 0
-        frame = frame.iloc[kept, [k for k, name in enumerate(columns) if name not in reserved]]
-        schema = infer_schema(frame, names, kinds)
-        recorded = Sample(
-            schema.encode(frame), weight[kept], (keys if group is None else group)[kept], keys[kept]
-        )
-        together = with_copies_together(schema, recorded, group is not None, rng)
-        changed = together.values is not recorded.values or together.group is not recorded.group
-        rows = replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)
-    if len(rows.held.starts) < 2 and roles.groups is not None:
-        raise DataError(
-            "All rows are in one group, so none can be held out. Give at least two groups, or none."
-        )
+    return next(iter(locate(names, roles.named(columns))), None)
+
+
+def _with_labels(kinds: Kinds, name: Hashable) -> Kinds:
+    """Groups are labels, even where they are numbered."""
+    if isinstance(kinds, Mapping | None):
+        return {name: Categorical(), **(kinds or {})}
+    return kinds
+
+
+def _codes(roles: Roles, columns: list[Hashable]) -> dict[Hashable, tuple[Hashable, ...]]:
+    reserved = roles.named(columns)
+    return {name: codes for name, codes in roles.codes(columns).items() if name not in reserved}
+
+
+def _with_codes(
+    schema: Schema, codes: dict[Hashable, tuple[Hashable, ...]], columns: list[Hashable]
+) -> Schema:
     found = locate(schema.names, columns)
     return Schema(
         tuple(replace(c, missing=codes.get(columns[found[c.name]], ())) for c in schema.columns)
-    ), rows
+    )
+
+
+def _read(
+    frame: pd.DataFrame,
+    names: Sequence[Hashable] | None,
+    kinds: Kinds,
+    roles: Roles,
+    salt: int,
+    rng: np.random.Generator,
+) -> tuple[Schema, Rows]:
+    """A table that is in memory."""
+    marks = roles.marks(frame, salt)
+    reserved = roles.named(frame.columns)
+    cells = roles.blanked(frame).loc[:, [name not in reserved for name in frame.columns]]
+    if roles.has("weights") and roles.counts is None and marks.group is None:
+        refuse_frequencies(cells, names, roles.weight(frame))
+    if marks.count is None:
+        keys = rng.random(len(frame))[marks.rows]
+    else:
+        keys = rng.random(len(marks.rows))
+    if marks.count is not None or len(marks.rows) < len(frame):
+        cells = cells.iloc[marks.rows]
+    schema = infer_schema(cells, names, kinds)
+    group = keys if marks.group is None else marks.group
+    recorded = Sample(schema.encode(cells), marks.weight, group, keys, marks.count)
+    together = with_copies_together(schema, recorded, marks.group is not None)
+    changed = together.values is not recorded.values or together.group is not recorded.group
+    return schema, replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)

@@ -16,10 +16,13 @@ from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
-from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._fit.rows import Rows, Sample, Step
 from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
 from kcef_graph._laws.protocol import ConditionalLaw
 from kcef_graph._numerics.flags import trusting_matmul
+
+_FEW_GROUPS = 1000
+_COPIES_A_UNIT_WEIGHT = 4
 
 
 def _node_rows(columns: list[int], parents: Schema, sample: Sample) -> Sample:
@@ -113,12 +116,12 @@ class NodeTask:
         if completed is None:
             self._require_rows(complete)
             return complete, 0
-        used = self.rows(completed).count
-        observed = replace(self, inputs=[]).rows(table.recorded or table).exact_count()
+        used = self.rows(completed).observations()
+        observed = replace(self, inputs=[]).rows(table.recorded or table).observations()
         self._require_rows(min(observed, used))
         # Only a sample of a long table is completed.
         sample = table.split(len(completed.held))[0]
-        as_they_are = self.rows(Rows(sample)).count
+        as_they_are = self.rows(Rows(sample)).observations()
         return complete if len(sample) == table.count else as_they_are, used - as_they_are
 
     def tune_and_fit(
@@ -126,7 +129,7 @@ class NodeTask:
     ) -> "TunedNode":
         """Find an exact relation in the table, or fit its rows: as `completed`, if they need it."""
         recorded = table.recorded or table
-        count, extra = self.rows(recorded).exact_count(), 0
+        count, extra = self.rows(recorded).observations(), 0
         if (found := self._relation(recorded, rng)) is None:
             count, extra = self._row_counts(table, completed, count)
             found = self.learn(completed or table, rng)
@@ -171,6 +174,25 @@ class TunedNode(NamedTuple):
             return self.of(self.factor, self.task, *self.task.learn(table, rng))
         with _naming(self.task.name):
             law = self.estimator.fit(self.task.rows(table), self.settings)
+        return self._replace(factor=replace(self.factor, law=law))
+
+    def resampled(self, table: Rows, reweigh: Step, rng: np.random.Generator) -> "TunedNode":
+        """The node under a bootstrap's weights.
+
+        A number without parents has no regression to carry them. With few groups its law may be
+        little but its base, which sits on the rows' plain mean. So it is tuned again, on rows that
+        are repeated in proportion to their new weights.
+        """
+        task = self.task
+        is_base = not (task.inputs or task.outputs[1:] or self.factor.column.levels)
+        is_small = table.store is None and len(table.held.starts) <= _FEW_GROUPS
+        if not (is_base and is_small) or has_fixed_base(task.options or KCEF()):
+            return self.again(table.map(reweigh))
+        sample = reweigh(table.held)
+        factor = sample.weight / table.held.weight
+        copies = np.ceil(_COPIES_A_UNIT_WEIGHT * factor).astype(np.intp)
+        shared = replace(sample, weight=sample.weight / copies)
+        law = task.learn(Rows(shared[np.arange(len(sample)).repeat(copies)]), rng)[2]
         return self._replace(factor=replace(self.factor, law=law))
 
     def announce(self) -> None:

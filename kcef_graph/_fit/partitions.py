@@ -1,6 +1,6 @@
 """A Dask frame as training rows: a small sample in memory, and sums over partitions."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -13,13 +13,13 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
-from kcef_graph._data.kinds import Declared
 from kcef_graph._data.limits import MAX_LEVELS
 from kcef_graph._data.names import locate
 from kcef_graph._data.partitions import dask, joined, once
 from kcef_graph._data.roles import NO_WEIGHT, Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
+from kcef_graph._data.types import Kinds
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.rows import Rows, Sample, Statistic, Sums, add
 
@@ -74,15 +74,12 @@ class _Reader(NamedTuple):
         """The rows' weights, groups and keys, with no values yet."""
         key, group = keys.generator().random(len(frame)), self.roles.group(frame, self.salt)
         weight = self.scale * self.roles.weight(frame)
-        return Sample(np.empty((len(frame), 0)), weight, key if group is None else group, key)
+        values = np.empty((len(frame), 0))
+        return Sample(values, weight, key if group is None else group, key, self.roles.count(frame))
 
     def survey(self, frame: pd.DataFrame, keys: _Keys, share: float) -> tuple[pd.DataFrame, Sample]:
         marks = self.marks(frame, keys)
         return _kept(frame[marks.weight > 0], marks[marks.weight > 0], share)
-
-    def sizes(self, frame: pd.DataFrame) -> Array:
-        weight = self.roles.weight(frame)
-        return np.array([len(weight), np.count_nonzero(weight), weight.sum(), weight @ weight])
 
     def total(self, schema: Schema, statistic: Statistic, frame: pd.DataFrame, keys: _Keys) -> Sums:
         marks = self.marks(frame, keys)
@@ -91,11 +88,12 @@ class _Reader(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Partitions:
+class _Store:
     parts: list[tuple[Any, _Keys]]
     reader: _Reader
     schema: Schema
     rows: int
+    observations: int
     ranges: Array
 
     def total(self, statistic: Statistic) -> Sums:
@@ -107,51 +105,81 @@ class _Partitions:
         return total
 
 
-def survey(
-    table: Any,
-    names: Sequence[Hashable] | None,
-    declared: Mapping[Any, Declared] | None,
-    roles: Roles,
-    salt: int,
-    rng: np.random.Generator,
-) -> tuple[Schema, Rows]:
-    """Infer the schema and take the tuning sample, in one pass after counting the rows.
+class _Sizes(NamedTuple):
+    """Of one partition, or with arrays, of each. `rows` are those of any weight."""
 
-    `rng` must be an unused generator from `streams`.
-    """
-    if not roles.by_name:
-        raise DataError("With a Dask frame, weights= and groups= must be the names of its columns.")
-    reserved = roles.named(table.columns)
-    if roles.na_values is not None:
-        table = table.map_partitions(roles.blanked, meta=table._meta)
-    wanted = [*(names or ()), *(declared or ()), *reserved]
-    positions = locate(wanted, as_frame(table._meta).columns)
-    if names is not None and positions.keys() >= set(wanted):
-        table = table[list(table.columns[sorted(set(positions.values()))])]
-    pieces, reader, delayed = table.to_delayed(), _Reader(roles, salt), dask().delayed
-    sizes = np.array(dask().compute(*map(delayed(reader.sizes), pieces)))
-    _, rows, total, squares = sizes.sum(axis=0)
-    if sizes[:, 0].any() and not rows:
-        raise DataError(NO_WEIGHT)
-    reader, seed = (
-        reader._replace(scale=total / squares if rows else 1.0),
-        rng.bit_generator.seed_seq,
-    )
-    offsets = accumulate(map(int, sizes[:, 0]), initial=0)
-    parts = [(piece, _Keys(seed, offset)) for piece, offset in zip(pieces, offsets, strict=False)]
-    share = _SPARE * max(c.TUNING_ROWS(int(rows)), c.FOREST_ROWS) / max(rows, 1)
-    frames, marks = zip(
-        *dask().compute(*(delayed(reader.survey)(*part, share) for part in parts)), strict=True
-    )
-    frame, marked = _kept(joined(frames), Sample.join(marks), share)
-    schema = infer_schema(frame.drop(columns=reserved), names, declared)
-    matrix = schema.encode(frame)
-    sample = marked.having(matrix)[marked.group < share]
-    if share < 1 and len(np.unique(sample.group)) < c.FOLDS:
-        raise DataError(
-            "The groups are too few to sample from. Use finer ones, or table.compute()."
-        )
-    ranges = np.array([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
-    return schema, Rows.of(
-        sample, _Partitions(parts, reader, schema, int(rows), ranges) if share < 1 else None
-    )
+    length: Any
+    rows: Any
+    observations: Any
+    weight: Any
+    squared_weight: Any
+
+    @classmethod
+    def of(cls, roles: Roles, frame: pd.DataFrame) -> "_Sizes":
+        weight = roles.weight(frame)
+        count = roles.count(frame)
+        rows = np.count_nonzero(weight)
+        observations = rows if count is None else count[weight > 0].sum()
+        return cls(len(frame), rows, observations, weight.sum(), weight @ weight)
+
+
+def _sampled_share(rows: int) -> float:
+    return _SPARE * max(c.TUNING_ROWS(rows), c.FOREST_ROWS) / max(rows, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    """A Dask frame whose rows have been counted, and are too many to hold."""
+
+    pieces: list[Any]
+    sizes: _Sizes
+    roles: Roles
+
+    @classmethod
+    def of(
+        cls, table: Any, names: Sequence[Hashable] | None, declared: Kinds, roles: Roles
+    ) -> "Partitioned | pd.DataFrame":
+        """With its codes for missing blanked. A table that would all be sampled is collected."""
+        if not roles.by_name:
+            raise DataError(
+                "With a Dask frame, weights=, counts= and groups= must be the names of its columns."
+            )
+        wanted = [*(names or ()), *(declared or ()), *roles.named(table.columns)]
+        if roles.na_values is not None:
+            table = table.map_partitions(roles.blanked, meta=table._meta)
+        positions = locate(wanted, as_frame(table._meta).columns)
+        if names is not None and positions.keys() >= set(wanted):
+            table = table[list(table.columns[sorted(set(positions.values()))])]
+        pieces = table.to_delayed()
+        measure = once(partial(_Sizes.of, roles))
+        sizes = _Sizes(*np.transpose(dask().compute(*map(measure, pieces))))
+        if sizes.length.any() and not sizes.rows.any():
+            raise DataError(NO_WEIGHT)
+        if _sampled_share(int(sizes.rows.sum())) >= 1:
+            return joined(dask().compute(*pieces))
+        return cls(pieces, sizes, roles)
+
+    def survey(
+        self, names: Sequence[Hashable] | None, declared: Kinds, salt: int, rng: np.random.Generator
+    ) -> tuple[Schema, Rows]:
+        """Infer the schema and take the tuning sample, in one pass. `rng` must be unused."""
+        sizes = self.sizes
+        rows = int(sizes.rows.sum())
+        share = _sampled_share(rows)
+        reader = _Reader(self.roles, salt, sizes.weight.sum() / sizes.squared_weight.sum())
+        offsets = accumulate(map(int, sizes.length[:-1]), initial=0)
+        keys = [_Keys(rng.bit_generator.seed_seq, offset) for offset in offsets]
+        parts = list(zip(self.pieces, keys, strict=True))
+        tasks = (dask().delayed(reader.survey)(*part, share) for part in parts)
+        frames, marks = zip(*dask().compute(*tasks), strict=True)
+        frame, marked = _kept(joined(frames), Sample.join(marks), share)
+        schema = infer_schema(frame.drop(columns=self.roles.named(frame.columns)), names, declared)
+        matrix = schema.encode(frame)
+        sample = marked.having(matrix)[marked.group < share]
+        if len(np.unique(sample.group)) < c.FOLDS:
+            raise DataError(
+                "The groups are too few to sample from. Use finer ones, or table.compute()."
+            )
+        ranges = np.array([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
+        store = _Store(parts, reader, schema, rows, int(sizes.observations.sum()), ranges)
+        return schema, Rows.of(sample, store)

@@ -23,12 +23,14 @@ class Sample:
         group: A uniform number, shared by rows that must stay on one side of every split. The
             rows with the lowest are a random sample, and a run of them is a fold.
         key: A uniform number of the row's own, from which every pass draws the same noise.
+        count: How many independent rows each stands for, if the user gave counts.
     """
 
     values: Array
     weight: Array
     group: Array
     key: Array
+    count: Array | None = None
 
     @classmethod
     def of(cls, values: Array, rng: np.random.Generator) -> "Sample":
@@ -38,14 +40,18 @@ class Sample:
 
     @classmethod
     def join(cls, parts: Iterable["Sample"]) -> "Sample":
-        fields = ((part.values, part.weight, part.group, part.key) for part in parts)
-        return cls(*map(np.concatenate, zip(*fields, strict=True)))
+        return cls(*map(np.concatenate, zip(*(part._arrays for part in parts), strict=True)))
+
+    @property
+    def _arrays(self) -> tuple[Array, ...]:
+        arrays = (self.values, self.weight, self.group, self.key)
+        return arrays if self.count is None else (*arrays, self.count)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Array | slice) -> "Sample":
-        return Sample(self.values[rows], self.weight[rows], self.group[rows], self.key[rows])
+        return Sample(*(array[rows] for array in self._arrays))
 
     def having(self, values: Array) -> "Sample":
         return replace(self, values=values)
@@ -109,6 +115,11 @@ class Store(Protocol):
     def rows(self) -> int: ...
 
     @property
+    def observations(self) -> int:
+        """The sum of the rows' counts."""
+        ...
+
+    @property
     def ranges(self) -> Array:
         """The lowest and highest value of each column."""
         ...
@@ -141,6 +152,10 @@ def _sum_blocks(statistic: Statistic, steps: tuple[Step, ...], after: float, row
 
 def _size(sample: Sample) -> Sums:
     return (np.array(len(sample)),)
+
+
+def _observations(sample: Sample) -> Sums:
+    return _size(sample) if sample.count is None else (np.array(sample.count.sum()),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,11 +199,15 @@ class Rows:
 
     @property
     def size(self) -> int:
-        """The number of rows before any step."""
-        return self.store.rows if self.store else len(self.held)
+        """The number of `observations` before any step."""
+        return self.store.observations if self.store else int(_observations(self.held)[0])
 
     def exact_count(self) -> int:
         return int(sum(self.total(_size)))
+
+    def observations(self) -> int:
+        """The exact number of rows, each taken as often as its count says."""
+        return int(sum(self.total(_observations)))
 
     def split(self, size: int | None = None) -> tuple[Sample, "Rows | None"]:
         """Random groups with about `size` rows, by default those to tune on, and any others."""

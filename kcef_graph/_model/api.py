@@ -3,19 +3,15 @@
 import os
 from collections.abc import Mapping
 
-import networkx as nx
 import pandas as pd
 
 from kcef_graph._common.errors import DataError
-from kcef_graph._common.parallel import single_threaded, streams
 from kcef_graph._common.types import Seed
-from kcef_graph._data.dag import build_dag
 from kcef_graph._data.frames import aligned, as_frame, from_columns
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
-from kcef_graph._fit.intake import training_rows
-from kcef_graph._fit.network import Estimators, node_tasks, with_vector_nodes
 from kcef_graph._fit.options import KCEF
+from kcef_graph._fit.plan import Estimators
 from kcef_graph._model import training
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
@@ -41,7 +37,7 @@ def define(nodes: Nodes) -> Model:
     >>> list(kg.define(nodes).graph.edges)
     [('x', 'y'), ('y', 'up')]
     """
-    return Model(assemble(EMPTY, forms_of(nodes)))
+    return Model(assemble(EMPTY, forms_of(nodes)), Roles())
 
 
 def fit(
@@ -52,6 +48,7 @@ def fit(
     columns: Kinds = None,
     estimator: Estimators = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     na_values: Codes = None,
     rng: Seed = 0,
@@ -73,8 +70,11 @@ def fit(
         columns: A `kg.Continuous`, `kg.Integer` or `kg.Categorical` for any column whose type
             should not be inferred. A declared column is never taken for an exact formula.
         estimator: One `kg.KCEF`, or a mapping from nodes to their own.
-        weights: A column's name, or one number for each row. A weight of 3 counts as three copies.
-        groups: A column's name, or one label for each row. Rows of one group are held out together.
+        weights: Sampling weights, of which only the ratios matter: a column's name, or one number
+            for each row. The model remembers a name, as it does those of the next two.
+        counts: Likewise, the number of independent rows that each row stands for.
+        groups: A column's name, or one label for each row. Rows of one group are held out together,
+            unless the graph names that column as a node.
         na_values: Codes that mean missing, for all columns or as a mapping by column. The model
             remembers them, and reads them as missing in every later table.
         rng: A seed or a NumPy generator.
@@ -82,16 +82,16 @@ def fit(
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
 
     Raises:
-        DataError: A column cannot be used, or has too few rows.
+        DataError: A column cannot be used, or has too few rows; or the weights may be counts.
         GraphError: The graph has a cycle, or a node without a column.
 
     >>> list(kg.fit(table, [("y", "x")]))
     ['y', 'x']
     """
     stated = {} if nodes is None else forms_of(nodes)
-    roles = Roles(weights, groups, na_values)
+    roles = Roles(weights, counts, groups, na_values=na_values)
     return Model(
-        training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
+        *training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
     )
 
 
@@ -102,6 +102,7 @@ def fit_conditional(
     columns: Kinds = None,
     estimator: KCEF | None = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     rng: Seed = 0,
 ) -> Node:
@@ -117,6 +118,7 @@ def fit_conditional(
         columns: Column types by name, as in `kg.fit`.
         estimator: The choices for the fit; the tuned default if not given.
         weights: A column of X, or one number for each row, as in `kg.fit`.
+        counts: Likewise.
         groups: Likewise.
         rng: A seed or a NumPy generator.
 
@@ -134,26 +136,14 @@ def fit_conditional(
         response = aligned(response, parents.index, "y")
     if shared := [name for name in names if name in list(parents.columns)]:
         raise DataError(f"Column {shared[0]!r} is in both X and y. Rename it in one of them.")
-    roles = Roles(weights, groups).beside(parents.index)
-    reserved = roles.named(parents.columns)
+    roles = Roles(weights, counts, groups).beside(parents.index)
+    roles.named(parents.columns)  # which refuses a name that X lacks
     labels, index = [*parents.columns, *names], pd.RangeIndex(len(response))
     series = [
         column.set_axis(index) for table in (parents, response) for _, column in table.items()
     ]
     frame = from_columns(dict(zip(labels, series, strict=True)), index)
-    node = names[0] if len(names) == 1 else tuple(names)
-    graph = nx.DiGraph([(parent, node) for parent in parents.columns if parent not in reserved])
-    graph.add_node(node, columns=names)
-    order, stream = streams(rng, 2)
-    schema, source = training_rows(
-        frame, [n for n in labels if n not in reserved], columns, roles, order
-    )
-    dag = build_dag(graph, schema.names)
-    schema = with_vector_nodes(schema, dag, columns)
-    (task,) = node_tasks(schema, dag, estimator, kept=dag.nodes[:-1]).values()
-    tuned = single_threaded(task.tune_and_fit, source, None, stream)
-    tuned.announce()
-    return Node(tuned.factor, source.ranges(task.outputs))
+    return Node(*training.fit_conditional(frame, names, columns, estimator, roles, rng))
 
 
 def load(path: str | os.PathLike[str], *, nodes: Nodes | None = None) -> Model:
@@ -173,4 +163,4 @@ def load(path: str | os.PathLike[str], *, nodes: Nodes | None = None) -> Model:
     """
     from kcef_graph._storage import archive
 
-    return Model(archive.load(path, {} if nodes is None else forms_of(nodes)))
+    return Model(*archive.load(path, {} if nodes is None else forms_of(nodes)))

@@ -31,6 +31,8 @@ class Model(Asking, Rowwise):
     - `do` maps a node to a value, to an elementwise function of the values it would have had, or
       to a policy: a node in any form that `kg.define` takes.
     - `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
+    - `weights`, `counts` and `groups` are as in `kg.fit`. By default they are the columns that the
+      model was fitted with. `False` says that this table has none.
     - `sampler` is `kg.HMC()`, `kg.InverseCDF()` or `kg.Emcee()`.
     - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
     - `progress` says whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -42,10 +44,11 @@ class Model(Asking, Rowwise):
     (('x', 'y'), [('x', 'y')], ('x',))
     """
 
-    __slots__ = ("_network",)
+    __slots__ = ("_network", "_roles")
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, roles: Roles) -> None:
         self._network = network
+        self._roles = roles
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -95,7 +98,7 @@ class Model(Asking, Rowwise):
         >>> model.intervene({"x": 1}).sample(2, rng=0)["x"].tolist()
         [1.0, 1.0]
         """
-        return Model(intervene(self._network, do))
+        return Model(intervene(self._network, do), self._roles)
 
     def replace(self, nodes: Nodes) -> "Model":
         """A new model with some nodes swapped or added.
@@ -110,7 +113,7 @@ class Model(Asking, Rowwise):
         >>> model.replace({"gap": kg.Formula(lambda x, y: y - x)}).columns
         ('x', 'y', 'gap')
         """
-        return Model(assemble(self._network, forms_of(nodes)))
+        return Model(assemble(self._network, forms_of(nodes)), self._roles)
 
     def refit(
         self,
@@ -118,6 +121,7 @@ class Model(Asking, Rowwise):
         nodes: Iterable[Hashable] | None = None,
         *,
         weights: PerRow = None,
+        counts: PerRow = None,
         groups: PerRow = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -130,8 +134,6 @@ class Model(Asking, Rowwise):
         Args:
             data: A table with these nodes and their parents.
             nodes: The names of the nodes; all fitted ones by default.
-            weights: As in `kg.fit`.
-            groups: As in `kg.fit`.
 
         Raises:
             GraphError: A name is not that of a fitted node, or the table lacks a column.
@@ -140,9 +142,11 @@ class Model(Asking, Rowwise):
         >>> model.refit(table[:50], ["y"])["y"]
         <Node y | x: continuous, 50 rows>
         """
-        roles = Roles(weights, groups)
-        trained = training.refit(self._network, data, nodes, roles, rng, n_jobs, progress)
-        return Model(trained.network)
+        roles = Roles(weights, counts, groups)
+        trained = training.refit(
+            self._network, self._roles, data, nodes, roles, rng, n_jobs, progress
+        )
+        return Model(trained.network, trained.plan.roles)
 
     def bootstrap(
         self,
@@ -150,6 +154,7 @@ class Model(Asking, Rowwise):
         count: int,
         *,
         weights: PerRow = None,
+        counts: PerRow = None,
         groups: PerRow = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -157,13 +162,11 @@ class Model(Asking, Rowwise):
     ) -> list["Model"]:
         """Refits under random weights. The spread of an answer over them is its uncertainty.
 
-        Stated nodes stay as they are.
+        Each group gets one random weight. Stated nodes stay as they are.
 
         Args:
             data: The table that the model was fitted to.
             count: How many models to return.
-            weights: The weights that it was fitted with.
-            groups: Its groups, each of which gets one random weight.
 
         Raises:
             DataError: The model has no fitted node, or the table cannot be used.
@@ -173,9 +176,11 @@ class Model(Asking, Rowwise):
         3
         """
         check_count("count", count, 1)
-        roles = Roles(weights, groups)
-        networks = training.bootstrap(self._network, data, count, roles, rng, n_jobs, progress)
-        return [Model(network) for network in networks]
+        roles = Roles(weights, counts, groups)
+        networks, roles = training.bootstrap(
+            self._network, self._roles, data, count, roles, rng, n_jobs, progress
+        )
+        return [Model(network, roles) for network in networks]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one pickle-free file that `kg.load` opens. It contains training rows.
@@ -187,7 +192,7 @@ class Model(Asking, Rowwise):
         """
         from kcef_graph._storage.archive import save
 
-        save(self._network, path)
+        save(self._network, self._roles, path)
 
 
 def network_of(model: object) -> Network:
@@ -197,3 +202,8 @@ def network_of(model: object) -> Network:
             f"model must be a kg.Model, as from kg.fit or kg.load, not a {type(model).__name__}."
         )
     return model._network
+
+
+def roles_of(model: Model) -> Roles:
+    """How a model's rows were collected, for the rest of the package."""
+    return model._roles

@@ -12,9 +12,10 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import is_partitioned, map_rows
-from kcef_graph._data.types import Table
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.types import PerRow, Table
 from kcef_graph._laws.network import Network
-from kcef_graph._queries import residuals, tables
+from kcef_graph._queries import calibration, residuals, tables
 from kcef_graph._queries.interventions import Do
 from kcef_graph._queries.predictive import predictive
 
@@ -27,6 +28,7 @@ class Rowwise:
 
     __slots__ = ()
     _network: Network
+    _roles: Roles
 
     @overload
     def logpdf(
@@ -133,8 +135,18 @@ class Rowwise:
         frame = as_frame(data)
         return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
 
-    def check(self, data: Table, *, rng: Seed = 0) -> pd.DataFrame:
-        """Each node's calibration on held-out rows.
+    def check(
+        self,
+        data: Table,
+        *,
+        weights: PerRow = None,
+        counts: PerRow = None,
+        groups: PerRow = None,
+        rng: Seed = 0,
+    ) -> pd.DataFrame:
+        """Each node's calibration on held-out rows, under their weights and counts.
+
+        The p-value allows for groups, if the table has them.
 
         Returns:
             The mean `log_likelihood`, the distance of the cdf values (PIT) from uniform with its
@@ -143,8 +155,11 @@ class Rowwise:
         >>> list(model.check(table).index)
         ['x', 'y']
         """
-        matrix = tables.encode(self._network, as_frame(data))
-        return residuals.check(self._network, matrix, np.random.default_rng(rng))
+        frame = as_frame(data)
+        roles = Roles(weights, counts, groups).recalling(self._roles, frame.columns, ["groups"])
+        matrix = tables.encode(self._network, frame)
+        marks = roles.marks(frame)
+        return calibration.check(self._network, matrix, marks, np.random.default_rng(rng))
 
     def predictive(
         self,

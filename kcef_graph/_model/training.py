@@ -3,25 +3,28 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
-from kcef_graph._common.parallel import parallel_map, streams
+from kcef_graph._common.parallel import parallel_map, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import Dag, as_graph, build_dag, explicit_graph, graph_columns, is_keyword
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
+from kcef_graph._data.kinds import Declared
 from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.intake import training_rows
-from kcef_graph._fit.network import Estimators, Training, node_tasks, with_vector_nodes
+from kcef_graph._fit.intake import Intake
+from kcef_graph._fit.network import Training
 from kcef_graph._fit.options import KCEF
+from kcef_graph._fit.plan import Estimators, FitPlan
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
@@ -80,8 +83,11 @@ def _to_fit(graph: Graph, stated: Forms, available: Iterable[Hashable]) -> nx.Di
     return result
 
 
-def _placed(factors: Iterable[Factor], schema: Schema, ranges: Array) -> dict[Hashable, Form]:
-    return {f.name: Placed(f, ranges[:, [*map(schema.index, f.columns)]]) for f in factors}
+def _placed(factors: Iterable[Factor], plan: FitPlan) -> dict[Hashable, Form]:
+    return {
+        factor.name: Placed(factor, plan.ranges[:, [*map(plan.schema.index, factor.columns)]])
+        for factor in factors
+    }
 
 
 def _check_whole(dag: Dag, stated: Forms) -> None:
@@ -104,43 +110,62 @@ def fit(
     rng: Seed,
     n_jobs: int | None,
     progress: bool | None,
-) -> Network:
+) -> tuple[Network, Roles]:
     order, search, stream = streams(rng, 3)
     implied = _stated_edges(stated)
     if not is_partitioned(data):
-        # Two columns may give weights and groups.
-        data = as_frame(data, spare=2 if is_keyword(graph) else None)
+        data = as_frame(data, spare=roles.columns if is_keyword(graph) else None)
     graph = as_graph(graph, getattr(data, "columns", ()))
     if stated and not isinstance(graph, str):
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):
-            return assemble(EMPTY, stated)
+            return assemble(EMPTY, stated), roles.remembered()
         if not is_partitioned(data):
             data = _with_formulas(as_frame(data), graph, stated, columns, roles)
-    schema, table = training_rows(data, graph_columns(graph), columns, roles, order)
-    names = schema.names
+    intake = Intake.of(data, graph_columns(graph), columns, roles, order)
+    names = intake.schema.names
     if isinstance(graph, str):
         # A keyword must leave each stated node after the columns that it depends on.
         edges = [e for e in nx.transitive_closure_dag(implied).edges if set(e) <= set(names)]
         if graph == "learn":
             constraints = parse(names, edges, (), None)
-            graph = learn(schema, table.held, search, n_jobs, progress, constraints)
+            graph = learn(intake.schema, intake.rows.held, search, n_jobs, progress, constraints)
         elif edges:
             (before := nx.DiGraph(edges)).add_nodes_from(names)
             names = tuple(nx.lexicographical_topological_sort(before, key=names.index))
-    dag = build_dag(graph, names)
-    schema = with_vector_nodes(schema, dag, columns)
+    plan = FitPlan.over(intake, build_dag(graph, names), estimator, stated)
     if stated:
-        _check_whole(dag, stated)
-    ranges = table.ranges(list(range(len(names))))
+        _check_whole(plan.dag, stated)
+    build = partial(_beside_stated, plan, stated) if stated else plan.network
+    return Training.run(plan, build, stream, n_jobs, progress).network, plan.roles
 
-    def build(factors: Sequence[Factor]) -> Network:
-        if not stated:
-            return Network(schema, dag, tuple(factors), ranges)
-        network = assemble(EMPTY, {**_placed(factors, schema, ranges), **stated})
-        return in_column_order(network, schema.names)
 
-    tasks = node_tasks(schema, dag, estimator, stated)
-    return Training.run(tasks, table, build, stream, n_jobs, progress).network
+def _beside_stated(plan: FitPlan, stated: Forms, factors: Sequence[Factor]) -> Network:
+    network = assemble(EMPTY, {**_placed(factors, plan), **stated})
+    return in_column_order(network, plan.schema.names)
+
+
+def fit_conditional(
+    frame: pd.DataFrame,
+    response: list[Hashable],
+    columns: Kinds,
+    estimator: KCEF | None,
+    roles: Roles,
+    rng: Seed,
+) -> tuple[Factor, Array]:
+    """The node of the `response` given the other columns, on complete rows, and its ranges."""
+    order, stream = streams(rng, 2)
+    reserved = roles.named(frame.columns)
+    names = [name for name in frame.columns if name not in reserved]
+    node = response[0] if len(response) == 1 else tuple(response)
+    graph = nx.DiGraph([(name, node) for name in names if name not in response])
+    graph.add_node(node, columns=response)
+    intake = Intake.of(frame, names, columns, roles, order)
+    dag = build_dag(graph, intake.schema.names)
+    plan = FitPlan.over(intake, dag, estimator, kept=dag.nodes[:-1])
+    (task,) = plan.tasks.values()
+    tuned = single_threaded(task.tune_and_fit, plan.rows, None, stream)
+    tuned.announce()
+    return tuned.factor, plan.ranges[:, task.outputs]
 
 
 def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
@@ -158,8 +183,23 @@ def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
     return fitted
 
 
+def _kinds_as_fitted(chosen: list[Factor]) -> tuple[list[Hashable], dict[Hashable, Declared]]:
+    """The columns of these nodes and their parents, and the kinds that a refit must keep."""
+    as_fitted = [recoding.factor if (recoding := recoding_of(f)) else f for f in chosen]
+    parents = {c.name: c for factor in as_fitted for c in factor.predictors.columns}
+    own = {c.name: c for factor in chosen for c in factor.response.columns}
+    kinds = {
+        name: column.declaration(False)
+        for name, column in parents.items()
+        if name not in own and not column.knots
+    }
+    kinds |= {name: column.declaration(True) for name, column in own.items() if column.declared}
+    return list(parents | own), kinds
+
+
 def refit(
     network: Network,
+    memory: Roles,
     data: Table,
     names: Iterable[Hashable] | None,
     roles: Roles,
@@ -167,56 +207,46 @@ def refit(
     n_jobs: int | None,
     progress: bool | None,
 ) -> Training:
+    """`memory` is how the network's own rows were collected, and `roles` is what is said now."""
     chosen = _fitted(network, names)
-    as_fitted = [recoding.factor if (recoding := recoding_of(f)) else f for f in chosen]
-    kinds = {
-        c.name: c.declaration(False) for factor in as_fitted for c in factor.predictors.columns
-    }
-    own = {c.name: c for factor in chosen for c in factor.response.columns}
-    needed = list(kinds | own)
-    spaced = {c.name for factor in as_fitted for c in factor.predictors.columns if c.knots}
-    kinds = {name: kind for name, kind in kinds.items() if name not in {*own, *spaced}}
-    kinds |= {name: column.declaration(True) for name, column in own.items() if column.declared}
+    needed, kinds = _kinds_as_fitted(chosen)
+    table: Any = data if is_partitioned(data) else as_frame(data)
     codes = {c.name: c.missing for c in network.schema.columns if c.missing}
-    roles = roles._replace(na_values=codes)
-    if not is_partitioned(data):
+    roles = replace(roles.recalling(memory, table.columns), na_values=codes)
+    if not is_partitioned(table):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
-        data = _with_formulas(as_frame(data), needed, formulas, kinds, roles)
+        table = _with_formulas(table, needed, formulas, kinds, roles)
     order, _, stream = streams(rng, 3)
-    roles = roles.within(needed)
-    schema, table = training_rows(data, needed, kinds, roles, order)
+    intake = Intake.of(table, needed, kinds, roles.within(needed), order)
     present = tuple(tuple(c for c in some if c in needed) for some in network.dag.columns)
     options = {f.name: f.estimator for f in chosen if isinstance(f.estimator, KCEF)}
     kept = set(network.dag.nodes) - {factor.name for factor in chosen}
-    dag = replace(network.dag, columns=present)
-    schema = with_vector_nodes(schema, dag, kinds)
-    tasks = node_tasks(schema, dag, options, kept)
-    build = partial(_replaced, network, schema, table.ranges(list(range(len(needed)))))
-    return Training.run(tasks, table, build, stream, n_jobs, progress)
+    plan = FitPlan.over(intake, replace(network.dag, columns=present), options, kept)
+    return Training.run(plan, partial(_replaced, network, plan), stream, n_jobs, progress)
 
 
-def _replaced(
-    network: Network, schema: Schema, ranges: Array, factors: Sequence[Factor]
-) -> Network:
-    if schema == network.schema and len(factors) == len(network.nodes):
-        return replace(network, schema=schema, nodes=tuple(factors), ranges=ranges)
-    return assemble(network, _placed(factors, schema, ranges))
+def _replaced(network: Network, plan: FitPlan, factors: Sequence[Factor]) -> Network:
+    if plan.schema == network.schema and len(factors) == len(network.nodes):
+        return replace(network, schema=plan.schema, nodes=tuple(factors), ranges=plan.ranges)
+    return assemble(network, _placed(factors, plan))
 
 
 def bootstrap(
     network: Network,
+    memory: Roles,
     data: Table,
     count: int,
     roles: Roles,
     rng: Seed,
     n_jobs: int | None,
     progress: bool | None,
-) -> list[Network]:
+) -> tuple[list[Network], Roles]:
     """A file holds no settings, so the nodes are tuned once more, for all replicates."""
     first, *own = streams(rng, count + 1)
-    training = refit(network, data, None, roles, first, n_jobs, progress)
-    n_jobs, tasks = 1 if training.table.store else n_jobs, [(stream,) for stream in own]
+    training = refit(network, memory, data, None, roles, first, n_jobs, progress)
+    n_jobs = 1 if training.plan.rows.store else n_jobs
+    tasks = [(stream,) for stream in own]
     replicates = parallel_map(
         training.replicate, tasks, n_jobs=n_jobs, label="Bootstrapping", progress=progress
     )
-    return list(map(training.build, replicates))
+    return list(map(training.build, replicates)), training.plan.roles

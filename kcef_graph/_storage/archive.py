@@ -12,10 +12,12 @@ from kcef_graph._common.errors import ModelFileError
 from kcef_graph._common.version import __version__
 from kcef_graph._data.files.atomic import atomic_path
 from kcef_graph._data.files.source import naming
+from kcef_graph._data.roles import Roles
 from kcef_graph._laws.network import Network
 from kcef_graph._stating.forms import Form
 from kcef_graph._storage import codec
 from kcef_graph._storage.consistency import checked_network
+from kcef_graph._storage.contents import Contents
 from kcef_graph._storage.functions import with_functions, without_functions
 from kcef_graph._storage.records import VERSION
 from kcef_graph._storage.scalars import UnsupportedError
@@ -27,10 +29,11 @@ _MAX_BYTES = {_MANIFEST: 2**16, _RECORDS: 2**28, _ARRAYS: 2**32, _WHOLE: 2**32 +
 _FOREIGN = "This is not a kcef-graph model. Give a file that Model.save or `kcef-graph fit` wrote."
 
 
-def save(network: Network, path: str | os.PathLike[str]) -> None:
+def save(network: Network, roles: Roles, path: str | os.PathLike[str]) -> None:
     """Write atomically. The same model always gives the same bytes."""
     with naming(path, ModelFileError):
-        members = dict(zip((_RECORDS, _ARRAYS), _encode(without_functions(network)), strict=True))
+        encoded = _encode(without_functions(network), roles)
+        members = dict(zip((_RECORDS, _ARRAYS), encoded, strict=True))
         for name, content in members.items():
             _check_size(name, len(content))
     manifest = {
@@ -46,13 +49,13 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def load(path: str | os.PathLike[str], forms: Mapping[Hashable, Form]) -> Network:
-    network = _read(path)
+def load(path: str | os.PathLike[str], forms: Mapping[Hashable, Form]) -> tuple[Network, Roles]:
+    network, roles = _read(path)
     with naming(path, ModelFileError):
-        return with_functions(network, forms)
+        return with_functions(network, forms), roles
 
 
-def _read(path: str | os.PathLike[str]) -> Network:
+def _read(path: str | os.PathLike[str]) -> tuple[Network, Roles]:
     """Check the sizes, the version, the checksums and the content, in that order."""
     with naming(path, ModelFileError), Path(path).expanduser().open("rb") as file:
         if file.read(2) != b"PK":
@@ -60,7 +63,7 @@ def _read(path: str | os.PathLike[str]) -> Network:
         _check_size(_WHOLE, os.fstat(file.fileno()).st_size)
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read_network(archive)
+                return _read_model(archive)
         except ModelFileError:
             raise
         except MemoryError:
@@ -72,14 +75,14 @@ def _read(path: str | os.PathLike[str]) -> Network:
             ) from error
 
 
-def _encode(network: Network) -> tuple[bytes, bytes]:
+def _encode(network: Network, roles: Roles) -> tuple[bytes, bytes]:
     for index, _ in network.policies:
         raise ModelFileError(
             f"Node {network.nodes[index].name!r} is under an intervention that is a function, and "
             "a file holds no code. Save the original model, and intervene after loading it."
         )
     try:
-        return codec.encode(network)
+        return codec.encode(Contents.of(network, roles))
     except UnsupportedError as error:
         raise ModelFileError(
             f"The model cannot be saved, because {_holder(network)} holds {error}. Use the "
@@ -133,10 +136,11 @@ def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     return manifest
 
 
-def _read_network(archive: zipfile.ZipFile) -> Network:
+def _read_model(archive: zipfile.ZipFile) -> tuple[Network, Roles]:
     manifest = _read_manifest(archive)
     members = {name: _read_member(archive, name) for name in (_RECORDS, _ARRAYS)}
     for name, content in members.items():
         if _digest(content) != manifest["sha256"][name]:
             raise ValueError(f"{name} does not match its checksum")
-    return checked_network(codec.decode(members[_RECORDS], members[_ARRAYS], manifest["version"]))
+    objects = codec.decode(members[_RECORDS], members[_ARRAYS], manifest["version"])
+    return checked_network(objects), objects[-1].roles or Roles()

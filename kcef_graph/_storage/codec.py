@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from kcef_graph._common.types import Array
-from kcef_graph._storage import scalars, version_1
+from kcef_graph._storage import scalars, version_1, version_2
 from kcef_graph._storage.records import RECORDS
 
 _TAGS = {record.target: tag for tag, record in RECORDS.items()}
-_READERS = (version_1.translate,)
+_READERS = (version_1.translate, version_2.translate)
 """For each earlier version, the function that turns its records into those of the next."""
 _MAX_REACH = 50_000_000
 _MAX_AXIS = 2**26

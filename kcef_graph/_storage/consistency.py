@@ -12,12 +12,13 @@ from kcef_graph._laws.component import Component
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.stated import Absent
 from kcef_graph._queries.summary import summarise
+from kcef_graph._storage.contents import Contents
 
 
 def checked_network(objects: list[Any]) -> Network:
-    """The last object, once it has passed. A fault may surface as any exception."""
-    network: Network = objects[-1]
-    _require(isinstance(network, Network), "it holds no model")
+    """That of the last object, once it has passed. A fault may surface as any exception."""
+    _require(isinstance(objects[-1], Contents), "it holds no model")
+    network: Network = objects[-1].network()
     for part in objects:
         # This size is a bare number, and so is not bounded by the file's own.
         if isinstance(part, Component):

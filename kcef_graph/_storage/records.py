@@ -13,6 +13,7 @@ import numpy as np
 from kcef_graph._data.clock import Clock
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.roles import Roles, Unsaved
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._fit.options import KCEF
 from kcef_graph._laws.component import Component
@@ -25,7 +26,6 @@ from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
 from kcef_graph._laws.inflated import Inflated
 from kcef_graph._laws.mixture import Mixture
 from kcef_graph._laws.multinomial import Multinomial
-from kcef_graph._laws.network import Network
 from kcef_graph._laws.parametric import Family
 from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.recoded import Recoded
@@ -38,8 +38,9 @@ from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel
 from kcef_graph._numerics.warps import Warp
+from kcef_graph._storage.contents import Contents
 
-VERSION = 2
+VERSION = 3
 
 
 class Record:
@@ -61,7 +62,11 @@ _SWITCH = Real | np.bool_
 
 RECORDS = {
     # The table and the graph
-    "model": Record(Network, columns=Schema, graph=Dag, nodes=tuple, ranges=_ARRAY),
+    "model": Record(
+        Contents, columns=Schema, graph=Dag, nodes=tuple, ranges=_ARRAY, roles=Roles | None
+    ),
+    "roles": Record(Roles, weights=Hashable, counts=Hashable, groups=Hashable),
+    "unsaved": Record(Unsaved),
     "graph": Record(Dag, nodes=tuple, parents=tuple, columns=tuple),
     "columns": Record(Schema, columns=tuple),
     "column": Record(

@@ -17,15 +17,13 @@ from scipy import special
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import progress_bar, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import graph_over
 from kcef_graph._data.frames import as_frame
-from kcef_graph._data.names import locate
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import rank_waves
-from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.intake import Intake, observed_graph
 from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.scaling import commonest_levels
 from kcef_graph._numerics.landmarks import radial_landmarks
@@ -168,6 +166,7 @@ def check_graph(
     *,
     columns: Kinds = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     rng: Seed = 0,
     progress: bool | None = None,
@@ -179,6 +178,7 @@ def check_graph(
         graph: The graph to test. A node that the table lacks is unobserved.
         columns: Column types by name, as in `kg.fit`.
         weights: As in `kg.fit`.
+        counts: As in `kg.fit`.
         groups: As in `kg.fit`. The tests allow for them.
         rng: A seed or a NumPy generator.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -195,19 +195,18 @@ def check_graph(
     >>> kg.check_graph(table, "independent").iloc[0][["other", "node", "ok"]].tolist()
     ['x', 'y', np.False_]
     """
-    frame, roles = as_frame(data), Roles(weights, groups)
-    usable = frame.drop(columns=roles.named(frame.columns))
-    graph = graph_over(graph, usable, columns)
-    observed = list(locate(graph, usable.columns))
+    frame = as_frame(data)
+    roles = Roles(weights, counts, groups)
+    graph, observed = observed_graph(frame, graph, columns, roles)
     if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
         raise DataError(
             f"The table has {len(observed):,} of the graph's nodes. A check takes 1 to about 300."
         )
     order, stream = streams(rng, 2)
-    schema, table = training_rows(frame, observed, columns, roles, order)
+    intake = Intake.of(frame, observed, columns, roles, order)
     pairs = list(_implied(graph, observed))
     logs = single_threaded(
-        _log_pvalues, schema, table.split(_MOST_ROWS)[0], pairs, stream, progress
+        _log_pvalues, intake.schema, intake.rows.split(_MOST_ROWS)[0], pairs, stream, progress
     )
     ranked, tested = np.argsort(logs, kind="stable"), np.count_nonzero(~np.isnan(logs))
     result = pd.DataFrame([pairs[k] for k in ranked], columns=["node", "other", "given"])

@@ -15,9 +15,9 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.chained import chained_filling
-from kcef_graph._fit.copies import effective
-from kcef_graph._fit.intake import training_rows
+from kcef_graph._fit.intake import Intake
 from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.units import effective
 from kcef_graph._structure.climbing import Change, Climber, Parents
 from kcef_graph._structure.constraints import Constraints, Edge, parse
 from kcef_graph._structure.score import MOST_ROWS, Scores
@@ -36,6 +36,7 @@ def learn_graph(
     max_parents: int | None = None,
     columns: Kinds = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     na_values: Codes = None,
     rng: Seed = 0,
@@ -55,7 +56,8 @@ def learn_graph(
         forbidden: Edges that it must not have. Their reverses stay allowed.
         max_parents: The most parents that any node may have.
         columns: Column types by name, as in `kg.fit`.
-        weights: A column's name, or one number for each row. A weight of 3 counts as three copies.
+        weights: Sampling weights, as in `kg.fit`.
+        counts: How many independent rows each row stands for, as in `kg.fit`.
         groups: A column's name, or one label for each row. Rows of one group are held out together.
         na_values: Codes that mean missing, as in `kg.fit`.
         rng: A seed or a NumPy generator.
@@ -72,12 +74,12 @@ def learn_graph(
     >>> list(kg.learn_graph(table, forbidden=[("y", "x")]).edges)
     [('x', 'y')]
     """
-    (order, search), roles = streams(rng, 2), Roles(weights, groups, na_values)
-    spare = (weights is not None) + (groups is not None)
-    frame = data if is_partitioned(data) else as_frame(data, spare=spare)
-    schema, table = training_rows(frame, None, columns, roles, order)
-    constraints = parse(schema.names, required, forbidden, max_parents)
-    return learn(schema, table.held, search, n_jobs, progress, constraints)
+    order, search = streams(rng, 2)
+    roles = Roles(weights, counts, groups, na_values=na_values)
+    frame = data if is_partitioned(data) else as_frame(data, spare=roles.columns)
+    intake = Intake.of(frame, None, columns, roles, order)
+    constraints = parse(intake.schema.names, required, forbidden, max_parents)
+    return learn(intake.schema, intake.rows.held, search, n_jobs, progress, constraints)
 
 
 def learn(

@@ -17,9 +17,9 @@ from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Time
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
-from kcef_graph._fit.copies import effective
-from kcef_graph._fit.network import Estimators
+from kcef_graph._fit.plan import Estimators
 from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.units import effective
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._model.api import fit
 from kcef_graph._model.model import network_of
@@ -41,6 +41,7 @@ class FitOptions(TypedDict, total=False):
     columns: Kinds
     estimator: Estimators
     weights: PerRow
+    counts: PerRow
     groups: PerRow
     na_values: Codes
     rng: Seed
@@ -64,7 +65,7 @@ def synthesize(
 
     Args:
         data: A table in any form that `kg.fit` takes. It is read into memory.
-        n: How many rows to give; as many as the table has by default.
+        n: How many rows to give; by default as many as the table has, or as its counts sum to.
         graph: As in `kg.fit`.
         where: A function of a frame that gives True for each row to keep. Others are drawn again.
         **fit_options: Any other argument of `kg.fit`. `rng`, 0 by default, seeds the draws too.
@@ -82,9 +83,13 @@ def synthesize(
     if not (where is None or callable(where)):
         raise TypeError("where must be a function of a frame, as in lambda t: t['age'] >= 18.")
     frame = as_frame(data)
-    check_count("n", count := len(frame) if n is None else n, 0)
+    said = map(fit_options.get, ("weights", "counts", "groups"))
+    roles = Roles(*said, na_values=fit_options.get("na_values"))
+    if n is None:
+        counts = roles.count(frame)
+        n = len(frame) if counts is None else int(counts.sum())
+    check_count("n", n, 0)
     fitting, learning, drawing = streams(fit_options.get("rng", 0), 3)
-    roles = Roles(*map(fit_options.get, Roles._fields))
     source = Source.of(frame, fit_options.get("columns"), roles)
     network = _fitted(source, graph, roles, fit_options | {"rng": fitting})
     n_jobs, progress = fit_options.get("n_jobs"), fit_options.get("progress")
@@ -92,7 +97,7 @@ def synthesize(
     synthesizer = Synthesizer.of(network, sample, learning, n_jobs, progress)
     as_table = partial(source.table, network.schema)
     keep = where and partial(_meeting, where, as_table)
-    return as_table(draw_rows(synthesizer, count, keep, drawing, n_jobs, progress))
+    return as_table(draw_rows(synthesizer, n, keep, drawing, n_jobs, progress))
 
 
 def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:

@@ -13,8 +13,8 @@ from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.network import Estimators
 from kcef_graph._fit.options import KCEF
+from kcef_graph._fit.plan import Estimators
 from kcef_graph._model.api import fit, fit_conditional
 from kcef_graph._model.distribution import Distribution
 from kcef_graph.bridges._hosts import importing

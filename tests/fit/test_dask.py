@@ -160,3 +160,16 @@ def test_drawn_partitions_keep_the_values_of_object_columns(tmp_path):
     }
     lazy[["flag", "text"]].to_parquet(tmp_path)
     assert pd.read_parquet(tmp_path)["flag"].dtype == bool
+
+
+@pytest.mark.parametrize("rows", [600, 4000])
+def test_counts_and_groups_that_are_a_node(rows):
+    rng = np.random.default_rng(0)
+    site = rng.integers(8, size=rows)
+    y = site + rng.normal(size=rows)
+    frame = pd.DataFrame({"site": site, "y": y, "n": np.where(y > site, 3, 1)})
+    lazy = dd.from_pandas(frame, 3)
+    model = kg.fit(lazy, "site -> y", counts="n", groups="site").refit(lazy)
+    assert model.summary().rows.tolist() == [frame.n.sum()] * 2
+    means = model["y"].given({"site": range(8)}).mean()
+    assert np.mean(means - np.arange(8)) == pytest.approx(0.4, abs=0.1)

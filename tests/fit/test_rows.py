@@ -47,7 +47,7 @@ def test_rows_of_weight_zero_leave_no_trace(table):
 
 def test_a_table_of_frequencies_keeps_its_associations():
     cells = data("datasets", "UCBAdmissions")[["Dept", "Gender", "Admit", "Freq"]]
-    model = kg.fit(cells, weights="Freq")
+    model = kg.fit(cells, counts="Freq")
     np.testing.assert_allclose(
         np.exp(model.logpdf(cells)), cells.Freq / cells.Freq.sum(), atol=0.006
     )
@@ -64,7 +64,8 @@ def test_a_table_of_frequencies_keeps_its_associations():
         ({"groups": np.ones(300)}, "one group"),
         ({"groups": [None, *range(299)]}, "groups .* missing"),
         ({"na_values": {"z": -9}}, "na_values= names 'z'"),
-        ({"graph": [("x", "y")], "groups": "x"}, "is no node"),
+        ({"graph": [("x", "y")], "weights": "x"}, "is no node"),
+        ({"counts": np.full(300, 1.5)}, "must be whole.*weights="),
     ],
 )
 def test_unusable_weights_and_groups_are_refused(table, options, message):

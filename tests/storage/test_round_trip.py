@@ -78,7 +78,7 @@ def test_every_law_can_be_saved():
 
 def test_a_record_covers_every_field_of_its_class():
     unsaved = [f.name for r in RECORDS.values() for f in fields(r.target)[len(r.fields) :]]
-    assert unsaved == ["policies"]  # functions, which `save` refuses
+    assert unsaved == ["na_values"]  # which each column keeps for itself
 
 
 def test_a_retuned_constant_leaves_saved_models_alone(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ A released version's fixture is never written again: it stands for the files tha
 """
 
 import json
+import warnings
 from pathlib import Path
 
 import networkx as nx
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy import stats
 
 import kcef_graph as kg
+from kcef_graph._model.node import factor_of
 from kcef_graph._storage.records import RECORDS, VERSION
 
 FOLDER = Path(__file__).parent
@@ -38,15 +40,26 @@ def make_table(rows=400):
             "dose": rng.choice([0, 25, 100], rows),
         }
     )
+    u, v, toss = table["u"], table["v"], table["toss"]
     return table.assign(
         total=table["x"] + 2 * table["wave"],
         ratio=table["wave"] / table["x"],
         band=np.digitize(x, [-1, 0, 1]),
         day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(table["count"], "D")).astype(str),
         fee=(table["count"] * 7) % 5,
-        step=np.sign(np.sin(9 * x)) + table["v"] + table["toss"] / 20,
-        stripe=(np.floor(4 * x) % 2 > 0) ^ (table["set"] > 2),
+        step=2.0 * (x > 0.3) * (v < 0.2) - 1.5 * (u > -0.4) * (x < -0.2) + (v > 0.6) + toss / 10,
+        stripe=np.floor(4 * x) % 2 > 0,
     )
+
+
+def with_forest(name):
+    """A forest is grown only where held-out rows ask for one, which depends on the seed."""
+    table = make_table(800)
+    for seed in range(20):
+        node = kg.fit_conditional(table[["x", "u", "v"]], table[name], rng=seed)
+        if "forest" in factor_of(node).report.settings:
+            return node
+    raise AssertionError(f"No fit of {name} has a forest.")
 
 
 def make_model(table):
@@ -57,7 +70,7 @@ def make_model(table):
     )
     graph.add_edges_from([("x", "band"), ("count", "fee")])
     graph.add_edges_from([("coin", "toss"), ("dose", "toss")])
-    graph.add_edges_from([("x", "step"), ("pair", "step"), ("x", "stripe"), ("wait", "stripe")])
+    graph.add_edge("wait", "toss")
     graph.add_nodes_from(["rain", "set", "day"])
     graph.nodes["pair"]["columns"] = ["u", "v"]
     quick = {"x_bandwidth": 1.0, "y_bandwidth": 1.0, "regularization": 0.1}
@@ -65,7 +78,11 @@ def make_model(table):
     estimators = dict.fromkeys(["x", "count", "rain", "set", "toss"], kg.KCEF(**quick))
     estimators["pair"] = kg.KCEF(x_kernel=kg.CauchyKernel(), **quick)
     stated = {"coin": {"tails": 0.3, "heads": 0.7}, "wait": stats.gamma(2, scale=1.5), **FUNCTIONS}
-    return kg.fit(table, graph, nodes=stated, estimator=estimators).intervene({"set": 0.5})
+    roles = {"weights": np.ones(len(table)), "counts": "rows"}
+    model = kg.fit(table.assign(rows=1), graph, nodes=stated, estimator=estimators, **roles)
+    forests = {name: with_forest(name) for name in ("step", "stripe")}
+    with warnings.catch_warnings(action="ignore", category=kg.ExtrapolationWarning):
+        return model.replace(forests).intervene({"set": 0.5})
 
 
 def field_names():

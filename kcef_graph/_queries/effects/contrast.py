@@ -246,6 +246,7 @@ def effect(
     level: Hashable | None = None,
     columns: Kinds = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -264,6 +265,7 @@ def effect(
         level: A level of the outcome, to compare its probability.
         columns: Column types by name, as in `kg.fit`.
         weights: As in `kg.fit`.
+        counts: As in `kg.fit`.
         groups: As in `kg.fit`. The error allows for them.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
@@ -292,7 +294,7 @@ def effect(
         graph,
         (treatment, outcome),
         columns,
-        Roles(weights, groups),
+        Roles(weights, counts, groups),
         True,
         fitting,
         n_jobs,

@@ -83,6 +83,7 @@ def dose_response(
     level: Hashable | None = None,
     columns: Kinds = None,
     weights: PerRow = None,
+    counts: PerRow = None,
     groups: PerRow = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -99,6 +100,7 @@ def dose_response(
         level: A level of the outcome, to follow its probability.
         columns: Column types by name, as in `kg.fit`.
         weights: As in `kg.fit`.
+        counts: As in `kg.fit`.
         groups: As in `kg.fit`. The intervals allow for them.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
@@ -121,7 +123,7 @@ def dose_response(
         graph,
         (treatment, outcome),
         columns,
-        Roles(weights, groups),
+        Roles(weights, counts, groups),
         False,
         fitting,
         n_jobs,

@@ -1,6 +1,6 @@
 """A table's treatment and outcome nodes, fitted without each fold in turn."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple, cast
@@ -12,7 +12,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.parallel import blocks, parallel_map, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import build_dag, graph_over
+from kcef_graph._data.dag import build_dag
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical, Kind
@@ -21,11 +21,12 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._data.types import Graph, Kinds, Table
-from kcef_graph._fit.intake import training_rows
-from kcef_graph._fit.network import Training, node_tasks
+from kcef_graph._fit.intake import Intake, observed_graph
+from kcef_graph._fit.network import Training
+from kcef_graph._fit.plan import FitPlan
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.network import BLOCK_ROWS, Network
+from kcef_graph._laws.network import BLOCK_ROWS
 from kcef_graph._laws.protocol import ScalarBatch
 from kcef_graph._queries.effects.adjustment import adjustment_set
 from kcef_graph._queries.tables import with_gaps_drawn
@@ -75,32 +76,24 @@ class Study:
     ) -> "Study":
         """`labelled` says whether the treatment has a few levels, or is a dose."""
         frame = as_frame(data)
-        usable = frame.drop(columns=roles.named(frame.columns))
-        graph = graph_over(graph, usable, kinds)
-        covariates = adjustment_set(graph, *pair, locate(graph, usable.columns))
-        declared = {**(kinds or {}), **_treatment_kind(frame, pair[0], kinds, labelled)}
+        graph, observed = observed_graph(frame, graph, kinds, roles)
+        covariates = adjustment_set(graph, *pair, observed)
+        pieces = frame.iloc[roles.marks(frame).rows]
+        declared = {**(kinds or {}), **_treatment_kind(pieces, pair[0], kinds, labelled)}
         order, stream = streams(rng, 2)
-        schema, table = training_rows(frame, [*covariates, *pair], declared, roles, order)
+        intake = Intake.of(frame, [*covariates, *pair], declared, roles, order)
         (full := nx.DiGraph(combinations([*covariates, *pair], 2))).add_nodes_from(pair)
-        dag, gappy = build_dag(full, schema.names), np.isnan(table.held.values).any()
-        tasks = node_tasks(schema, dag, None, () if gappy else covariates)
+        gappy = np.isnan(intake.rows.held.values).any()
+        dag = build_dag(full, intake.schema.names)
+        plan = FitPlan.over(intake, dag, kept=() if gappy else covariates)
         # Both need a law even where the covariates settle them, which then shows as poor overlap.
-        tasks = {k: replace(task, may_be_exact=k < len(covariates)) for k, task in tasks.items()}
-        ranges = table.ranges(list(range(len(schema.names))))
-
-        def build(factors: Sequence[Factor]) -> Network:
-            return Network(schema, dag, tuple(factors), ranges)
-
-        return cls(
-            frame,
-            schema,
-            Training.run(tasks, table, build, stream, n_jobs, progress),
-            tuple(covariates),
-        )
+        tasks = {k: replace(t, may_be_exact=k < len(covariates)) for k, t in plan.tasks.items()}
+        training = Training.run(replace(plan, tasks=tasks), plan.network, stream, n_jobs, progress)
+        return cls(frame, plan.schema, training, tuple(covariates))
 
     @property
     def sample(self) -> Sample:
-        return self.training.table.held
+        return self.training.plan.rows.held
 
     @property
     def treatment(self) -> int:
@@ -166,11 +159,7 @@ class Study:
 
     def variance(self, influence: Array) -> Array:
         """Of a weighted mean, from each row's influence on it, allowing for the groups."""
-        sample = self.sample
-        sums = np.add.reduceat(
-            influence.T * sample.weight / sample.weight.sum(), sample.starts, axis=-1
-        )
-        return np.asarray(np.vecdot(sums, sums) * len(sample.starts) / (len(sample.starts) - 1))
+        return self.training.plan.units(self.sample).variance(influence)
 
     def pooled(self, values: Array, variances: Array) -> tuple[Array, Array]:
         """Estimates and standard errors over the splits; by Rubin's rules if there were gaps."""

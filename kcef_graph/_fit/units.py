@@ -1,0 +1,71 @@
+"""The independent units of a table, on which its standard errors and its bootstrap rest."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from kcef_graph._common.types import Array
+from kcef_graph._fit.rows import Sample
+
+
+def effective(weight: Array, count: Array | None = None) -> Array:
+    """Weights that sum to Kish's effective number of rows, where each is `count` equal ones."""
+    scaled = weight / weight.max()
+    each = scaled if count is None else scaled / count
+    return np.asarray(scaled * (scaled.sum() / (scaled @ each)))
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Rows in units. A unit is a group, or else a row, which may stand for several like it.
+
+    Attributes:
+        share: Each row's share of the total weight.
+        unit: The index of each row's unit.
+        count: For each unit, how many independent ones it stands for.
+    """
+
+    share: Array
+    unit: Array
+    count: Array
+
+    @classmethod
+    def of(cls, weight: Array, group: Array | None, count: Array | None) -> "Units":
+        """Rows with a `count` are independent of each other, whatever their `group`."""
+        share = weight / weight.sum()
+        if count is not None:
+            return cls(share, np.arange(len(weight)), count)
+        unit = np.arange(len(weight)) if group is None else pd.factorize(group)[0]
+        return cls(share, unit, np.ones(unit.max() + 1))
+
+    @property
+    def size(self) -> float:
+        return float(self.count.sum())
+
+    def sums(self, values: Array) -> Array:
+        """Each unit's part in the weighted mean of `values`, which have a row for each row."""
+        rows = np.arange(len(self.unit))
+        return np.asarray(sparse.csr_array((self.share, (self.unit, rows))) @ values)
+
+    def variance(self, influence: Array) -> Array:
+        """Of a weighted mean, from each row's influence on it."""
+        squares = (1 / self.count) @ np.square(self.sums(influence))
+        return np.asarray(squares * self.size / max(self.size - 1, 1))
+
+
+def reweighted(salt: int, cluster: int | None, counted: bool, sample: Sample) -> Sample:
+    """Rubin's Bayesian bootstrap: the weights of a unit are multiplied by one exponential number.
+
+    The units are the levels of the column `cluster`, or else the sample's groups. If they are
+    `counted`, a row's factor is the mean of as many such numbers as its count.
+    """
+    unit = sample.group if cluster is None else sample.values[:, cluster].copy()
+    bits = pd.util.hash_array(unit.view(np.uint64) ^ np.uint64(salt), categorize=False)
+    uniform = (bits + 1.0) / (2.0**64 + 2.0**12)
+    if counted and sample.count is not None:
+        factor = special.gammainccinv(sample.count, uniform) / sample.count
+    else:
+        factor = -np.log(uniform)
+    return replace(sample, weight=sample.weight * factor)
