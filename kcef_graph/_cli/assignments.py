@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from kcef_graph._cli.options import RowOptions
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
@@ -109,6 +110,12 @@ def kinds(texts: Iterable[str], names: Sequence[Hashable]) -> dict[Hashable, Dec
     return _collect("--column", texts, names, lambda name, change, value: _kind(value))
 
 
+def label_names(texts: Iterable[str]) -> list[str]:
+    """The names that --column declares categorical, before the table is there to check them."""
+    pairs = (text.rpartition("=") for text in texts)
+    return [tidy(name) for name, _, word in pairs if word.strip().lower() == "categorical"]
+
+
 def _value(columns: Sequence[Column], text: str) -> object:
     if len(columns) == 1:
         return columns[0].parse(text)
@@ -161,20 +168,24 @@ def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     return _collect("--given", texts, list(targets), read)
 
 
-def roles(
-    weights: str | None, groups: str | None, na: Iterable[str], names: Sequence[Hashable]
-) -> dict[str, Any]:
-    """The `weights`, `groups` and `na_values` of `kg.fit`."""
+def roles(said: RowOptions, names: Sequence[Hashable]) -> dict[str, Any]:
+    """The `weights`, `counts`, `groups` and `na_values` of `kg.fit`."""
     codes: dict[Hashable, list[str]] = {}
-    for text in na:
+    for text in said["na"]:
         try:
             name, _, code = _split(text, names, ()) if "=" in text else (None, "", text)
         except DataError as error:
             raise DataError(f"--na {text}: {error}") from None
         for column in [name] if "=" in text else names:
             codes.setdefault(column, []).append(code)
-    return {
-        "weights": None if weights is None else column_name("--weights", weights, names),
-        "groups": None if groups is None else column_name("--groups", groups, names),
-        "na_values": codes or None,
+    given = {"weights": said["weights"], "counts": said["counts"], "groups": said["groups"]}
+    found: dict[str, Any] = {
+        role: None if text is None else column_name(f"--{role}", text, names)
+        for role, text in given.items()
     }
+    for role, denied in (("counts", said["no_counts"]), ("groups", said["no_groups"])):
+        if denied and found[role] is not None:
+            raise DataError(f"--{role} and --no-{role} contradict each other. Keep one of them.")
+        if denied:
+            found[role] = False
+    return found | {"na_values": codes or None}

@@ -25,6 +25,11 @@ _REMEDIES = {
     "the kind kg.Time()": "--column NAME=time",
     "pass na_values=": "say so with --na NAME=CODE: ",
     "with groups=": "with --groups",
+    "with encoding=": "with --encoding",
+    "say groups=False": "pass --no-groups",
+    "with counts=": "with --counts",
+    "with weights=": "with --weights",
+    "keep weights= and add counts=False": "keep --weights and add --no-counts",
     "with do=": "with --do",
     "declare the column's kind in columns=": "declare the column's type with --column",
 }

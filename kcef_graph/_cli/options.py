@@ -14,6 +14,17 @@ class Work(TypedDict):
     progress: bool | None
 
 
+class RowOptions(TypedDict):
+    """The values of `row_options`."""
+
+    weights: str | None
+    counts: str | None
+    groups: str | None
+    no_counts: bool
+    no_groups: bool
+    na: tuple[str, ...]
+
+
 def _jobs(context: click.Context, parameter: click.Parameter, value: int | None) -> int | None:
     if value == 0:
         raise click.BadParameter("Give a number of processes, or -1 for one per core.")
@@ -43,15 +54,29 @@ def model_options(command: FC) -> FC:
 
 
 def row_options(command: FC) -> FC:
-    """--weights, --groups and --na, which `assignments.roles` reads."""
-    weights = "The column of weights. A weight of 3 counts as three copies of its row."
-    groups = "The column that says which rows belong together, such as those of one patient."
+    """--weights, --counts, --groups and --na, which `assignments.roles` reads."""
+    weights = "The column of sampling weights, of which only the ratios matter."
+    counts = "The column that says how many independent rows each row stands for."
+    single = "Say that each row is one sampled row, where the weights could be counts."
+    groups = (
+        "The column that says which rows belong together, such as those of one patient "
+        "(default: any identifier that repeats)."
+    )
+    independent = "Take the rows as independent, even if an identifier repeats."
     na = "A code that means missing, as in -999, or in one column only, as in age=99. Repeatable."
     click.option("--na", multiple=True, metavar="[NAME=]CODE", help=na)(command)
+    click.option("--no-groups", is_flag=True, help=independent)(command)
     click.option("--groups", metavar="NAME", help=groups)(command)
+    click.option("--no-counts", is_flag=True, help=single)(command)
+    click.option("--counts", metavar="NAME", help=counts)(command)
     return click.option("--weights", metavar="NAME", help=weights)(command)
 
 
+encoding = click.option(
+    "--encoding",
+    metavar="NAME",
+    help="The encoding of a text table, such as cp1250 (default: guessed).",
+)
 jobs = click.option(
     "-j",
     "--jobs",

@@ -53,8 +53,10 @@ def protect_inputs(output: Path | None, *inputs: str) -> None:
             raise click.UsageError(f"The output would replace the input {name!r}. Give another -o.")
 
 
-def emit(table: "pd.DataFrame", output: Path | None) -> None:
-    from kcef_graph._data.files.tables import write_table
+def emit(
+    table: "pd.DataFrame", output: Path | None, verbatim: "pd.DataFrame | None" = None
+) -> None:
+    from kcef_graph._data.files.writing import write_table
 
-    write_table(table, output or sys.stdout)
+    write_table(table, output or sys.stdout, verbatim)
     sys.stdout.flush()

@@ -55,6 +55,7 @@ def mmd(
     bandwidth: float | None = None,
     columns: Kinds = None,
     draws: int | None = None,
+    encoding: str | None = None,
     rng: Seed = 0,
 ) -> float:
     """The unbiased estimate of the squared maximum mean discrepancy, with a Gaussian kernel.
@@ -69,6 +70,7 @@ def mmd(
             indicator for each level. `None` takes the median distance between standardised rows.
         columns: Column types by name, as in `kg.fit`.
         draws: Rows to draw from a model; by default the table's number, and at least 1,000.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator, used only to sample models.
 
     Raises:
@@ -78,7 +80,7 @@ def mmd(
     >>> round(mmd([0.1, 0.5, 0.9, 1.4, 2.2], [3.1, 3.6, 4.2, 4.4, 5.3], bandwidth=1.0), 3)
     1.054
     """
-    schema, samples = encode(as_tables({"a": a, "b": b}, draws, rng), columns)
+    schema, samples = encode(as_tables({"a": a, "b": b}, draws, encoding, rng), columns)
     return single_threaded(_squared_mmd, choose_kernel(schema, samples, bandwidth), *samples)
 
 
@@ -90,6 +92,7 @@ def relative_similarity(
     bandwidth: float | None = None,
     columns: Kinds = None,
     draws: int | None = None,
+    encoding: str | None = None,
     rng: Seed = 0,
 ) -> SimilarityResult:
     """Test whether `b` is closer to the data than `a` is, by maximum mean discrepancy.
@@ -104,6 +107,7 @@ def relative_similarity(
         bandwidth: As in `kg.mmd`; one kernel serves both discrepancies.
         columns: Column types by name, as in `kg.fit`.
         draws: Rows to draw from a model; by default the largest table's, and at least 1,000.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator, used only to sample models.
 
     Returns:
@@ -118,5 +122,7 @@ def relative_similarity(
     >>> kg.relative_similarity(table[:100], table[100:200] + 2, table[200:]).pvalue < 0.01
     True
     """
-    schema, samples = encode(as_tables({"data": data, "a": a, "b": b}, draws, rng), columns)
+    schema, samples = encode(
+        as_tables({"data": data, "a": a, "b": b}, draws, encoding, rng), columns
+    )
     return single_threaded(_relative_test, choose_kernel(schema, samples, bandwidth), *samples)

@@ -9,13 +9,12 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.types import Array
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import name_index
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import PerRow, Table
 from kcef_graph._fit.units import Units
-from kcef_graph._model.model import Model, network_of, roles_of
+from kcef_graph._model.model import Model, frame_for, network_of, roles_of
 
 
 def _atoms(model: Model) -> dict[Hashable, tuple[float, ...] | None]:
@@ -75,6 +74,7 @@ def compare(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    encoding: str | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -87,6 +87,7 @@ def compare(
             that this table has none.
         counts: Likewise.
         groups: Likewise, if the table has them. The errors allow for them.
+        encoding: That of a text file, as in `kg.fit`.
         n_jobs: How many processes score the rows, as in joblib.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
 
@@ -104,7 +105,7 @@ def compare(
     'edge'
     """
     _check_comparable(models)
-    frame = as_frame(data)
+    frame = frame_for(next(iter(models.values())), data, encoding)
     marks = _recalled(Roles(weights, counts, groups), models, frame).marks(frame)
     count = marks.count if marks.group is None else None
     if not len(frame) or (units := Units.of(marks.weight, marks.group, count)).size < 2:

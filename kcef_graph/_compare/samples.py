@@ -9,6 +9,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, DataWarning, check_count, warn
 from kcef_graph._common.parallel import streams
 from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.limits import MIN_ROWS
@@ -20,9 +21,12 @@ from kcef_graph._model.model import Model
 _LEAST_DRAWS = 1000
 
 
-def as_tables(inputs: Mapping[str, Any], draws: int | None, rng: Seed) -> dict[str, pd.DataFrame]:
+def as_tables(
+    inputs: Mapping[str, Any], draws: int | None, encoding: str | None, rng: Seed
+) -> dict[str, pd.DataFrame]:
     """Each input as a frame. A model is sampled, by default to the size of the largest table."""
-    tables = {role: as_frame(x) for role, x in inputs.items() if not isinstance(x, Model)}
+    reading = Reading(encoding)
+    tables = {role: as_frame(x, reading) for role, x in inputs.items() if not isinstance(x, Model)}
     if draws is None:
         draws = max([_LEAST_DRAWS, *map(len, tables.values())])
     check_count("draws", draws, MIN_ROWS)

@@ -1,7 +1,8 @@
 """What a single cell means: a number, a missing value or a label."""
 
+import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -18,6 +19,9 @@ MISSING_NUMBER = frozenset(
     | {"none", "nil", "missing", "?", ".", "..", "-", "--", "---", "–", "—"}
 )
 TRUTH = {"true": True, "false": False}
+DIGITS = r"\+?[0-9]+"
+CODE_DIGITS = r"0[0-9]+|\+[0-9]{8,}|[0-9]{16,}"
+"""Digits that a number would change: by a leading zero, a phone's plus, or too many for a float."""
 
 
 def plain(value: Any) -> Hashable:
@@ -42,6 +46,15 @@ def number(value: Any) -> float | None:
         return None if "_" in value else float(value)
     except ValueError:
         return None
+
+
+def are_digit_codes(values: Iterable[Any]) -> bool:
+    """Whether the cells are text of digits, some of which would not come back from a number."""
+    texts = [value.strip() if isinstance(value, str) else "no text" for value in values]
+    filled = [text for text in texts if text.casefold() not in MISSING_NUMBER]
+    if not all(re.fullmatch(DIGITS, text) for text in filled):
+        return False
+    return any(re.fullmatch(CODE_DIGITS, text) for text in filled)
 
 
 def tidy(text: str) -> str:

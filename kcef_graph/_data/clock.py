@@ -1,29 +1,43 @@
 """Dates, times and durations as whole numbers of steps, and back in the form that they came in."""
 
 import datetime as dt
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from kcef_graph._common.errors import DataError
+from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.types import Array
-from kcef_graph._data import cells
+from kcef_graph._data import cells, date_numbers, date_text, dtypes
+from kcef_graph._data.date_text import ISO
 from kcef_graph._data.kinds import Integer
+from kcef_graph._data.support import far_piles
+from kcef_graph._data.zones import zone_name
 
-_DAY = 86_400_000_000
-_UNITS = {"day": _DAY, "hour": _DAY // 24, "minute": 60_000_000, "second": 1_000_000}
-_UNITS |= {"millisecond": 1000, "microsecond": 1}
+DAY = 86_400_000_000
+_UNITS = {
+    "day": DAY,
+    "hour": 3_600_000_000,
+    "minute": 60_000_000,
+    "second": 1_000_000,
+    "millisecond": 1000,
+    "microsecond": 1,
+}
 _MONTH = np.timedelta64(1, "M")
 _SHOWS_A_STEP = 10
 """Fewer distinct values may share a long step by chance, and so get one whole unit."""
-_ISO = "ISO8601"
-_UNGUESSED = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y")
-_YEARS, _NANOSECOND_YEARS = ("0001-01-03", "9999-12-29"), ("1677-09-23", "2262-04-09")
+_FOUR_DIGIT_YEARS = ("0001-01-01", "9999-12-31T23:59:59.999999")
+_YEARS_IN_ANY_ZONE = ("0001-01-03", "9999-12-29")
+_NANOSECOND_YEARS = ("1677-09-23", "2262-04-09")
+_FORMS = {
+    dt.timedelta: "duration",
+    pd.Period: "period",
+    dt.datetime: "stamp",
+    dt.date: "date",
+    dt.time: "time",
+}
 
 
 @dataclass(frozen=True)
@@ -31,10 +45,11 @@ class Clock:
     """Code k stands for `origin + k * step`, in microseconds from 1970 or else in `months`.
 
     Attributes:
-        form: "stamp", "period", "date", "time" (of day) or "duration".
+        form: "stamp", "period", "date", "time" (of day), "duration", or "number" as 20240131 is.
         zone: The time zone, if any.
         wall: Whether steps are counted on that zone's clocks, as days are, and not in UTC.
-        pattern: How the cells are spelled, if they are text.
+        pattern: How the cells are spelled, if they are text or numbers.
+        first_year: Two-digit years lie in the hundred years from this one.
     """
 
     form: str
@@ -44,6 +59,7 @@ class Clock:
     months: bool = False
     origin: int = 0
     step: int = 1
+    first_year: int = date_text.POSIX_FIRST_YEAR
 
     @property
     def resolution(self) -> str:
@@ -54,7 +70,7 @@ class Clock:
     @property
     def daily(self) -> bool:
         """Whether every step falls at midnight."""
-        return self.months or not (self.step % _DAY or self.origin % _DAY)
+        return self.months or not (self.step % DAY or self.origin % DAY)
 
     def micros(self, series: pd.Series, name: Hashable) -> tuple[Array, Array]:
         """Which cells are known, and the microseconds of those."""
@@ -67,12 +83,14 @@ class Clock:
                 "Correct or empty the cell."
             )
         found = times.to_numpy().astype(f"{times.dtype.kind}8[us]").view(np.int64)
-        return rows >= 0, (found % _DAY if self.form == "time" else found)[rows[rows >= 0]]
+        return rows >= 0, (found % DAY if self.form == "time" else found)[rows[rows >= 0]]
 
     def _times(self, values: pd.Index) -> Any:
         """Without a zone, and NaT where a value is no time."""
         if isinstance(values, pd.PeriodIndex):
             return values.to_timestamp()
+        if self.form == "number" and values.dtype.kind != "M":
+            return pd.DatetimeIndex(self._from_numbers(values))
         if values.dtype.kind in "biuf" or (values.dtype.kind == "m" and self.form != "duration"):
             values = pd.Index([None] * len(values), dtype=object)
         if self.form == "duration":
@@ -80,19 +98,35 @@ class Clock:
         if values.inferred_type == "date":  # whose year may be beyond what pandas 2 can parse
             return pd.DatetimeIndex(np.array(values.tolist(), dtype="M8[us]"))
         if values.dtype.kind != "M":
-            return pd.DatetimeIndex(self._parsed(values.astype(object)))
+            return pd.DatetimeIndex(self._from_text(values))
         return self._naive(pd.DatetimeIndex(values))
 
-    def _parsed(self, values: pd.Index) -> Array:
-        texts, found = values.map(str).str.strip(), np.full(len(values), "NaT", "M8[us]")
-        prefix = "1970-01-01 " if self.form == "time" else ""
-        for pattern, cells_ in ((self.pattern or _ISO, texts), (_ISO, prefix + texts)):
-            # Cells with an offset are moments, and those without are on the column's own clock.
-            offset = np.asarray(cells_.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-][\d:]+)$"))
-            for aware in (False, True):
-                if (left := np.isnat(found) & (offset == aware)).any():
-                    times = pd.to_datetime(cells_[left], format=pattern, errors="coerce", utc=aware)
-                    found[left] = self._naive(times).to_numpy()
+    def _from_numbers(self, values: pd.Index) -> Array:
+        numbers = np.array([cells.number(value) for value in values], dtype=float)
+        digits = len(self.pattern) + 2
+        fitting = (numbers >= 10.0 ** (digits - 1)) & (numbers < 10.0**digits)
+        found = np.full(len(values), "NaT", "M8[us]")
+        found[fitting] = date_numbers.to_micros(numbers[fitting], self.pattern)[0].view("M8[us]")
+        worded = np.isnan(numbers)
+        found[worded] = Clock("stamp")._from_text(values[worded])
+        return found
+
+    def _from_text(self, values: pd.Index) -> Array:
+        """Read by the column's pattern, or else as ISO 8601."""
+        texts = _stripped(values)
+        found = self._parsed(texts, self.pattern or ISO)
+        if "%y" in self.pattern:
+            found = date_text.in_century(found, self.first_year)
+        if (unread := np.isnat(found)).any():
+            day = "1970-01-01 " if self.form == "time" else ""
+            found[unread] = self._parsed(day + texts[unread], ISO)
+        return found
+
+    def _parsed(self, texts: pd.Index, pattern: str) -> Array:
+        """Cells with an offset are moments, and those without are on the column's own clock."""
+        found, aware = date_text.parse(texts, pattern)
+        found[aware] = self._naive(pd.DatetimeIndex(found[aware]).tz_localize("UTC")).to_numpy()
+        found[~aware] = self._naive(pd.DatetimeIndex(found[~aware])).to_numpy()
         return found
 
     def _naive(self, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
@@ -108,104 +142,135 @@ class Clock:
     def encode(self, series: pd.Series, name: Hashable) -> Array:
         """The number of steps to each cell, with a fraction if it lies between two."""
         known, ticks = self.micros(series, name)
-        codes, part = np.full(len(series), np.nan), np.zeros(len(ticks))
+        part = np.zeros(len(ticks))
         if self.months:
             month = ticks.view("M8[us]").astype("M8[M]")
             start, stop = (m.astype("M8[us]").view(np.int64) for m in (month, month + _MONTH))
-            ticks, part = month.view(np.int64), (ticks - start) / (stop - start)
-        codes[known] = (ticks - self.origin + part) / self.step
+            part = (ticks - start) / (stop - start)
+            ticks = month.view(np.int64)
+        steps, rest = np.divmod(ticks - self.origin, self.step)
+        codes = np.full(len(series), np.nan)
+        codes[known] = steps + (rest + part) / self.step
         return codes
 
     def instants(self, codes: Array) -> Array:
         """Microseconds that can be compared between columns: in UTC, if there is a zone."""
-        known, found = ~np.isnan(codes), np.full(len(codes), np.nan)
+        known = ~np.isnan(codes)
         ticks = self.origin + codes[known].clip(-1e18 / self.step, 1e18 / self.step) * self.step
         if self.months or (self.zone and self.wall):
-            stamps = replace(self, form="stamp", pattern="").decode(codes[known], "object")
-            ticks = pd.DatetimeIndex(stamps).as_unit("us").asi8
+            ticks = self.times(codes[known]).asi8
+        found = np.full(len(codes), np.nan)
         found[known] = ticks
         return found
 
-    def decode(self, codes: Array, dtype: str) -> pd.Series:
-        """The time of the nearest step, within the years that the dtype can hold."""
-        years = _NANOSECOND_YEARS if "[ns" in dtype or self.form == "period" else _YEARS
+    def times(self, codes: Array, dtype: str = "") -> pd.DatetimeIndex:
+        """The time of the nearest step, in the column's zone and in years that it can hold."""
         unit = "M8[M]" if self.months else "M8[us]"
-        first, last = (np.array(years, "M8[D]").astype(unit).view(np.int64) - self.origin).tolist()
-        steps = np.rint(np.nan_to_num(codes)).clip(first // self.step + 1, last // self.step - 1)
-        stamps = (self.origin + steps.astype(np.int64) * self.step).view(unit).astype("M8[us]")
+        limits = np.array(self._years(dtype), "M8[us]").astype(unit).view(np.int64)
+        first, last = (limits - self.origin).tolist()
+        steps = np.rint(np.nan_to_num(codes)).clip(-1e18 / self.step, 1e18 / self.step)
+        steps = steps.astype(np.int64).clip(-(-first // self.step), last // self.step)
+        stamps = (self.origin + steps * self.step).view(unit).astype("M8[us]")
         stamps[np.isnan(codes)] = np.datetime64("NaT", "us")
-        if self.form == "duration":
-            return pd.Series(stamps.view("m8[us]")).astype(dtype)
         times = pd.DatetimeIndex(stamps)
-        if self.zone:
-            times = self._in_zone(times) if self.wall else times.tz_localize("UTC")
-            times = times.tz_convert(self.zone)
+        if not self.zone:
+            return times
+        times = self._in_zone(times) if self.wall else times.tz_localize("UTC")
+        return times.tz_convert(self.zone)
+
+    def _years(self, dtype: str) -> tuple[str, str]:
+        if "%y" in self.pattern:
+            return f"{self.first_year}-01-01", f"{self.first_year + 99}-12-31T23:59:59"
+        if "[ns" in dtype:
+            return _NANOSECOND_YEARS
+        if self.form == "number":
+            return "1000-01-01", _FOUR_DIGIT_YEARS[1]
+        return _FOUR_DIGIT_YEARS if self.zone in ("", "UTC") else _YEARS_IN_ANY_ZONE
+
+    def decode(self, codes: Array, dtype: str) -> pd.Series:
+        """The codes' `times`, in the column's own form."""
+        times = self.times(codes, dtype)
+        if self.form == "duration":
+            return pd.Series(times.to_numpy().view("m8[us]")).astype(dtype)
         if self.form == "period":
             return pd.Series(times.to_period(pd.PeriodDtype(dtype).freq))
-        shown: Any = times if self.form == "stamp" else getattr(times, self.form)
+        if self.form == "number" and dtypes.is_numeric(dtype):
+            return dtypes.cast_numbers(date_numbers.to_numbers(times, self.pattern), dtype)
         if self.pattern:
-            shown = times.astype(str) if self.pattern == _ISO else times.strftime(self.pattern)
+            shown = date_text.written(times, self.pattern)
+        else:
+            shown = times if self.form == "stamp" else getattr(times, self.form)
         series = pd.Series(shown).mask(np.isnan(codes))
-        # A dateutil zone leaves a dtype that cannot be built again from its name.
+        # In older model files, a dateutil zone left a dtype that cannot be built from its name.
         unnamed = self.zone and not self.pattern and (dtype == "object" or "tzfile" in dtype)
         return series if unnamed else series.astype(dtype)
 
 
-def _zone(zone: dt.tzinfo | None) -> str:
-    if zone is None:
-        return ""
-    # dateutil's zones print as the path of their file.
-    return str(zone).partition("zoneinfo/")[2].rstrip("')") or str(zone).replace("tzutc()", "UTC")
+def _stripped(values: Any) -> pd.Index:
+    return pd.Index([str(value).strip() for value in values], dtype=object)
 
 
-def _pattern(texts: pd.Index, name: Hashable) -> str:
-    """The spelling that reads most cells, unless another reads as many and differently."""
-    with warnings.catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(t, first) for t in texts[:5] for first in (False, True)]
-    patterns = [p for p in guesses if p and not (p.startswith("%Y") and p[3:5] == "%d")]
-    readings = {
-        pattern: pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
-        for pattern in dict.fromkeys([*patterns, *_UNGUESSED, _ISO])
-    }
-    best = max(readings, key=lambda pattern: readings[pattern].notna().sum())
-    for pattern, times in readings.items():
-        if times.notna().all() and (differ := times != readings[best]).any():
-            raise DataError(
-                f"Column {name!r} has {texts[differ][0]!r}, which could be {best} or {pattern}. "
-                "Write its dates as year-month-day, or convert them with pandas.to_datetime."
-            )
-    return best if readings[best].notna().any() else ""
+def _text_form(texts: pd.Index, name: Hashable) -> Clock:
+    pattern = date_text.find_pattern(texts, name)
+    if not pattern and ":" in texts[0] and pd.notna(pd.to_timedelta(texts[0], errors="coerce")):
+        return Clock("duration")
+    zone, pattern = date_text.find_zone(texts, pattern or ISO)
+    clock = Clock("time" if pattern[:2] in ("%H", "%I") else "stamp", zone, pattern)
+    if "%y" not in pattern:
+        return clock
+    times = date_text.parse(texts, pattern)[0]
+    clock = replace(clock, first_year=date_text.first_year(times))
+    years = pd.DatetimeIndex(date_text.in_century(times, clock.first_year)).dropna().year
+    if years.min() < 2000 or years.max() > dt.date.today().year:
+        warn(
+            f"Column {name!r} has two-digit years, which were read as {years.min()} to "
+            f"{years.max()}. If the century is wrong, write the years with four digits.",
+            DataWarning,
+        )
+    return clock
 
 
 def _form(series: pd.Series, name: Hashable) -> Clock:
-    first = series.dropna().iloc[0]
-    if isinstance(first, str):
-        texts = pd.Index(series.dropna().unique(), dtype=object).map(str).str.strip()
-        pattern = _pattern(texts, name)
-        if not pattern and pd.notna(pd.to_timedelta(first, errors="coerce")) and ":" in first:
-            return Clock("duration")
-        zone = "UTC" if "%z" in pattern.lower() else ""
-        return Clock("time" if pattern[:2] in ("%H", "%I") else "stamp", zone, pattern or _ISO)
-    forms = {dt.timedelta: "duration", pd.Period: "period", dt.datetime: "stamp"}
-    forms |= {dt.date: "date", dt.time: "time"}
-    form = next((form for kind, form in forms.items() if isinstance(first, kind)), "stamp")
-    return Clock(form, _zone(getattr(first, "tzinfo", None)) if form == "stamp" else "")
+    values = series.dropna().unique()
+    if cells.number(values[0]) is not None:
+        numbers = np.array([cells.number(value) for value in values], dtype=float)
+        if pattern := date_numbers.pattern_of(numbers):
+            return Clock("number", pattern=pattern)
+    if isinstance(values[0], str):
+        return _text_form(_stripped(values), name)
+    form = next((form for kind, form in _FORMS.items() if isinstance(values[0], kind)), "stamp")
+    return Clock(form, zone_name(getattr(values[0], "tzinfo", None)) if form == "stamp" else "")
+
+
+def _round_origin(ticks: Array, step: int) -> int:
+    """A round number of steps from 1970 near the middle, so that it tells of no one row."""
+    steps, phase = np.divmod(ticks, step)
+    low, middle, high = np.quantile(steps, [0.25, 0.5, 0.75], method="lower").tolist()
+    grid = 10 ** max(len(str(high - low)) - 1, 1)
+    # Rounding towards 1970 stays within the years that the column's dtype can hold.
+    return int(np.sign(middle) * (abs(middle) // grid * grid) * step + phase[0])
 
 
 def read_clock(series: pd.Series, name: Hashable) -> tuple[Clock, Integer]:
     """The coarsest steps that hold every cell, and the bounds of their number."""
     clock = _form(series, name)
-    ticks = np.unique(clock.micros(series, name)[1])
-    if clock.zone and (len(ticks) < 2 or (np.diff(ticks) % _DAY).any()):
+    ticks, counts = np.unique(clock.micros(series, name)[1], return_counts=True)
+    if clock.zone and (len(ticks) < 2 or (np.diff(ticks) % DAY).any()):
         clock = replace(clock, wall=False)
-        ticks = np.unique(clock.micros(series, name)[1])
-    dated, months = clock.form not in ("time", "duration"), ticks.view("M8[us]").astype("M8[M]")
+        ticks, counts = np.unique(clock.micros(series, name)[1], return_counts=True)
+    dated = clock.form not in ("time", "duration")
+    months = ticks.view("M8[us]").astype("M8[M]")
     if dated and (months == ticks.view("M8[us]")).all():
-        clock, ticks = replace(clock, months=True), months.view(np.int64)
-    origin = int(ticks[0]) if dated else 0
-    step = int(np.gcd.reduce(ticks - origin))
+        clock = replace(clock, months=True)
+        ticks = months.view(np.int64)
+    step = int(np.gcd.reduce(ticks - ticks[0] if dated else ticks))
     if len(ticks) < _SHOWS_A_STEP:
         step = 1 if clock.months else next(unit for unit in _UNITS.values() if step % unit == 0)
-    lower = None if dated or ticks[0] < 0 else 0
-    upper = max((_DAY - 1) // step, 1) if clock.form == "time" else None
-    return replace(clock, origin=origin, step=step), Integer(lower, upper)
+    if not dated:
+        lower = None if ticks[0] < 0 else 0
+        upper = max((DAY - 1) // step, 1) if clock.form == "time" else None
+        return replace(clock, step=step), Integer(lower, upper)
+    origin = _round_origin(ticks, step)
+    return replace(clock, origin=origin, step=step), Integer(
+        *far_piles((ticks - origin) // step, counts)
+    )

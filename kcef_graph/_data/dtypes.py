@@ -4,19 +4,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kcef_graph._common.types import Array
+from kcef_graph._data.zones import zone_name
 
 
 def dtype_name(dtype: Any) -> str:
     """Name a dtype so that pandas can build it again."""
     if isinstance(dtype, pd.SparseDtype):
         return str(dtype.subtype)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return f"datetime64[{dtype.unit}, {zone_name(dtype.tz)}]"
+    # This dtype prints as "string[pyarrow]", which names another.
+    if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.string():
+        return "utf8[pyarrow]"
+    if isinstance(dtype, pd.StringDtype) and dtype.name == "string":
+        return f"string[{dtype.storage}]"
     try:
         pd.api.types.pandas_dtype(str(dtype))
     except (TypeError, NotImplementedError):
         return "object"
     return str(dtype)
+
+
+def is_numeric(dtype: str) -> bool:
+    return bool(pd.api.types.pandas_dtype(dtype).kind in "iuf")
 
 
 def storage(dtype: str) -> np.dtype[Any]:

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
+from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.names import listing
 
 T = TypeVar("T")
 
 
-def as_frame(data: Any, *, spare: int | None = None) -> pd.DataFrame:
+def as_frame(data: Any, reading: Reading | None = None) -> pd.DataFrame:
     """View a frame, Series, mapping of columns, array or file as a pandas frame.
 
-    The result may share memory with `data`, so callers must not write to it. A caller that will
-    model all but `spare` columns says so, and a file with too many is then refused unread.
+    The result may share memory with `data`, so callers must not write to it.
     """
     if isinstance(data, str | os.PathLike):
         from kcef_graph._data.files.tables import read_table
 
-        data = read_table(data, spare=spare)
+        data = read_table(data, reading)
     frame = _convert(data)
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()

@@ -10,14 +10,18 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
 from kcef_graph._common.types import Array
-from kcef_graph._data import cells, screening
+from kcef_graph._data import cells, date_numbers, screening, vocabulary
 from kcef_graph._data.clock import read_clock
 from kcef_graph._data.dtypes import dtype_name, storage
+from kcef_graph._data.identifiers import find_identifiers
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.limits import MAX_COLUMNS, MAX_MAGNITUDE, MIN_ROWS
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.support import missing_codes, numeric_kind
+
+_LONGEST_PADDED_AMOUNT = 4
+"""Digits with leading zeros that seldom repeat are amounts up to this width, as 0830 is."""
 
 
 class _UnusableError(Exception):
@@ -38,13 +42,18 @@ def infer_schema(
     chosen = _choose(frame, names)
     _check_size(len(frame), len(chosen))
     kinds = _declared_kinds(frame, declared)
-    columns, unusable = [], []
+    identifiers = find_identifiers(frame, kinds) if names is None else []
+    columns = []
+    unusable = []
     for position, name in sorted(chosen.items()):
+        series = frame.iloc[:, position]
+        kind = kinds.get(position)
         try:
-            series, kind = frame.iloc[:, position], kinds.get(position)
+            if position in identifiers:
+                raise _UnusableError(screening.IDENTIFIER)
             if kind is None and names is not None and screening.holds_times(series):
                 kind = Time()
-            column = _column(name, series, kind)
+            column = _column(name, series, kind, named=names is not None)
             columns.append(replace(column, declared=position in kinds))
         except _UnusableError as reason:
             if names is not None or position in kinds:
@@ -56,7 +65,7 @@ def infer_schema(
 
 
 def unusable_reason(name: Hashable, series: pd.Series) -> str:
-    """What a column holds, if that keeps it out of a keyword graph."""
+    """What a column holds, if that alone keeps it out of a keyword graph."""
     with suppress(DataError):  # which a fit raises if it needs the column
         try:
             _column(name, series, None)
@@ -145,11 +154,13 @@ def _report_codes(frame: pd.DataFrame, chosen: dict[int, Hashable], columns: lis
         )
 
 
-def _column(name: Hashable, series: pd.Series, kind: Declared | None) -> Column:
+def _column(
+    name: Hashable, series: pd.Series, kind: Declared | None, named: bool = False
+) -> Column:
     if series.isna().all():
         raise _UnusableError(screening.EMPTY)
     if kind is None:
-        return _inferred(name, series)
+        return _inferred(name, series, named)
     if isinstance(kind, Categorical):
         return _categorical(name, series)
     if isinstance(kind, Time):
@@ -162,11 +173,14 @@ def _column(name: Hashable, series: pd.Series, kind: Declared | None) -> Column:
     return column
 
 
-def _inferred(name: Hashable, series: pd.Series) -> Column:
+def _inferred(name: Hashable, series: pd.Series, named: bool) -> Column:
     _reject(screening.time_reason(series))
     if series.dtype.kind == "c":
         raise _UnusableError("complex numbers")
-    if series.dtype.kind == "b" or isinstance(series.dtype, pd.CategoricalDtype):
+    if series.dtype.kind == "b":
+        return _categorical(name, series)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        _reject(None if named else screening.category_reason(*_tally(name, series)))
         return _categorical(name, series)
     if not cells.has_numbers(series):
         labels, counts = _tally(name, series)
@@ -174,18 +188,41 @@ def _inferred(name: Hashable, series: pd.Series) -> Column:
             _reject(screening.label_reason(labels, counts))
             screening.warn_of_respellings(name, labels)
             return _categorical(name, series)
-        series = _as_numbers(name, series)
     values = cells.numbers(series, name)
+    known = values[~np.isnan(values)]
+    if len(known) == series.count() and date_numbers.look_like_dates(known):
+        return _column(name, series, Time())
+    if codes := _digit_codes(name, series.mask(np.isnan(values)), named):
+        return codes
+    series = _as_numbers(name, series)
     _reject(screening.number_reason(name, values))
     stored = storage(dtype_name(series.dtype))
     digits = np.finfo(stored if stored.kind == "f" else np.float64).nmant + 1
-    kind = numeric_kind(values[~np.isnan(values)], exact_below=2.0**digits)
+    kind = numeric_kind(known, exact_below=2.0**digits)
     if not isinstance(kind, Categorical):
         return _numeric(name, series, kind)
     column = _categorical(name, series)
-    knots = tuple(np.unique(values[~np.isnan(values)]).tolist())
+    knots = tuple(np.unique(known).tolist())
     spaced = len(knots) > 2 and knots == column.levels and max(map(abs, knots)) <= MAX_MAGNITUDE
     return replace(column, knots=knots) if spaced else column
+
+
+def _digit_codes(name: Hashable, series: pd.Series, named: bool) -> Column | None:
+    """The column as labels, if its digits are codes such as 02134 and no amounts."""
+    is_postcode = vocabulary.ends_in(name, vocabulary.POSTCODES)
+    if cells.has_numbers(series) and not is_postcode:
+        return None
+    labels, counts = _tally(name, series)
+    numbers = np.array([cells.number(label) for label in labels], dtype=float)
+    is_postcode &= bool(len(labels)) and bool(((numbers % 1 == 0) & (numbers >= 100)).all())
+    if not (is_postcode or cells.are_digit_codes(labels)):
+        return None
+    reason = screening.label_reason(labels, counts)
+    if reason is None:
+        return _categorical(name, series)
+    if not named and (is_postcode or max(map(len, labels)) > _LONGEST_PADDED_AMOUNT):
+        raise _UnusableError(reason)
+    return None
 
 
 def _reject(reason: str | None) -> None:

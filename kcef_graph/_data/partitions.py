@@ -67,7 +67,14 @@ def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         dtypes = [frame[name].dtype for frame in frames]
         if all(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes):
             common[name] = _all_categories(name, dtypes)
-    return pd.concat([frame.astype(common) for frame in frames])
+    whole = pd.concat([frame.astype(common) for frame in frames])
+    for position, (_, column) in enumerate(whole.items()):
+        # Dask turns every column of objects into text, and booleans with gaps are objects.
+        is_text = isinstance(column.dtype, pd.StringDtype)
+        if is_text and column.dropna().isin(["True", "False"]).all():
+            truth = (column == "True").astype("boolean").mask(column.isna())
+            whole.isetitem(position, truth)
+    return whole
 
 
 def _plain_dtype(objects: pd.Series) -> Any:

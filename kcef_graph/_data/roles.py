@@ -56,11 +56,18 @@ class Roles:
     """`weights`, `counts` and `groups` are each a column's name, or one value for each row.
 
     None leaves a role unsaid, so that a model's memory may fill it. False says that there is none.
+
+    Attributes:
+        encoding: That of the table's file, if the user names it.
+        groups_found: Whether the groups are an identifier that the user never named. It may then
+            have gaps, and be absent from later tables.
     """
 
     weights: PerRow = None
     counts: PerRow = None
     groups: PerRow = None
+    encoding: str | None = field(default=None, kw_only=True)
+    groups_found: bool = field(default=False, kw_only=True)
     na_values: Codes = field(default=None, kw_only=True)
 
     def has(self, role: str) -> bool:
@@ -94,7 +101,9 @@ class Roles:
 
     def remembered(self) -> "Roles":
         """What a model keeps: the names of columns, and never a value of a row."""
-        arrays = {role: Unsaved() for role, given in self.given() if not _is_name(given)}
+        arrays: dict[str, Any] = {
+            role: Unsaved() for role, given in self.given() if not _is_name(given)
+        }
         return replace(self, na_values=None, **arrays)
 
     def recalling(
@@ -105,7 +114,10 @@ class Roles:
         A role that is `optional` stays unsaid if the table does not have it.
         """
         names = list(names)
-        recalled = {}
+        recalled: dict[str, Any] = {"encoding": self.encoding or memory.encoding}
+        if self.groups is None and memory.groups_found:
+            optional = [*optional, "groups"]
+            recalled["groups_found"] = True
         for role in (role for role in _PER_ROW if getattr(self, role) is None):
             known = getattr(memory, role)
             if not memory.has(role) or locate([known], names):
@@ -166,11 +178,15 @@ class Roles:
             return None
         series, name = self._column("groups", frame)
         rows, labels = cells.distinct(series, name)
-        if (rows < 0).any():
+        if (rows < 0).any() and not self.groups_found:
             raise DataError(
                 f"The groups ({name!r}) may not be missing, but have "
                 f"{cells.first(series, rows < 0)}. Give such a row a label of its own, or drop it."
             )
+        # A row that lacks its identifier is a group of its own.
+        unnamed = np.flatnonzero(rows < 0)
+        rows[unnamed] = len(labels) + np.arange(len(unnamed))
+        labels += [("row", label) for label in frame.index[unnamed]]
         texts = [
             f"{salt} {int(x) if isinstance(x, float) and x.is_integer() else x}" for x in labels
         ]

@@ -174,6 +174,7 @@ class Column:
         exact = {level: code for code, level in enumerate(self.levels)}
         spelled = {self._spelling(level): code for level, code in exact.items()}
         numeric = not any(isinstance(level, str) for level in self.levels)
+        numeric = numeric or cells.are_digit_codes(self.levels)
 
         def code(value: Hashable) -> float:
             if value in exact:

@@ -29,8 +29,10 @@ _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _ID_NAME = re.compile(
     r"(?i:(.*[_ .])?id|index|row[_ .]?(names?|number)?|unnamed: \d+)|.*[a-z]I[dD]"
 )
-DATES, EMPTY = "dates or times", "only missing values"
-IDENTIFIER, ROW_NUMBER = "an identifier", "a running row number"
+DATES = "dates or times"
+EMPTY = "only missing values"
+IDENTIFIER = "an identifier"
+ROW_NUMBER = "a running row number"
 _STRAY_SHARE = 0.05
 _DATE_ROWS = 2000
 
@@ -90,6 +92,13 @@ def label_reason(values: list[Any], counts: Array) -> str | None:
     if unique and len(values) > 2:
         return f"{IDENTIFIER}, with {len(values):,} distinct values in {counts.sum():,} rows"
     return level_count_reason(len(values))
+
+
+def category_reason(values: list[Any], counts: Array) -> str | None:
+    """As `label_reason` for a pandas category, whose dtype vouches for all but unique text."""
+    is_text = all(isinstance(value, str) for value in values)
+    mostly_unique = len(values) > max(FEW_VALUES, 0.9 * counts.sum())
+    return IDENTIFIER if is_text and mostly_unique else None
 
 
 def warn_of_respellings(name: Hashable, labels: list[Any]) -> None:

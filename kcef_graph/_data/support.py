@@ -51,6 +51,19 @@ def missing_codes(values: Array) -> Array:
     return np.asarray(points[_codes(points, counts)])
 
 
+def far_piles(points: Array, counts: Array) -> tuple[int | None, int | None]:
+    """The least and greatest of these whole numbers, if repeated and far from all the others.
+
+    Among dates, such a value is a placeholder like 9999-12-31.
+    """
+    if len(points) <= FEW_VALUES:
+        return None, None
+    far = _CODE_GAP * np.ptp(points[1:-1])
+    lower = counts[0] > 1 and points[1] - points[0] > far
+    upper = counts[-1] > 1 and points[-1] - points[-2] > far
+    return int(points[0]) if lower else None, int(points[-1]) if upper else None
+
+
 def split_support(
     kind: Continuous | Integer, values: Array, declared: bool
 ) -> tuple[Array, float, float]:

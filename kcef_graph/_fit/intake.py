@@ -13,6 +13,7 @@ from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._data.counts import refuse_frequencies
 from kcef_graph._data.dag import graph_over
 from kcef_graph._data.frames import as_frame
+from kcef_graph._data.grouping import with_found_groups
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import locate
@@ -55,6 +56,7 @@ class Intake:
         """The named columns, or every usable one. `rng` must be unused, from `streams`."""
         table: Any = data if is_partitioned(data) else as_frame(data)
         columns = list(table.columns)
+        roles = with_found_groups(roles, table, names, kinds)
         cluster = _groups_among(names or (), roles, columns)
         folding = roles
         if cluster is not None:

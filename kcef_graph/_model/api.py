@@ -7,7 +7,8 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Seed
-from kcef_graph._data.frames import aligned, as_frame, from_columns
+from kcef_graph._data.frames import aligned, from_columns
+from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.options import KCEF
@@ -51,6 +52,7 @@ def fit(
     counts: PerRow = None,
     groups: PerRow = None,
     na_values: Codes = None,
+    encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -74,9 +76,12 @@ def fit(
             for each row. The model remembers a name, as it does those of the next two.
         counts: Likewise, the number of independent rows that each row stands for.
         groups: A column's name, or one label for each row. Rows of one group are held out together,
-            unless the graph names that column as a node.
+            unless the graph names that column as a node. By default they are any identifier that
+            repeats, and `False` says that there are none.
         na_values: Codes that mean missing, for all columns or as a mapping by column. The model
             remembers them, and reads them as missing in every later table.
+        encoding: That of a text file, such as `"cp1250"`; by default it is guessed. The model
+            remembers it, for later files that are not Unicode.
         rng: A seed or a NumPy generator.
         n_jobs: How many nodes to fit at once, as in joblib. It never changes the result.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -89,7 +94,7 @@ def fit(
     ['y', 'x']
     """
     stated = {} if nodes is None else forms_of(nodes)
-    roles = Roles(weights, counts, groups, na_values=na_values)
+    roles = Roles(weights, counts, groups, encoding=encoding, na_values=na_values)
     return Model(
         *training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
     )
@@ -104,6 +109,7 @@ def fit_conditional(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    encoding: str | None = None,
     rng: Seed = 0,
 ) -> Node:
     """Fit one node, p(y | X). Rows are paired by index if both have one, else by position.
@@ -120,23 +126,26 @@ def fit_conditional(
         weights: A column of X, or one number for each row, as in `kg.fit`.
         counts: Likewise.
         groups: Likewise.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
 
     >>> kg.fit_conditional(table[["x"]], table["y"]).parents
     ('x',)
     """
-    response = as_frame(y)
+    roles = Roles(weights, counts, groups, encoding=encoding)
+    response = training_frame(y, roles, columns)
     names = list(response.columns)
     if not isinstance(y, pd.DataFrame | Mapping) and getattr(y, "name", None) is None:
         names = ["y"] if len(names) == 1 else [f"y{name}" for name in names]
-    parents = response.iloc[:, :0] if X is None or 0 in getattr(X, "shape", ())[1:] else as_frame(X)
+    is_root = X is None or 0 in getattr(X, "shape", ())[1:]
+    parents = response.iloc[:, :0] if is_root else training_frame(X, roles, columns)
     if len(parents) != len(response):
         raise DataError(f"X has {len(parents)} rows and y has {len(response)}. Give one y per row.")
     if isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.DataFrame | pd.Series):
         response = aligned(response, parents.index, "y")
     if shared := [name for name in names if name in list(parents.columns)]:
         raise DataError(f"Column {shared[0]!r} is in both X and y. Rename it in one of them.")
-    roles = Roles(weights, counts, groups).beside(parents.index)
+    roles = roles.beside(parents.index)
     roles.named(parents.columns)  # which refuses a name that X lacks
     labels, index = [*parents.columns, *names], pd.RangeIndex(len(response))
     series = [

@@ -8,6 +8,7 @@ import pandas as pd
 
 from kcef_graph._common.errors import check_count
 from kcef_graph._common.types import Seed
+from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import PerRow, Table
 from kcef_graph._laws.network import Network
@@ -28,6 +29,7 @@ class Model(Asking, Rowwise):
     Its methods share these arguments:
 
     - `data` is a table in a form that `kg.fit` takes, with columns matched by name.
+    - `encoding` is that of a text file. By default it is Unicode, or else as in the fit.
     - `do` maps a node to a value, to an elementwise function of the values it would have had, or
       to a policy: a node in any form that `kg.define` takes.
     - `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
@@ -123,6 +125,7 @@ class Model(Asking, Rowwise):
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        encoding: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -142,7 +145,7 @@ class Model(Asking, Rowwise):
         >>> model.refit(table[:50], ["y"])["y"]
         <Node y | x: continuous, 50 rows>
         """
-        roles = Roles(weights, counts, groups)
+        roles = Roles(weights, counts, groups, encoding=encoding)
         trained = training.refit(
             self._network, self._roles, data, nodes, roles, rng, n_jobs, progress
         )
@@ -156,6 +159,7 @@ class Model(Asking, Rowwise):
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        encoding: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -176,7 +180,7 @@ class Model(Asking, Rowwise):
         3
         """
         check_count("count", count, 1)
-        roles = Roles(weights, counts, groups)
+        roles = Roles(weights, counts, groups, encoding=encoding)
         networks, roles = training.bootstrap(
             self._network, self._roles, data, count, roles, rng, n_jobs, progress
         )
@@ -207,3 +211,8 @@ def network_of(model: object) -> Network:
 def roles_of(model: Model) -> Roles:
     """How a model's rows were collected, for the rest of the package."""
     return model._roles
+
+
+def frame_for(model: Model, data: Table, encoding: str | None) -> pd.DataFrame:
+    """A table as the model's own methods would read it, for the rest of the package."""
+    return model_frame(data, network_of(model).schema, model._roles, encoding)

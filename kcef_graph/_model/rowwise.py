@@ -9,9 +9,9 @@ import pandas as pd
 from kcef_graph._common.errors import check_count
 from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import is_partitioned, map_rows
+from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import PerRow, Table
 from kcef_graph._laws.network import Network
@@ -30,12 +30,16 @@ class Rowwise:
     _network: Network
     _roles: Roles
 
+    def _frame(self, data: Table, encoding: str | None) -> pd.DataFrame:
+        return model_frame(data, self._network.schema, self._roles, encoding)
+
     @overload
     def logpdf(
         self,
         data: Table,
         *,
         by_node: Literal[False] = ...,
+        encoding: str | None = ...,
         n_jobs: int | None = ...,
         progress: bool | None = ...,
     ) -> Array: ...
@@ -46,6 +50,7 @@ class Rowwise:
         data: Table,
         *,
         by_node: Literal[True],
+        encoding: str | None = ...,
         n_jobs: int | None = ...,
         progress: bool | None = ...,
     ) -> pd.DataFrame: ...
@@ -55,6 +60,7 @@ class Rowwise:
         data: Table,
         *,
         by_node: bool = False,
+        encoding: str | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Array | pd.DataFrame:
@@ -68,7 +74,7 @@ class Rowwise:
         """
         if is_partitioned(data):
             return map_rows(partial(self._scores, by_node, None, False), data)
-        scores = self._scores(by_node, n_jobs, progress, as_frame(data))
+        scores = self._scores(by_node, n_jobs, progress, self._frame(data, encoding))
         return scores if by_node else scores.to_numpy(copy=True)
 
     def _scores(
@@ -81,7 +87,9 @@ class Rowwise:
             )
         return pd.Series(terms.sum(axis=1), index=frame.index, name="logpdf")
 
-    def counterfactual(self, data: Table, do: Do, *, rng: Seed = None) -> pd.DataFrame:
+    def counterfactual(
+        self, data: Table, do: Do, *, encoding: str | None = None, rng: Seed = None
+    ) -> pd.DataFrame:
         """What each row would have been under `do`, had every node kept its conditional rank.
 
         A value in `do` may also be one per row. Discrete values, missing cells and a random
@@ -96,11 +104,17 @@ class Rowwise:
         >>> round(model.counterfactual({"x": 0, "y": 0}, {"x": 1})["y"][0])
         2
         """
-        arguments = (self._network, as_frame(data), do, np.random.default_rng(rng))
+        arguments = (self._network, self._frame(data, encoding), do, np.random.default_rng(rng))
         return single_threaded(tables.counterfactual, *arguments)
 
     def impute(
-        self, data: Table, *, effort: int = 1, rng: Seed = None, progress: bool | None = None
+        self,
+        data: Table,
+        *,
+        effort: int = 1,
+        encoding: str | None = None,
+        rng: Seed = None,
+        progress: bool | None = None,
     ) -> pd.DataFrame:
         """A copy of `data` in which each missing cell is drawn given the rest of its row.
 
@@ -117,10 +131,11 @@ class Rowwise:
         False
         """
         check_count("effort", effort, 1)
-        arguments = (self._network, as_frame(data), np.random.default_rng(rng), progress, effort)
+        frame = self._frame(data, encoding)
+        arguments = (self._network, frame, np.random.default_rng(rng), progress, effort)
         return single_threaded(tables.impute, *arguments)
 
-    def explain(self, data: Table) -> pd.DataFrame:
+    def explain(self, data: Table, *, encoding: str | None = None) -> pd.DataFrame:
         """Which node makes each row unusual, in a table indexed by (row, node).
 
         Returns:
@@ -132,7 +147,7 @@ class Rowwise:
         >>> model.explain({"x": 0, "y": 9})["surprise"].idxmax()[1]
         'y'
         """
-        frame = as_frame(data)
+        frame = self._frame(data, encoding)
         return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
 
     def check(
@@ -142,6 +157,7 @@ class Rowwise:
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        encoding: str | None = None,
         rng: Seed = 0,
     ) -> pd.DataFrame:
         """Each node's calibration on held-out rows, under their weights and counts.
@@ -155,7 +171,7 @@ class Rowwise:
         >>> list(model.check(table).index)
         ['x', 'y']
         """
-        frame = as_frame(data)
+        frame = self._frame(data, encoding)
         roles = Roles(weights, counts, groups).recalling(self._roles, frame.columns, ["groups"])
         matrix = tables.encode(self._network, frame)
         marks = roles.marks(frame)
@@ -167,6 +183,7 @@ class Rowwise:
         draws: int = 500,
         *,
         chains: int = 4,
+        encoding: str | None = None,
         rng: Seed = None,
         progress: bool | None = None,
     ) -> "InferenceData":
@@ -189,5 +206,6 @@ class Rowwise:
         """
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
-        arguments = (as_frame(data), (chains, draws), np.random.default_rng(rng), progress)
+        frame = self._frame(data, encoding)
+        arguments = (frame, (chains, draws), np.random.default_rng(rng), progress)
         return single_threaded(predictive, self._network, *arguments)

@@ -18,6 +18,7 @@ from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Declared
 from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.partitions import is_partitioned
+from kcef_graph._data.reading import model_frame, training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, Table
@@ -114,7 +115,7 @@ def fit(
     order, search, stream = streams(rng, 3)
     implied = _stated_edges(stated)
     if not is_partitioned(data):
-        data = as_frame(data, spare=roles.columns if is_keyword(graph) else None)
+        data = training_frame(data, roles, columns, whole=is_keyword(graph))
     graph = as_graph(graph, getattr(data, "columns", ()))
     if stated and not isinstance(graph, str):
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):
@@ -210,7 +211,9 @@ def refit(
     """`memory` is how the network's own rows were collected, and `roles` is what is said now."""
     chosen = _fitted(network, names)
     needed, kinds = _kinds_as_fitted(chosen)
-    table: Any = data if is_partitioned(data) else as_frame(data)
+    table: Any = data
+    if not is_partitioned(data):
+        table = model_frame(data, network.schema, memory, roles.encoding)
     codes = {c.name: c.missing for c in network.schema.columns if c.missing}
     roles = replace(roles.recalling(memory, table.columns), na_values=codes)
     if not is_partitioned(table):

@@ -65,7 +65,14 @@ RECORDS = {
     "model": Record(
         Contents, columns=Schema, graph=Dag, nodes=tuple, ranges=_ARRAY, roles=Roles | None
     ),
-    "roles": Record(Roles, weights=Hashable, counts=Hashable, groups=Hashable),
+    "roles": Record(
+        Roles,
+        weights=Hashable,
+        counts=Hashable,
+        groups=Hashable,
+        encoding=str | None,
+        groups_found=bool,
+    ),
     "unsaved": Record(Unsaved),
     "graph": Record(Dag, nodes=tuple, parents=tuple, columns=tuple),
     "columns": Record(Schema, columns=tuple),
@@ -85,7 +92,15 @@ RECORDS = {
         clock=Clock | None,
     ),
     "clock": Record(
-        Clock, form=str, zone=str, pattern=str, wall=bool, months=bool, origin=int, step=int
+        Clock,
+        form=str,
+        zone=str,
+        pattern=str,
+        wall=bool,
+        months=bool,
+        origin=int,
+        step=int,
+        first_year=int,
     ),
     "continuous": Record(Continuous, lower=_BOUND, upper=_BOUND, atoms=tuple),
     "integer": Record(Integer, lower=_BOUND, upper=_BOUND),

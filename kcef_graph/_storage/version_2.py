@@ -7,6 +7,7 @@ from typing import Any
 
 _IMPLIED: dict[str, dict[str, Any]] = {
     "model": {"roles": None},
+    "clock": {"first_year": 1969},
 }
 """The fields that format 3 adds, with the values that keep a file's meaning."""
 

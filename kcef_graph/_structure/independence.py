@@ -17,7 +17,7 @@ from scipy import special
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import progress_bar, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.frames import as_frame
+from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
@@ -168,6 +168,7 @@ def check_graph(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    encoding: str | None = None,
     rng: Seed = 0,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -180,6 +181,7 @@ def check_graph(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The tests allow for them.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
 
@@ -195,8 +197,8 @@ def check_graph(
     >>> kg.check_graph(table, "independent").iloc[0][["other", "node", "ok"]].tolist()
     ['x', 'y', np.False_]
     """
-    frame = as_frame(data)
-    roles = Roles(weights, counts, groups)
+    roles = Roles(weights, counts, groups, encoding=encoding)
+    frame = training_frame(data, roles, columns)
     graph, observed = observed_graph(frame, graph, columns, roles)
     if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
         raise DataError(

@@ -8,9 +8,9 @@ import numpy as np
 
 from kcef_graph._common.parallel import progress_bar, single_threaded, streams
 from kcef_graph._common.types import Seed
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.partitions import is_partitioned
+from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
@@ -39,6 +39,7 @@ def learn_graph(
     counts: PerRow = None,
     groups: PerRow = None,
     na_values: Codes = None,
+    encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -60,6 +61,7 @@ def learn_graph(
         counts: How many independent rows each row stands for, as in `kg.fit`.
         groups: A column's name, or one label for each row. Rows of one group are held out together.
         na_values: Codes that mean missing, as in `kg.fit`.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes score parent sets, as in joblib. It never changes the result.
         progress: Whether to show a counter; `None` shows one on a terminal or in a notebook.
@@ -75,8 +77,8 @@ def learn_graph(
     [('x', 'y')]
     """
     order, search = streams(rng, 2)
-    roles = Roles(weights, counts, groups, na_values=na_values)
-    frame = data if is_partitioned(data) else as_frame(data, spare=roles.columns)
+    roles = Roles(weights, counts, groups, encoding=encoding, na_values=na_values)
+    frame = data if is_partitioned(data) else training_frame(data, roles, columns, whole=True)
     intake = Intake.of(frame, None, columns, roles, order)
     constraints = parse(intake.schema.names, required, forbidden, max_parents)
     return learn(intake.schema, intake.rows.held, search, n_jobs, progress, constraints)

@@ -13,8 +13,8 @@ from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.parallel import parallel_map, progress_bar, streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import is_keyword
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Time
+from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.plan import Estimators
@@ -44,6 +44,7 @@ class FitOptions(TypedDict, total=False):
     counts: PerRow
     groups: PerRow
     na_values: Codes
+    encoding: str | None
     rng: Seed
     n_jobs: int | None
     progress: bool | None
@@ -82,9 +83,11 @@ def synthesize(
         raise TypeError(f"synthesize() got an unexpected keyword argument {min(unknown)!r}")
     if not (where is None or callable(where)):
         raise TypeError("where must be a function of a frame, as in lambda t: t['age'] >= 18.")
-    frame = as_frame(data)
     said = map(fit_options.get, ("weights", "counts", "groups"))
-    roles = Roles(*said, na_values=fit_options.get("na_values"))
+    roles = Roles(
+        *said, encoding=fit_options.get("encoding"), na_values=fit_options.get("na_values")
+    )
+    frame = training_frame(data, roles, fit_options.get("columns"))
     if n is None:
         counts = roles.count(frame)
         n = len(frame) if counts is None else int(counts.sum())

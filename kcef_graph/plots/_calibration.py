@@ -15,7 +15,7 @@ from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import one_or_many
 from kcef_graph._data.types import Table
 from kcef_graph._laws.network import Network
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.checks import distance_from_uniform
 from kcef_graph._sampling.ranks import ranks_and_logpdfs
@@ -26,6 +26,7 @@ def calibration(
     data: Table,
     *,
     nodes: Iterable[Hashable] | None = None,
+    encoding: str | None = None,
     ax: Axes | None = None,
     rng: Seed = 0,
 ) -> Axes:
@@ -38,6 +39,7 @@ def calibration(
         model: A fitted model.
         data: Rows that the model was not fitted to.
         nodes: The nodes to show; by default all but the vector-valued ones, which have no cdf.
+        encoding: That of a text file, as in `kg.fit`.
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, which places discrete values within their step.
 
@@ -50,7 +52,8 @@ def calibration(
     >>> kg.plots.calibration(model, table).get_xlabel()
     'predicted quantile'
     """
-    ranks = _ranks(network_of(model), data, nodes, np.random.default_rng(rng))
+    frame = frame_for(model, data, encoding)
+    ranks = _ranks(network_of(model), frame, nodes, np.random.default_rng(rng))
     worst = sorted(ranks, key=lambda name: -distance_from_uniform(ranks[name]))
     named = [name for name in ranks if name in worst[: len(style.PALETTE)]]
     colours, ax = dict(zip(named, style.PALETTE, strict=False)), style.prepared(ax)

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.files.reading import Reading
+from kcef_graph._data.frames import as_frame
 from kcef_graph._data.types import Table
 from kcef_graph._model.node import Node
 from kcef_graph.plots import _panels as panels
@@ -26,6 +28,7 @@ def centiles(
     *,
     percents: Sequence[float] = (3, 10, 25, 50, 75, 90, 97),
     at: Mapping[Any, object] | None = None,
+    encoding: str | None = None,
     ax: Axes | None = None,
     rng: Seed = 0,
 ) -> Axes:
@@ -39,6 +42,7 @@ def centiles(
         data: A table with the node and its parents. Incomplete rows are left out.
         percents: The centiles to draw, each between 0 and 100.
         at: Values at which to hold other parents. The rest are averaged over nearby rows of `data`.
+        encoding: That of a text file, as in `kg.fit`.
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, for jitter and the choice of rows.
 
@@ -56,6 +60,7 @@ def centiles(
     wanted, rng = np.unique(np.asarray(percents, dtype=float)), np.random.default_rng(rng)
     if not (len(wanted) and wanted[0] > 0 and wanted[-1] < 100):
         raise ValueError(f"percents must lie between 0 and 100, as in [5, 50, 95], not {percents}.")
+    data = None if data is None else as_frame(data, Reading(encoding))
     view = View.of(node, parent, data, at, None, rng)
     x, response = view.x, view.response
     if x is None or response.levels or view.factor.columns[1:]:

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 
 from kcef_graph._common import drawing as style
 from kcef_graph._common.types import Seed
+from kcef_graph._data.files.reading import Reading
+from kcef_graph._data.frames import as_frame
 from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
@@ -24,6 +26,7 @@ def conditional(
     at: Mapping[Any, object] | None = None,
     column: Hashable = None,
     replicates: Iterable[Model | Node] | None = None,
+    encoding: str | None = None,
     ax: Axes | None = None,
     rng: Seed = 0,
 ) -> Axes:
@@ -43,6 +46,7 @@ def conditional(
         column: Which column of a vector-valued node to show; the first by default.
         replicates: Models from `model.bootstrap`, best 20 or more. They add a pointwise 95% band
             for the median, for the levels' probabilities, or for a root's density.
+        encoding: That of a text file, as in `kg.fit`.
         ax: The axes to draw on.
         rng: A seed or a NumPy generator, for jitter and the choice of rows.
 
@@ -56,6 +60,7 @@ def conditional(
     'x'
     """
     rng = np.random.default_rng(rng)
+    data = None if data is None else as_frame(data, Reading(encoding))
     view = View.of(node, parent, data, at, column, rng)
     others, profile = counterparts(view.factor, replicates), view.profile(rng)
     x, y, ax = view.x, view.response_scale(profile), style.prepared(ax)

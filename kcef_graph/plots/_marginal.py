@@ -16,7 +16,7 @@ from kcef_graph._laws.averaged import Averaged
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph._queries import marginal as query
 from kcef_graph._queries.between import open_to
 from kcef_graph._queries.evidence import Given, parse_evidence
@@ -60,6 +60,7 @@ def marginal(
     *,
     do: Do = None,
     given: Given = None,
+    encoding: str | None = None,
     ax: Axes | None = None,
     rng: Seed = 0,
 ) -> Axes:
@@ -73,6 +74,7 @@ def marginal(
         data: A table with that column. All of its rows are shown, whatever `given` says.
         do: Interventions, as in `Model.sample`.
         given: One case of evidence, as in `Model.sample`.
+        encoding: That of a text file, as in `kg.fit`.
         ax: The axes to draw on.
         rng: A seed or a NumPy generator.
 
@@ -86,6 +88,7 @@ def marginal(
     'density'
     """
     network, rng = network_of(model), np.random.default_rng(rng)
+    data = None if data is None else frame_for(model, data, encoding)
     laws = [_law(intervene(network, do), column, given, rng)]
     words = [
         word for word, part in (("do", do), ("given", given)) if part is not None and len(part)

@@ -13,6 +13,7 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
+from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import locate, one_or_many, suggest
 from kcef_graph._data.roles import Roles
@@ -68,6 +69,7 @@ def missing(
     *,
     columns: Sequence[Hashable] | None = None,
     na_values: Codes = None,
+    encoding: str | None = None,
     axes: Sequence[Axes] | None = None,
 ) -> Array:
     """Draw a table's blank cells, its commonest patterns of them, and what goes with a blank.
@@ -79,6 +81,7 @@ def missing(
         data: A table in any form that `kg.fit` takes. No model is needed.
         columns: The columns to show, at most 30. By default, the 30 with the most blanks.
         na_values: Codes that mean missing, as in `kg.fit`.
+        encoding: That of a text file, as in `kg.fit`.
         axes: Three axes to draw on, best placed one above another.
 
     Returns:
@@ -90,7 +93,7 @@ def missing(
     >>> kg.plots.missing(table.assign(y=table["y"].where(table["x"] < 0))).shape
     (3,)
     """
-    frame = Roles(na_values=na_values).blanked(as_frame(data))
+    frame = Roles(na_values=na_values).blanked(as_frame(data, Reading(encoding)))
     variables = _variables(frame, columns)
     blank = np.isnan([variable.values for variable in variables]).T
     shown = np.sort(np.argsort(-blank.sum(axis=0), kind="stable")[:_MOST_COLUMNS])

@@ -10,11 +10,10 @@ from matplotlib.axes import Axes
 from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph.plots._panels import Entries, strays
 from kcef_graph.plots._profile import information
 from kcef_graph.plots._scale import Scale, bulk, codes, thinned
@@ -29,6 +28,7 @@ def pairs(
     *,
     columns: Iterable[Hashable] | None = None,
     draws: Table | None = None,
+    encoding: str | None = None,
     axes: Array | Sequence[Sequence[Axes]] | None = None,
     rng: Seed = 0,
 ) -> Array:
@@ -40,6 +40,7 @@ def pairs(
         columns: The k columns to show. By default they are the six that depend most on each other
             in `data`, and the picture names the rest.
         draws: A table to show in place of new draws, such as those under an intervention.
+        encoding: That of a text file, as in `kg.fit`.
         axes: A k × k array of axes to draw on. Those above the diagonal are left blank.
         rng: A seed or a NumPy generator.
 
@@ -53,8 +54,9 @@ def pairs(
     >>> kg.plots.pairs(model, table).shape
     (2, 2)
     """
-    known, data = network_of(model).schema, as_frame(data)
-    draws = None if draws is None else as_frame(draws)
+    known = network_of(model).schema
+    data = frame_for(model, data, encoding)
+    draws = None if draws is None else frame_for(model, draws, encoding)
     names = most_related(model, data, draws) if columns is None else one_or_many(columns)
     if not names:
         raise DataError("columns= is empty. Name at least one column.")

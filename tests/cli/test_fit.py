@@ -119,3 +119,10 @@ def test_an_effect_reads_codes_as_blanks(run, monkeypatch):
     study = ["--graph", "full", "--treatment", "t", "--outcome", "y"]
     run("effect", "coded.csv", *study, "--na", "999").assert_error("Seen.")
     pd.testing.assert_frame_equal(tables[0].reset_index(drop=True), table.mask(table > 1.5))
+
+
+def test_counts_stand_for_rows(run):
+    Path("t.csv").write_text("dept,admit,n\nA,yes,900\nA,no,100\nB,yes,200\nB,no,800\n")
+    assert run("fit", "t.csv", "--counts", "n", "-o", "m.kcef").status == 0
+    chance = kg.load("m.kcef").probability({"admit": "yes"}, given={"dept": "B"})
+    assert float(chance) == pytest.approx(0.2, abs=0.02)

@@ -114,3 +114,21 @@ def test_impute_fills_gaps_and_keeps_the_rest(run, cli_table, model_file):
     assert run("impute", model_file, "gaps.csv", "--seed", 1) == result
     assert run("impute", model_file, "gaps.csv", "--seed", 1, "--effort", 64).out != result.out
     assert run("impute", model_file, "gaps.csv", "-o", "gaps.csv").status == 2
+
+
+def test_impute_copies_every_cell_that_it_does_not_fill(run, model_file):
+    header = "account,phone,version,country,zip,share,dose,mg/dL,größe\n"
+    whole = "1234567890123456789,+442079460001,1.10,NA,02134,n/a,0.50,1.0,klein\n"
+    gappy = ",+442079460002,1.1,ZA,10001,1e-3,1,{},klein\n"
+    Path("in.csv").write_text(header + whole + gappy.format(""), encoding="cp1252")
+    result = run("impute", model_file, "in.csv", "--encoding", "cp1252", "--seed", 0)
+    drawn = result.out.split(",")[-2]
+    assert result.out == header + whole + gappy.format(drawn)
+    assert float(drawn) == pytest.approx(2, abs=1.5)
+
+
+def test_impute_writes_no_column_that_would_be_misread(run, model_file):
+    text = "n;dose;mg/dL;größe\n1.200;0,5;1,5;klein\n7;1;;klein\n"
+    Path("in.csv").write_text(text, encoding="utf-8")
+    assert run("impute", model_file, "in.csv", "-o", "out.csv").status == 0
+    assert read_table("out.csv").iloc[0].tolist() == [1200, 0.5, 1.5, "klein"]

@@ -5,6 +5,7 @@ import datetime as dt
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from matplotlib.figure import Figure
 
 import kcef_graph as kg
@@ -13,6 +14,7 @@ from kcef_graph._data.infer import infer_schema
 
 DAYS = pd.Series(pd.date_range("2024-03-10", periods=40))
 QUARTERS = pd.Series(pd.date_range("2024-10-27", periods=40, freq="15min", tz="Europe/Paris"))
+HOUR = dt.timedelta(hours=1)
 FORMS = {
     "days": (DAYS, "1 day"),
     "seconds as the unit": (DAYS.astype("datetime64[s]"), "1 day"),
@@ -20,6 +22,15 @@ FORMS = {
     "a repeated hour": (QUARTERS, "15 minutes"),
     "a fixed offset": (QUARTERS.dt.tz_convert(dt.timezone(dt.timedelta(hours=-3))), "15 minutes"),
     "dateutil's zone": (QUARTERS.dt.tz_convert("dateutil/Asia/Tokyo"), "15 minutes"),
+    "a named offset": (QUARTERS.dt.tz_convert(dt.timezone(HOUR, "CET")), "15 minutes"),
+    "dateutil's offset": (QUARTERS.dt.tz_convert(tz.tzoffset(None, HOUR)), "15 minutes"),
+    "text with an offset": (QUARTERS.dt.tz_convert(dt.timezone(-HOUR)).astype(str), "15 minutes"),
+    "text in UTC": (DAYS.dt.strftime("%Y-%m-%dT%H:%M:%SZ"), "1 day"),
+    "old text": (pd.Series([f"{year:04}-03-02" for year in range(800, 1700, 30)]), "1 day"),
+    "no end yet": (pd.Series([*DAYS.astype(str), *["9999-12-31"] * 9]), "1 day"),
+    "whole numbers": (DAYS.dt.strftime("%Y%m%d").astype(int), "1 day"),
+    "digits": (DAYS.dt.strftime("%Y%m%d"), "1 day"),
+    "numbers of minutes": (QUARTERS.dt.strftime("%Y%m%d%H%M").astype(int), "15 minutes"),
     "weeks": (pd.Series(pd.date_range("2024", periods=20, freq="W")), "7 days"),
     "months": (pd.Series(pd.date_range("2024", periods=20, freq="MS")), "1 month"),
     "periods": (pd.Series(pd.period_range("2024", periods=20, freq="Q")), "3 months"),
@@ -56,7 +67,7 @@ def test_each_form_comes_back_with_its_resolution(form):
 def test_a_moment_has_one_code_in_any_zone_or_spelling():
     column = column_of(QUARTERS)
     for same in (QUARTERS.dt.tz_convert("Asia/Tokyo"), QUARTERS.astype(str)):
-        assert column.encode(same).tolist() == list(range(40))
+        assert (column.encode(same) - column.encode(QUARTERS[0])).tolist() == list(range(40))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +81,34 @@ def test_a_moment_has_one_code_in_any_zone_or_spelling():
 def test_cells_that_are_no_clear_times_are_refused(cells, message):
     with pytest.raises(kg.DataError, match=message):
         kg.fit({"t": list(cells)}, columns={"t": kg.Time()})
+
+
+@pytest.mark.filterwarnings("ignore:.*two-digit years")
+@pytest.mark.parametrize(("first", "last"), [(-80, -30), (-95, -1), (-10, 25), (1, 5)])
+def test_two_digit_years_get_their_century(first, last, tmp_path):
+    years = dt.date.today().year + np.arange(first, last + 1)
+    texts = [f"25/03/{year % 100:02}" for year in years]
+    kg.fit({"t": texts * 2}, columns={"t": kg.Time()}).save(tmp_path / "m.kcef")
+    law = kg.load(tmp_path / "m.kcef")["t"].given()
+    in_full = np.array([f"{year}-03-25" for year in years])
+    np.testing.assert_array_equal(law.cdf(np.array(texts)[:, None]), law.cdf(in_full[:, None]))
+
+
+def test_dates_kept_as_numbers_are_drawn_as_dates():
+    days = pd.Timestamp("2019-01-01") + pd.to_timedelta(np.arange(0, 1400, 7), "D")
+    days += pd.to_timedelta(np.random.default_rng(0).integers(0, 7, 200), "D")
+    model = kg.fit({"seen": days.strftime("%Y%m%d").astype(int)})
+    drawn = model.sample(1000, rng=0)["seen"]
+    assert drawn.dtype == np.int64
+    assert pd.to_datetime(drawn.astype(str), format="%Y%m%d", errors="coerce").notna().all()
+    year = model.probability({"seen": kg.Between(20200000, 20209999)})
+    assert float(year) == pytest.approx(366 / 1400, abs=0.04)
+
+
+def test_the_origin_is_not_the_earliest_row():
+    early = pd.concat([DAYS, pd.Series([pd.Timestamp("1921-05-17")])])
+    assert column_of(early).clock.origin == column_of(DAYS).clock.origin
+    assert column_of(DAYS).decode(0)[0].to_julian_date() % 10 == 7.5  # as is that of 1970
 
 
 @pytest.fixture(scope="module")

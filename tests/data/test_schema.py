@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from kcef_graph._common.errors import DataError, DataWarning
@@ -112,3 +113,9 @@ def test_absent_columns():
         schema.encode({"n": [1], "Site": ["a"]})
     with pytest.raises(DataError, match="Did you mean 'site'"):
         schema.index("sites")
+
+
+@pytest.mark.parametrize("dtype", [pd.ArrowDtype(pa.string()), "string[pyarrow]", "string[python]"])
+def test_each_dtype_of_text_comes_back(dtype):
+    table = pd.DataFrame({"g": pd.Series(list("abc") * 4, dtype=dtype)})
+    assert infer_schema(table)["g"].decode([0, 2]).dtype == table["g"].dtype

@@ -173,3 +173,8 @@ def test_counts_and_groups_that_are_a_node(rows):
     assert model.summary().rows.tolist() == [frame.n.sum()] * 2
     means = model["y"].given({"site": range(8)}).mean()
     assert np.mean(means - np.arange(8)) == pytest.approx(0.4, abs=0.1)
+
+
+def test_booleans_with_gaps_stay_booleans():
+    frame = dd.from_pandas(pd.DataFrame({"b": [True, False, True, None] * 10}), 2)
+    assert set(kg.fit(frame).sample(30, rng=0)["b"]) == {True, False}

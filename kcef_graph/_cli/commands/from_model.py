@@ -1,16 +1,29 @@
 """The commands that use a saved model."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import click
 from click import echo, option
 
 import kcef_graph as kg
-from kcef_graph._cli.options import Work, jobs, progress, seed
+from kcef_graph._cli.options import Work, encoding, jobs, progress, seed
 from kcef_graph._cli.output import TABLES, Output, emit, protect_inputs, table_output
 
+if TYPE_CHECKING:
+    from kcef_graph._data.files.tables import Sheet
+
 _SAMPLERS = {"hmc": "HMC", "inverse-cdf": "InverseCDF", "emcee": "Emcee"}
+
+
+def _sheet(model: "kg.Model", path: str, encoding: str | None) -> "Sheet":
+    from kcef_graph._data.files.tables import read_sheet
+    from kcef_graph._data.reading import model_reading
+    from kcef_graph._model.model import network_of, roles_of
+
+    reading = model_reading(network_of(model).schema, roles_of(model), encoding)
+    return read_sheet(path, replace(reading, numbered=True))
 
 
 @click.command()
@@ -85,14 +98,21 @@ def sample(
 @click.argument("data")
 @table_output
 @option("--by-node", is_flag=True, help="Give each node's term instead of their sum.")
+@encoding
 @jobs
 @progress
-def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unpack[Work]) -> None:
+def score(
+    model: str,
+    data: str,
+    output: Path | None,
+    by_node: bool,
+    encoding: str | None,
+    **work: Unpack[Work],
+) -> None:
     """Give the log-density of each row of DATA under MODEL."""
     protect_inputs(output, model, data)
-    from kcef_graph._data.files.tables import read_table
-
-    terms = kg.load(model).logpdf(read_table(data, numbered=True), by_node=True, **work)
+    fitted = kg.load(model)
+    terms = fitted.logpdf(_sheet(fitted, data, encoding).values, by_node=True, **work)
     totals = terms.sum(axis=1, skipna=False)
     emit(terms if by_node else totals.to_frame("logpdf"), output)
     echo(f"Mean log-density of {len(totals):,} rows: {totals.mean():.4f}", err=True)
@@ -109,26 +129,32 @@ def score(model: str, data: str, output: Path | None, by_node: bool, **work: Unp
     metavar="N",
     help="Give each row at least this multiple of the least work.",
 )
+@encoding
 @seed(None)
 @progress
 def impute(
-    model: str, data: str, output: Path | None, effort: int, seed: int | None, progress: bool | None
+    model: str,
+    data: str,
+    output: Path | None,
+    effort: int,
+    encoding: str | None,
+    seed: int | None,
+    progress: bool | None,
 ) -> None:
     """Fill each missing cell of DATA with a draw from MODEL.
 
     Each is drawn given the rest of its row. Another seed gives other draws.
     """
     protect_inputs(output, model, data)
-    from kcef_graph._data.files.tables import read_table
+    from kcef_graph._cli.filling import as_written
     from kcef_graph._data.names import listing
 
-    fitted, table = kg.load(model), read_table(data, numbered=True)
+    fitted = kg.load(model)
+    sheet = _sheet(fitted, data, encoding)
+    table = sheet.values
     filled = fitted.impute(table, effort=effort, rng=seed, progress=progress)
-    for name in (name for name in filled if filled[name].dtype.kind == "f"):
-        # Gaps made floats of these whole numbers.
-        if table[name].hasnans and ((filled[name] % 1 == 0) & (filled[name].abs() < 2**53)).all():
-            filled[name] = filled[name].astype("int64")
-    emit(filled, output)
+    values, verbatim = as_written(sheet, filled)
+    emit(values, output, verbatim)
     gaps = filled.isna().sum()
     echo(
         f"Filled {table.isna().sum().sum() - gaps.sum():,} cells in {len(table):,} rows.", err=True
@@ -141,10 +167,13 @@ def impute(
 @click.argument("model")
 @click.argument("data")
 @option("-o", "--output", type=Output(), required=True, help="The HTML file to write.")
+@encoding
 @seed(0)
 @jobs
 @progress
-def report(model: str, data: str, output: Path, seed: int, **work: Unpack[Work]) -> None:
+def report(
+    model: str, data: str, output: Path, encoding: str | None, seed: int, **work: Unpack[Work]
+) -> None:
     """Write one HTML page that checks MODEL against DATA.
 
     DATA is best made of rows that the model was not fitted to.
@@ -153,9 +182,10 @@ def report(model: str, data: str, output: Path, seed: int, **work: Unpack[Work])
     import numpy as np
 
     from kcef_graph._cli.report import render
-    from kcef_graph._data.files import atomic, tables
+    from kcef_graph._data.files import atomic
 
-    fitted, table = kg.load(model), tables.read_table(data, numbered=True)
+    fitted = kg.load(model)
+    table = _sheet(fitted, data, encoding).values
     names = Path(model).name, Path(data).name
     page = render(fitted, table, names, np.random.default_rng(seed), **work)
     with atomic.atomic_path(output) as temporary:

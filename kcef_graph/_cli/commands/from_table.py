@@ -7,7 +7,16 @@ import click
 from click import echo, option
 
 import kcef_graph as kg
-from kcef_graph._cli.options import Work, jobs, model_options, progress, row_options, seed
+from kcef_graph._cli.options import (
+    RowOptions,
+    Work,
+    encoding,
+    jobs,
+    model_options,
+    progress,
+    row_options,
+    seed,
+)
 from kcef_graph._cli.output import Output, emit, protect_inputs, table_output
 
 if TYPE_CHECKING:
@@ -15,7 +24,10 @@ if TYPE_CHECKING:
 
 _SUMMARY = ["type", "lower", "upper", "atoms", "rows", "gain", "parents"]
 _DIAGNOSIS = ["ok", "cdf_pvalue", "r_hat", "ess", "acceptance_rate", "divergences", "reason"]
-_DEMO_ROWS, _DEMO_DRAWS = 1000, 500
+_DEMO_ROWS = 1000
+_DEMO_DRAWS = 500
+_ROLE_COLUMNS = 3
+"""Weights, counts and groups may each have a column that is no node."""
 
 
 @click.command()
@@ -37,7 +49,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
 
     from kcef_graph._cli.demo import EDGES, make_table, picture
     from kcef_graph._common.text import plain_table
-    from kcef_graph._data.files import atomic, netcdf, tables
+    from kcef_graph._data.files import atomic, netcdf, writing
 
     out, rng = out.expanduser(), np.random.default_rng(seed)
     out.mkdir(parents=True, exist_ok=True)
@@ -51,7 +63,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
     with atomic.atomic_path(out / "demo.png") as temporary:
         picture(model, table, draws).savefig(temporary, dpi=110)
     netcdf.write_netcdf(draws, out / "demo.nc")
-    tables.write_table(table, out / "demo.csv")
+    writing.write_table(table, out / "demo.csv")
     model.save(out / "demo.kcef")
     echo(f"Wrote demo.png, demo.nc (draws), demo.csv and demo.kcef (model) in {out}.", err=True)
 
@@ -61,6 +73,7 @@ def demo(out: Path, seed: int, progress: bool | None) -> None:
 @option("-o", "--output", type=Output(), required=True, metavar="MODEL", help="The file to write.")
 @model_options
 @row_options
+@encoding
 @seed(0)
 @jobs
 @progress
@@ -87,6 +100,7 @@ def fit(data: str, output: Path, graph: str, **options: Any) -> None:
 @table_output
 @model_options
 @row_options
+@encoding
 @seed(0)
 @jobs
 @progress
@@ -110,28 +124,31 @@ def synthesize(
 def _training(
     data: str,
     graph: str,
+    *,
     column: tuple[str, ...],
     ignore: tuple[str, ...],
-    weights: str | None,
-    groups: str | None,
-    na: tuple[str, ...],
+    encoding: str | None,
     seed: int,
-    **work: Unpack[Work],
+    n_jobs: int | None,
+    progress: bool | None,
+    **said: Unpack[RowOptions],
 ) -> tuple["pd.DataFrame", dict[str, Any]]:
     """The table, and the arguments of `kg.fit` that the options stand for."""
-    from kcef_graph._cli.assignments import column_name, kinds, roles
+    from kcef_graph._cli.assignments import column_name, kinds, label_names, roles
     from kcef_graph._data.dag import is_keyword
-    from kcef_graph._data.files import tables
+    from kcef_graph._data.files.reading import Reading
+    from kcef_graph._data.files.tables import read_table
 
-    # Two more columns may give weights and groups.
-    spare = len(ignore) + 2 if is_keyword(graph) else None
-    table = tables.read_table(data, numbered=True, spare=spare)
+    spare = len(ignore) + _ROLE_COLUMNS if is_keyword(graph) else None
+    labels = dict.fromkeys(label_names(column), ())
+    table = read_table(data, Reading(encoding, labels=labels, spare=spare, numbered=True))
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
-    rows = roles(weights, groups, na, list(table))
-    needed = {rows["weights"], rows["groups"]}
+    rows = roles(said, list(table))
+    needed = {rows["weights"], rows["counts"], rows["groups"]}
     table = table.loc[:, [name not in ignored or name in needed for name in table]]
     rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
-    return table, {"columns": kinds(column, list(table)), **rows, "rng": seed, **work}
+    work = {"rng": seed, "n_jobs": n_jobs, "progress": progress}
+    return table, {"columns": kinds(column, list(table)), "encoding": encoding, **rows, **work}
 
 
 @click.command()
@@ -150,6 +167,7 @@ def _training(
 @option("--level", metavar="LABEL", help="Compare the probability of this level of the outcome.")
 @option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
 @row_options
+@encoding
 @seed(0)
 @jobs
 @progress
@@ -163,22 +181,26 @@ def effect(
     quantile: float | None,
     level: str | None,
     doses: bool,
-    weights: str | None,
-    groups: str | None,
-    na: tuple[str, ...],
+    encoding: str | None,
     seed: int,
-    **work: Unpack[Work],
+    n_jobs: int | None,
+    progress: bool | None,
+    **said: Unpack[RowOptions],
 ) -> None:
     """Estimate the effect of a treatment on an outcome in the table DATA, with a 95% interval."""
     from kcef_graph._cli.assignments import roles
     from kcef_graph._common.text import plain_table, visible
-    from kcef_graph._data.files import tables
+    from kcef_graph._data.files.reading import Reading
+    from kcef_graph._data.files.tables import read_table
     from kcef_graph._data.roles import Roles
 
-    table = tables.read_table(data, numbered=True)
-    table = Roles(**roles(weights, groups, na, list(table))).blanked(table)
+    table = read_table(data, Reading(encoding, numbered=True))
+    rows = roles(said, list(table))
+    table = Roles(**rows).blanked(table)
+    del rows["na_values"]
     study = table, graph, treatment, outcome
-    shared: dict[str, Any] = {"level": level, "weights": weights, "groups": groups, "rng": seed}
+    shared: dict[str, Any] = {"level": level, **rows, "rng": seed}
+    work = Work(n_jobs=n_jobs, progress=progress)
     if doses:
         if values or quantile or among != "all":
             raise click.UsageError(

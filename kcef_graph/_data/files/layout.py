@@ -17,6 +17,7 @@ from kcef_graph._data.names import listing
 
 _BLOCK_ROWS = 500
 _NO_LABEL = re.compile(r"-|\(.*\)|\[.*\]")
+_DASHES = re.compile(r"[(\[:]?[-–—]+[)\]:]?")
 _PROSE = re.compile(r"\S \S|^```")
 
 
@@ -81,8 +82,11 @@ def _is_data(row: Row, later: list[Row]) -> bool:
 
 
 def _is_units(row: Row, numeric: set[int]) -> bool:
-    """Tell whether a row has words over columns of numbers, and no number or label of its own."""
+    """Tell whether a row has words or dashes over columns of numbers, and no value of its own."""
     cells = [cell.strip() for cell in row.cells]
+    # A dash is the unit of a pure number, and a line of dashes is a rule under the header.
+    if len(cells) > 1 and all(_DASHES.fullmatch(cell) for cell in cells if cell):
+        return bool(numeric) or all(len(cell) > 1 for cell in cells)
     words = {k for k, cell in enumerate(cells) if cell.casefold() not in MISSING_NUMBER}
     labels = {k for k in _filled(row) - numeric if not _NO_LABEL.fullmatch(cells[k])}
     return len(numeric) > 1 and bool(numeric & words) and not (labels or numeric & _numerals(row))

@@ -1,7 +1,6 @@
 """Getting a file's bytes and text."""
 
 import gzip
-import math
 import os
 import re
 import zlib
@@ -9,17 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardet
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data import limits
 
-# With any further code page to choose from, the library misreads UTF-8 and Western tables.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_REMEDY = (
-    'save the file as UTF-8, or pass pandas.read_csv(path, encoding="cp1251") with its own '
-    "encoding, such as cp1250, cp1251, gbk or shift_jis"
-)
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# A table's few labels cannot tell more code pages apart.
+_CODE_PAGES = ("cp1252", "cp1251", "gb18030", "cp932", "cp949")
+_REMEDY = "save the file as UTF-8, or name its encoding with encoding=, such as cp1250 or big5"
 
 
 @contextmanager
@@ -58,32 +55,42 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     return bytes(content)
 
 
-def decode(content: bytes) -> str:
-    """Read bytes as text."""
-    # The library scores a sample by its likeness to prose, which tables lack. With next to no
-    # sample, the first encoding in which all of the bytes are valid wins.
-    reading = from_bytes(
+def _guess(content: bytes, code_pages: tuple[str, ...]) -> str:
+    found = chardet.detect(
         content,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    ).best()
-    if reading is None:
-        raise DataError(f"The file is binary, or text in an unknown encoding. If text, {_REMEDY}.")
-    # Old Windows tools end a file with Ctrl-Z, and joined files have marks in the middle.
-    text = str(reading).rstrip("\x1a").replace("\ufeff", "")
+        max_bytes=len(content) + 1,
+        include_encodings=_UNICODE + code_pages,
+        no_match_encoding=None,
+        compat_names=False,
+    )
+    return found["encoding"] or "utf-8"
+
+
+def decode(content: bytes, encoding: str | None = None, usual: str | None = None) -> str:
+    """Read bytes as text: in `encoding`, or else in Unicode or the likeliest code page.
+
+    If there is a `usual` code page, no other is considered.
+    """
+    # Old Windows tools end a file with Ctrl-Z.
+    chosen = encoding or _guess(content.rstrip(b"\x1a"), (usual,) if usual else _CODE_PAGES)
+    try:
+        # Joined files have byte-order marks in the middle.
+        text = content.decode(chosen).rstrip("\x1a").replace("\ufeff", "")
+    except LookupError:
+        raise DataError(f"There is no text encoding {chosen!r}. Try cp1252 or utf-8.") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataError(f"Line {line} is not valid {chosen}. If it is text, {_REMEDY}.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(
-            f"Line {line} holds a NUL byte, so the file is damaged, binary, or UTF-16 with no "
-            'byte-order mark. Save it as UTF-8, or use pandas.read_csv(path, encoding="utf-16-le").'
+            f"Line {line} holds a NUL byte, so the file is damaged or binary. If not, {_REMEDY}."
         )
-    if reading.encoding == "cp1252" and (word := re.search(r"[^\0-\x7f][^\s,;]{0,20}", text)):
+    guessed = not (encoding or usual) and chosen in _CODE_PAGES
+    if guessed and (word := re.search(r"[^\0-\x7f][^\s,;]{0,20}", text)):
         warn(
-            f"The file is not UTF-8 and was read as cp1252 (Western European), which gives "
-            f"{word[0]!r}. If names or labels look wrong, {_REMEDY}.",
+            f"The file is not UTF-8 and was read as {chosen}, which gives {word[0]!r}. "
+            f"If names or labels look wrong, {_REMEDY}.",
             DataWarning,
         )
     # Where lines end in a bare line feed, a carriage return may be part of a label.

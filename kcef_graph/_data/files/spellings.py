@@ -28,6 +28,7 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?|True|False")
+_FORMULA = re.compile(r"(?s)\s*(?:[=@]|[-+](?![-+\d\s.,()%$£€]*(?:[eE][-+]?\d+)?\Z))")
 
 
 class Numeral(NamedTuple):
@@ -71,6 +72,11 @@ def guard(label: str, *, among_numbers: bool = False) -> str:
     changed = core != tidy(core) or core in MISSING_LABEL or core.casefold() in TRUTH
     at_risk = core.startswith(("=", "+", "-", "@")) or changed or as_number or read_numeral(core)
     return "'" + label if at_risk and not _PLAIN.fullmatch(core) else label
+
+
+def defused(cell: str) -> str:
+    """Put an apostrophe before a cell only if a spreadsheet would run it as a formula."""
+    return "'" + cell if _FORMULA.match(cell) else cell
 
 
 def unguard(cell: str) -> str:

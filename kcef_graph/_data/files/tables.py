@@ -1,100 +1,67 @@
-"""Reading and writing tables as files."""
+"""Reading tables from files."""
 
-import csv
 import os
-from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
 from kcef_graph._common.errors import DataError
-from kcef_graph._data.cells import distinct, has_numbers
-from kcef_graph._data.files import delimited, layout, source, workbook
-from kcef_graph._data.files.atomic import atomic_path
-from kcef_graph._data.files.spellings import guard, read_numeral
+from kcef_graph._data.files import delimited, gaps, layout, source, workbook
+from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.files.totals import without_totals
 from kcef_graph._data.files.typed import read_typed
 from kcef_graph._data.files.values import typed_frame
 
-_WRITABLE = (".csv", ".tsv", ".parquet")
+
+class Sheet(NamedTuple):
+    """A file's values, and the text of each cell if it is a text file."""
+
+    values: pd.DataFrame
+    text: pd.DataFrame | None
 
 
-def read_table(
-    path: str | os.PathLike[str], *, numbered: bool = False, spare: int | None = None
-) -> pd.DataFrame:
+def read_table(path: str | os.PathLike[str], reading: Reading | None = None) -> pd.DataFrame:
+    return read_sheet(path, reading or Reading()).values
+
+
+def read_sheet(path: str | os.PathLike[str], reading: Reading) -> Sheet:
     """Read delimited text, xlsx, Parquet, Stata or SAS, telling them apart by content.
-
-    If `numbered`, the index holds each row's line in the text or sheet, which messages then cite.
-    If all but `spare` columns are to be modelled, a table with too many is refused at its header.
 
     Raises:
         DataError: The file is absent, too large, damaged or ambiguous.
     """
     with source.naming(path, DataError):
         content = source.read_bytes(path)
-        if (stored := read_typed(content, Path(path).suffix.lower())) is not None:
-            return stored
+        stored = read_typed(content, Path(path).suffix.lower(), reading.encoding)
+        if stored is not None:
+            return Sheet(stored, None)
+        style: gaps.GapStyle | None = None
         if content.startswith(b"PK\x03\x04"):
-            rows, separator = workbook.read_rows(content), ""
+            rows = workbook.read_rows(content)
+            separator = ""
         else:
-            text, separator = delimited.find_separator(source.decode(content))
-            start = "".join(text[:200].split()).lower()
-            if start.startswith(('{"', "[{", "[[", "<?xml", "<!doctype", "<html")):
-                raise DataError(
-                    "The file is JSON, XML or HTML. Load it with pandas.read_json, read_xml or "
-                    "read_html, and pass the frame or save it as CSV or Parquet."
-                )
+            text = source.decode(content, reading.encoding, reading.usual_encoding)
+            _refuse_markup(text)
+            if gaps.has_bare_gaps(text):
+                text = gaps.guard_quoted_na(text)
+                style = "NA"
+            text, separator = delimited.find_separator(text)
             rows = delimited.split(text, separator)
-        frame = without_totals(typed_frame(*layout.text_columns(rows, spare), separator))
-        return frame if numbered else frame.reset_index(drop=True)
+        columns, lines = layout.text_columns(rows, reading.spare)
+        values = without_totals(typed_frame(columns, lines, separator, reading, style))
+        sheet = Sheet(values, None)
+        if separator:
+            cells = pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype).set_axis(lines)
+            sheet = Sheet(values, cells if len(cells) == len(values) else cells.loc[values.index])
+        return sheet if reading.numbered else sheet._replace(values=values.reset_index(drop=True))
 
 
-def write_table(frame: pd.DataFrame, target: str | os.PathLike[str] | TextIO) -> None:
-    """Write a frame, without its index, atomically to a file or as CSV to a text stream."""
-    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    if frame.columns.has_duplicates:
-        name = frame.columns[frame.columns.duplicated()][0]
-        raise DataError(f"Two columns would both be written as {name!r}. Rename one of them.")
-    if not isinstance(target, str | os.PathLike):
-        return _write_text(frame, target, ",")
-    if (suffix := Path(target).suffix.lower()) not in _WRITABLE:
-        raise DataError(f"End {os.fspath(target)!r} with one of {', '.join(_WRITABLE)}.")
-    with atomic_path(target) as temporary:
-        if suffix == ".parquet":
-            columns = {name: _for_parquet(series) for name, series in frame.items()}
-            pd.DataFrame(columns).to_parquet(temporary, index=False)
-        else:
-            _write_text(frame, temporary, "\t" if suffix == ".tsv" else ",")
-
-
-def _for_parquet(series: pd.Series) -> pd.Series:
-    """Turn mixed, tuple and interval labels, which Parquet cannot give back, into text."""
-    is_category = isinstance(series.dtype, pd.CategoricalDtype)
-    found = pd.api.types.infer_dtype(series.cat.categories if is_category else series)
-    if found not in ("mixed", "mixed-integer", "interval"):
-        return series
-    return series.cat.rename_categories(str) if is_category else series.map(str, na_action="ignore")
-
-
-def _write_text(frame: pd.DataFrame, target: Path | TextIO, separator: str) -> None:
-    text = pd.DataFrame({guard(name): _guarded(series) for name, series in frame.items()})
-    # A row of empty cells would be skipped as a blank line.
-    missing = "NA" if frame.isna().all(axis=1).any() else ""
-    # Left to itself, csv quotes no line end but the one that it writes.
-    labels = (cells.unique() for _, cells in text.items() if not has_numbers(cells))
-    multiline = any(len(f"{word}.".splitlines()) > 1 for word in chain(text.columns, *labels))
-    # With one column, a semicolon in a bare label would pass for the separator.
-    quoting = csv.QUOTE_NONNUMERIC if multiline or text.shape[1] == 1 else csv.QUOTE_MINIMAL
-    text.to_csv(
-        target, sep=separator, index=False, na_rep=missing, quoting=quoting, lineterminator="\n"
-    )
-
-
-def _guarded(series: pd.Series) -> pd.Series:
-    if has_numbers(series):
-        return series.reset_index(drop=True)
-    rows, values = distinct(series, series.name)
-    among_numbers = any(read_numeral(str(value)) for value in values)
-    labels = [guard(v, among_numbers=among_numbers) if isinstance(v, str) else v for v in values]
-    return pd.Series([*labels, None], dtype=object).iloc[rows].reset_index(drop=True)
+def _refuse_markup(text: str) -> None:
+    start = "".join(text[:200].split()).lower()
+    if start.startswith(('{"', "[{", "[[", "<?xml", "<!doctype", "<html")):
+        raise DataError(
+            "The file is JSON, XML or HTML. Load it with pandas.read_json, read_xml or "
+            "read_html, and pass the frame or save it as CSV or Parquet."
+        )

@@ -37,16 +37,18 @@ _UNREAD = (
 )
 
 
-def read_typed(content: bytes, suffix: str) -> pd.DataFrame | None:
+def read_typed(content: bytes, suffix: str, encoding: str | None) -> pd.DataFrame | None:
     """Read Parquet, Stata or SAS, refuse another known format, and give None for the rest."""
     for start, what, remedy in _UNREAD:
         if re.match(start, content, re.DOTALL):
             raise DataError(f"The file is {what}. {remedy}")
+    sas = partial(_sas, "sas7bdat", encoding or "infer")
+    transport = partial(_sas, "xport", encoding or "utf-8")
     readers: tuple[tuple[str, bytes, str, Callable[[bytes], pd.DataFrame]], ...] = (
         ("Parquet", rb"PAR1\x15", ".parquet", _parquet),
         ("Stata", rb"<stata_dta>|[f-s][\x01\x02]\x01", "", _stata),
-        ("SAS", rb"\0{12}\xc2\xea\x81\x60", ".sas7bdat", partial(_sas, "sas7bdat", "infer")),
-        ("SAS transport", rb"HEADER RECORD\*{7}LIB", ".xpt", partial(_sas, "xport", "utf-8")),
+        ("SAS", rb"\0{12}\xc2\xea\x81\x60", ".sas7bdat", sas),
+        ("SAS transport", rb"HEADER RECORD\*{7}LIB", ".xpt", transport),
     )
     for name, start, ending, read in readers:
         if re.match(start, content) or (ending and suffix == ending):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kcef_graph._common.errors import DataError, DataWarning, warn
-from kcef_graph._data.cells import MISSING_NUMBER, TRUTH
+from kcef_graph._data.cells import CODE_DIGITS, DIGITS, MISSING_NUMBER, TRUTH
+from kcef_graph._data.files import gaps
+from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.files.spellings import MISSING_LABEL, Numeral, read_numeral, unguard
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.names import listing
@@ -22,32 +24,78 @@ _MOST_UNITS = 3
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 
 
-def typed_frame(text: Mapping[str, pa.Array], lines: list[int], separator: str) -> pd.DataFrame:
-    """Give each column its natural type, using the whole file to settle the decimal mark."""
-    columns = [_TextColumn(name, cells, lines) for name, cells in text.items()]
+def typed_frame(
+    text: Mapping[str, pa.Array],
+    lines: list[int],
+    separator: str,
+    reading: Reading,
+    style: gaps.GapStyle | None,
+) -> pd.DataFrame:
+    """Give each column its natural type. The whole file settles the decimal mark and the gaps."""
+    columns = [
+        _TextColumn(name, cells, lines, reading.known_labels(name)) for name, cells in text.items()
+    ]
     marks = {mark for column in columns for mark in column.proofs}
     mark = marks.pop() if len(marks) == 1 else None
-    return pd.DataFrame({c.name: c.convert(mark, separator) for c in columns}).set_axis(lines)
+    styles = {column.gap_style() for column in columns}
+    if style is None:
+        style = "NA" if "NA" in styles else "empty" if "empty" in styles else "unknown"
+    typed = {column.name: column.convert(mark, separator, style) for column in columns}
+    return pd.DataFrame(typed).set_axis(lines)
 
 
 class _TextColumn:
     """A column of text, and for each decimal mark the first cell that proves its use."""
 
-    def __init__(self, name: str, text: pa.Array, lines: list[int]) -> None:
-        self.name, self.text, self.lines = name, text, lines
-        trimmed = pc.utf8_trim_whitespace(text)
+    def __init__(
+        self, name: str, text: pa.Array, lines: list[int], known: Collection[str] | None
+    ) -> None:
+        self.name = name
+        self.text = text
+        self.lines = lines
+        self.known = known
+        self.trimmed = trimmed = pc.utf8_trim_whitespace(text)
         self.cells = cells = pc.if_else(pc.is_in(pc.utf8_lower(trimmed), _MISSING), None, trimmed)
         self.plain = _cast(cells)
         if self.plain is not None:
             # What programs write needs no reading cell by cell: one decimal shows its mark.
             doubtful = pc.match_substring_regex(cells, _MAYBE_THOUSANDS)
             cells = cells.filter(pc.and_not(pc.match_substring(cells, "."), doubtful))[:1]
-        self.numerals = _numerals(name, cells)
+        self.numerals = {} if known else _numerals(name, cells)
         found = reversed(self.numerals.items())
         self.proofs = {min(marks): cell for cell, (marks, *_) in found if len(marks) == 1}
 
-    def convert(self, file_mark: str | None, separator: str) -> pd.Series:
-        """Read the column, falling back on the file's decimal mark if it shows none itself."""
+    def gap_style(self) -> gaps.GapStyle:
+        """How this column shows that the file writes its gaps."""
+        blanks = self.trimmed.filter(self.cells.is_null()).unique().to_pylist()
+        if "NA" in blanks and "NA" not in (self.known or ()):
+            is_numeric = self.plain is not None
+            if is_numeric or not gaps.are_codes(self.trimmed.unique().to_pylist()):
+                return "NA"
+        return "empty" if "" in blanks else "unknown"
+
+    def convert(self, file_mark: str | None, separator: str, style: gaps.GapStyle) -> pd.Series:
+        """Read the column as numbers, unless that would change what its cells say."""
+        if self._holds_digit_codes():
+            return _recode(self.cells, {}).to_pandas()
+        numbers = None if self.known else self._as_numbers(file_mark, separator)
+        if numbers is None:
+            return self._labels(style)
+        merges = (
+            self.known is not None and numbers.nunique() < pc.count_distinct(self.cells).as_py()
+        )
+        return _recode(self.cells, {}).to_pandas() if merges else numbers
+
+    def _holds_digit_codes(self) -> bool:
+        if self.plain is None or not _count(self.cells, f"^({CODE_DIGITS})$"):
+            return False
+        # An integer dtype holds long numbers exactly.
+        if self.plain.dtype.kind == "i":
+            return bool(_count(self.cells, r"^0\d"))
+        return _count(self.cells, f"^{DIGITS}$") == len(self.cells) - int(self.cells.null_count)
+
+    def _as_numbers(self, file_mark: str | None, separator: str) -> pd.Series | None:
+        """Fall back on the file's decimal mark if the column shows none itself."""
         if len(self.proofs) > 1:
             raise DataError(
                 f"Column {self.name!r} mixes decimal points ({self._cite(self.proofs['.'])}) and "
@@ -58,9 +106,7 @@ class _TextColumn:
         if mark is None and separator != ";" and not _count(self.cells, "^[^$£¥₹]*,"):
             mark = "."
         if self.cells.null_count == len(self.cells) or (self.plain is None and not self.numerals):
-            return self._labels()
-        if self.plain is not None and _count(self.cells, r"^0\d+$"):
-            return _recode(self.cells, {}).to_pandas()
+            return None
         if self.plain is not None and (mark == "." or self.plain.dtype.kind == "i"):
             return self.plain
         return self._numbers(self.numerals or _numerals(self.name, self.cells), mark)
@@ -86,13 +132,29 @@ class _TextColumn:
         # Stray words stay, to be reported only if the model uses this column.
         return spelled.to_pandas() if (numbers := _cast(spelled)) is None else numbers
 
-    def _labels(self) -> pd.Series:
+    def _labels(self, style: gaps.GapStyle) -> pd.Series:
         lower = pc.utf8_lower(self.cells)
-        if set(lower.unique().to_pylist()) - {None} in ({"true"}, {"false"}, set(TRUTH)):
+        words = set(lower.unique().to_pylist()) - {None}
+        if words and words <= set(TRUTH) and not self.known:
             truth = pc.equal(lower, "true").to_pandas()
             return truth.astype("boolean" if lower.null_count else "bool")
-        labels = _recode(self.text, dict.fromkeys(MISSING_LABEL)).to_pandas()
+        missing = MISSING_LABEL.difference(self.known or ()) | {"", "NA"}
+        if self._has_label_na(style):
+            missing -= {"NA"}
+        labels = _recode(self.text, dict.fromkeys(missing)).to_pandas()
         return labels if labels.notna().any() else labels.astype(np.float64)
+
+    def _has_label_na(self, style: gaps.GapStyle) -> bool:
+        if not _count(self.trimmed, "^NA$"):
+            return False
+        found = gaps.is_label(self.trimmed.unique().to_pylist(), style, self.known or ())
+        if found and style == "unknown" and not self.known:
+            warn(
+                f"Column {self.name!r} has NA among other two-letter codes, and it was read as one "
+                f"of them. If it means missing, pass na_values={ {self.name: 'NA'} }.",
+                DataWarning,
+            )
+        return found
 
     def _cite(self, cell: str) -> str:
         return f"{cell!r} on line {self.lines[self.cells.index(cell).as_py()]}"

@@ -248,6 +248,7 @@ def effect(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -267,6 +268,7 @@ def effect(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The error allows for them.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -294,7 +296,7 @@ def effect(
         graph,
         (treatment, outcome),
         columns,
-        Roles(weights, counts, groups),
+        Roles(weights, counts, groups, encoding=encoding),
         True,
         fitting,
         n_jobs,

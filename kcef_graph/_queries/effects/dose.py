@@ -85,6 +85,7 @@ def dose_response(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -102,6 +103,7 @@ def dose_response(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The intervals allow for them.
+        encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -123,7 +125,7 @@ def dose_response(
         graph,
         (treatment, outcome),
         columns,
-        Roles(weights, counts, groups),
+        Roles(weights, counts, groups, encoding=encoding),
         False,
         fitting,
         n_jobs,

@@ -13,10 +13,10 @@ from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.parallel import blocks, parallel_map, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import build_dag
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical, Kind
 from kcef_graph._data.names import listing, locate
+from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.support import FEW_VALUES
@@ -75,7 +75,7 @@ class Study:
         progress: bool | None,
     ) -> "Study":
         """`labelled` says whether the treatment has a few levels, or is a dose."""
-        frame = as_frame(data)
+        frame = training_frame(data, roles, kinds)
         graph, observed = observed_graph(frame, graph, kinds, roles)
         covariates = adjustment_set(graph, *pair, observed)
         pieces = frame.iloc[roles.marks(frame).rows]

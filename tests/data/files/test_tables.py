@@ -15,7 +15,8 @@ from openpyxl.worksheet.formula import ArrayFormula
 import kcef_graph as kg
 from kcef_graph._common.errors import DataError, DataWarning
 from kcef_graph._data import limits
-from kcef_graph._data.files.tables import read_table, write_table
+from kcef_graph._data.files.tables import read_table
+from kcef_graph._data.files.writing import write_table
 from kcef_graph._data.infer import infer_schema
 
 pytestmark = pytest.mark.filterwarnings("error::kcef_graph.DataWarning")
@@ -54,7 +55,7 @@ SAME = {
     "full-width digits": CLEAN.replace("-1.5", "－１．５"),
     "currency": CLEAN.replace("-1.5", "-$1.5").replace("2.25", "$2.25"),
     **{word: CLEAN.replace(",,", f",{word},") for word in ("NA", "n/a", "-", ".", "NULL")},
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
 }
 
 
@@ -88,6 +89,8 @@ def test_variants_read_as_the_clean_file(read, content):
         (CLEAN.encode("cp1252"), "cp1252"),
         (HEADER + ",mg,-\n" + BODY.replace(",,", ",0,"), "Line 2.*units"),
         (HEADER + ",mg,\n" + BODY, "Line 2.*units"),
+        (HEADER + "-,-,-\n" + BODY, "Line 2.*units"),
+        (HEADER + ",[-],–\n" + BODY, "Line 2.*units"),
         (CLEAN + "Total,0.75,1238\n", "Line 5 is a total"),
         (CLEAN + "Total (n=3),0.75,1238\nMean,0.38,412.7\n", "Line [56] is a total"),
         (HEADER + "Total,0.75,1238\n" + BODY, "Line 2 is a total"),
@@ -112,8 +115,7 @@ def test_judgements_come_with_a_warning(read, content, message):
         (CLEAN + "Nice,1", "Line 5 has 2 cells"),
         (CLEAN + 'Nice,1,"2\nNice,1,2\n', "Line 5.*quotation"),
         (CLEAN.replace("7", "7\0"), "Line 3 holds a NUL"),
-        (CLEAN.encode("utf-16-le"), "UTF-16 with no byte-order mark"),
-        (b"\x81\x8d\xff", "unknown encoding"),
+        (bytes(range(256)), "not valid utf-8"),
         (BODY, "column names"),
         ("a,a\n1,2\n", "'a' twice"),
         ("", "empty"),
@@ -171,7 +173,11 @@ def test_small_shapes(read, content, expected):
     ("labels", "encoding"),
     [
         (["AÇÃO", "NÃO"], "cp1252"),
-        (["é", "±½", "µg/m³ €"], "cp1252"),
+        (["Zürich", "Genève"], "cp1252"),
+        (["Москва", "Казань"], "cp1251"),
+        (["北京", "上海"], "gb18030"),
+        (["東京", "大阪"], "cp932"),
+        (["서울", "부산"], "cp949"),
         (["AÇÃO", "été"], "utf-8"),
         (["да", "α", "→"], "utf-8"),
         (["北京", "é"], "utf-8"),
@@ -184,15 +190,56 @@ def test_labels_unlike_prose_keep_their_characters(read, labels, encoding, rows)
         assert list(read(text.encode(encoding))["site"]) == labels * rows
 
 
-@pytest.mark.parametrize(("label", "encoding"), [("Москва", "cp1251"), ("北京", "gbk")])
-def test_another_code_page_is_never_misread_in_silence(read, label, encoding):
-    with pytest.warns(DataWarning, match=f"read as cp1252.*read_csv.*{encoding}"):
-        read(f"site,dose\n{label},1.5\n".encode(encoding))
+def test_a_named_encoding_is_used_and_remembered(tmp_path):
+    table = pd.DataFrame({"city": ["Łódź", "Plzeň", "Plzeň"] * 7})
+    table.to_csv(polish := tmp_path / "polish.csv", index=False, encoding="cp1250")
+    table.to_csv(unicode := tmp_path / "unicode.csv", index=False)
+    table.to_csv(latin := tmp_path / "latin.csv", index=False, encoding="iso8859-2")
+    kg.fit(polish, encoding="cp1250").save(tmp_path / "m.kcef")
+    model = kg.load(tmp_path / "m.kcef")
+    for path, encoding in ((polish, None), (unicode, None), (latin, "iso8859-2")):
+        assert model.impute(path, encoding=encoding)["city"].tolist() == table["city"].tolist()
+        refitted = model.refit(path, encoding=encoding)
+        np.testing.assert_allclose(refitted.logpdf(table), model.logpdf(table))
+    assert set(kg.synthesize(polish, encoding="cp1250")["city"]) == {"Łódź", "Plzeň"}
+    for encoding, message in (("utf-8", "Line 2 is not valid utf-8"), ("x", "no text encoding")):
+        with pytest.raises(DataError, match=f"polish.csv: .*{message}"):
+            kg.fit(polish, encoding=encoding)
 
 
-def test_bytes_that_are_not_western_are_refused_with_the_remedy(read):
-    with pytest.raises(DataError, match=r"read_csv.*shift_jis"):
-        read("site,dose\n女性,1.5\n".encode("shift_jis"))
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("c,x\nNA,1\nZA,\n", ["NA", "ZA"]),
+        ("c,x\nNA,1\nEMEA,2\n,3\n", ["NA", "EMEA", "gap"]),
+        ("c,x\nNA,1\nZA,NA\n", ["gap", "ZA"]),
+        ("c,x\nNA,1\nGhana,\n", ["gap", "Ghana"]),
+        ("c,x\nNA,1\nNO,\n", ["gap", "NO"]),
+        ('"c","x"\nNA,1\n"NY",2\n', ["gap", "NY"]),
+        ('"c","x"\n"NA",NA\n"ZA",2\nNA,3\n', ["NA", "ZA", "gap"]),
+    ],
+)
+def test_na_is_a_code_unless_the_file_writes_its_gaps_so(read, content, expected):
+    assert read(content)["c"].fillna("gap").tolist() == expected
+
+
+def test_na_among_codes_in_a_file_with_no_gap_is_kept_with_a_warning(read):
+    with pytest.warns(DataWarning, match="na_values={'c': 'NA'}"):
+        assert read("c,x\nNA,1\nZA,2\n")["c"].tolist() == ["NA", "ZA"]
+
+
+@pytest.mark.parametrize("cell", ["1234567890123456789", "+442079460001", "00420"])
+def test_digits_that_a_float_would_change_stay_text(read, cell):
+    assert read(f"a,x\n{cell},1\n,2\n")["a"][0] == cell
+
+
+def test_a_file_is_read_by_the_labels_that_a_model_knows(tmp_path):
+    (path := tmp_path / "t.csv").write_text("version,x\n" + "1.1,1\n1.10,2\n" * 5)
+    model = kg.fit(path, columns={"version": kg.Categorical()})
+    assert set(model.sample(50, rng=0)["version"]) == {"1.1", "1.10"}
+    path.write_text("version,x,other\n1.10,,2.50\n1.10,2,2.5\n")
+    filled = model.impute(path, rng=0)
+    assert filled[["version", "other"]].to_numpy().tolist() == [["1.10", "2.50"], ["1.10", "2.5"]]
 
 
 @pytest.mark.parametrize("cell", ["{} kg", "{}°C", "{} kg/m²", "{} years"])

@@ -1,0 +1,37 @@
+"""A table as a frame, with a file read in the light of what a fit or a model knows of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from kcef_graph._data.files.reading import Reading
+from kcef_graph._data.frames import as_frame
+from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.roles import Roles
+from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Kinds
+
+
+def training_frame(data: Any, roles: Roles, kinds: Kinds, *, whole: bool = False) -> pd.DataFrame:
+    """`whole` says that every column without a role is to be modelled."""
+    declared = kinds.items() if isinstance(kinds, Mapping) else ()
+    labels = {str(name): () for name, kind in declared if isinstance(kind, Categorical)}
+    spare = roles.columns if whole else None
+    return as_frame(data, Reading(roles.encoding, labels=labels, spare=spare))
+
+
+def model_reading(schema: Schema, memory: Roles, encoding: str | None) -> Reading:
+    """The model's labels stay labels, and columns that it lacks lose no distinction."""
+    labels = {
+        str(column.name): {level for level in column.levels if isinstance(level, str)}
+        for column in schema.columns
+    }
+    worded = {name: own for name, own in labels.items() if own}
+    return Reading(encoding, memory.encoding, worded, numeric=labels.keys() - worded.keys())
+
+
+def model_frame(data: Any, schema: Schema, memory: Roles, encoding: str | None) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return as_frame(data)
+    return as_frame(data, model_reading(schema, memory, encoding))
