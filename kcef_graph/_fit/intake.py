@@ -168,6 +168,6 @@ def _read(
     schema = infer_schema(cells, names, kinds)
     group = keys if marks.group is None else marks.group
     recorded = Sample(schema.encode(cells), marks.weight, group, keys, marks.count)
-    together = with_copies_together(schema, recorded, marks.group is not None)
+    together = with_copies_together(schema, recorded, roles, rng)
     changed = together.values is not recorded.values or together.group is not recorded.group
     return schema, replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)

@@ -163,7 +163,7 @@ def test_a_forest_learns_from_rows_beyond_the_tuning_sample(monkeypatch):
     train, test = (
         np.tile(units, (copies, 1)) + rng.normal(0, 0.02, (1000 * copies, 4)) for copies in (3, 1)
     )
-    law = kg.fit_conditional(train[:, :3], train[:, 3]).given(test[:, :3])
+    law = kg.fit_conditional(train[:, :3], train[:, 3], groups=False).given(test[:, :3])
     assert np.median(np.abs(law.median() - test[:, 3])) < 0.05
     assert np.mean(np.abs(law.cdf(test[:, 3]) - 0.5) < 0.45) == pytest.approx(0.9, abs=0.06)
 

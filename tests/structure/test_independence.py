@@ -36,11 +36,12 @@ def test_true_graphs_give_uniform_or_larger_pvalues():
 
 def test_groups_are_not_mistaken_for_dependence():
     rng = np.random.default_rng(1)
-    table = pd.DataFrame(
-        rng.normal(size=(40, 6)).repeat(20, axis=0) + 0.1 * rng.normal(size=(800, 6))
-    )
+    table = pd.DataFrame(rng.normal(size=(40, 6)).repeat(20, axis=0) + rng.normal(size=(800, 6)))
+    group = np.arange(800) // 20
+    order = rng.permutation(800)
+    table = table.iloc[order]
     assert not kg.check_graph(table, "independent").ok.all()
-    assert kg.check_graph(table, "independent", groups=np.arange(800) // 20).ok.all()
+    assert kg.check_graph(table, "independent", groups=group[order]).ok.all()
 
 
 def test_an_unobserved_node_leaves_nothing_to_test():
