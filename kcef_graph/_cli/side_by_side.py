@@ -12,6 +12,7 @@ from kcef_graph._data.schema import Column
 from kcef_graph._fit.rows import Sample
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._synthesis.api import draw_rows
+from kcef_graph._synthesis.disclosure import SHARED
 from kcef_graph._synthesis.synthesizer import Synthesizer
 from kcef_graph.plots._scale import Scale
 
@@ -37,7 +38,9 @@ def columns(
     for column, codes in zip(schema.columns, real.T, strict=True):
         codes[column.excludes(codes)] = np.nan
     real = np.where(np.isnan(network.fixed), real, network.fixed)
-    synthesizer = Synthesizer.of(network, Sample.of(real, rng), rng, progress=progress)
+    # The report shows the real rows too, so there is nothing to hide.
+    subjects = np.full(len(real), SHARED)
+    synthesizer = Synthesizer.of(network, real, subjects, Sample.of(real, rng), rng, None, progress)
     synthetic = draw_rows(synthesizer, _DRAWS, None, rng, None, progress)
     drawn = schema.encode(model.sample(_DRAWS, rng=rng, progress=progress))
     found = map(Versions, schema.columns, real.T, synthetic.T, drawn.T)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypedDict, Unpack
 
@@ -12,7 +13,8 @@ from numpy.typing import ArrayLike
 from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.parallel import parallel_map, progress_bar, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import is_keyword
+from kcef_graph._data.dag import as_graph, graph_columns, is_keyword
+from kcef_graph._data.grouping import with_found_groups
 from kcef_graph._data.kinds import Time
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
@@ -25,13 +27,16 @@ from kcef_graph._model.api import fit
 from kcef_graph._model.model import network_of
 from kcef_graph._queries import tables
 from kcef_graph._stating.forms import Nodes
+from kcef_graph._synthesis.disclosure import find_subjects
 from kcef_graph._synthesis.source import Source, keys_first
 from kcef_graph._synthesis.synthesizer import Synthesizer
 
 _MOST_ROWS = 20_000
 """How values were recorded is learnt from this many random rows."""
-_LEAST_SHARE, _TRIAL_ROWS = 0.001, 10_000
-_LEAST_BLOCK, _MOST_BLOCKS = 500, 32
+_LEAST_SHARE = 0.001
+_TRIAL_ROWS = 10_000
+_LEAST_BLOCK = 500
+_MOST_BLOCKS = 32
 
 Condition = Callable[[pd.DataFrame], ArrayLike]
 
@@ -62,7 +67,8 @@ def synthesize(
 
     Rows keep its rounding, heaps, range, dates, dtypes, exact relations and orderings, and have
     blanks that depend on the other columns. Identifiers are replaced by fresh ones, and free text
-    is left out with a `DataWarning`. This is no guarantee of privacy.
+    is left out with a `DataWarning`. No row, value or label that one subject alone has is shown,
+    but this is no formal guarantee of privacy.
 
     Args:
         data: A table in any form that `kg.fit` takes. It is read into memory.
@@ -93,11 +99,14 @@ def synthesize(
         n = len(frame) if counts is None else int(counts.sum())
     check_count("n", n, 0)
     fitting, learning, drawing = streams(fit_options.get("rng", 0), 3)
-    source = Source.of(frame, fit_options.get("columns"), roles)
+    kinds = fit_options.get("columns")
+    nodes = graph_columns(as_graph(graph, frame.columns)) or []
+    roles = with_found_groups(roles, frame, nodes, kinds)
+    source = Source.of(frame, nodes, kinds, roles)
     network = _fitted(source, graph, roles, fit_options | {"rng": fitting})
-    n_jobs, progress = fit_options.get("n_jobs"), fit_options.get("progress")
-    sample = _sample(network, frame, roles, learning)
-    synthesizer = Synthesizer.of(network, sample, learning, n_jobs, progress)
+    n_jobs = fit_options.get("n_jobs")
+    progress = fit_options.get("progress")
+    synthesizer = _synthesizer(network, frame, roles, learning, n_jobs, progress)
     as_table = partial(source.table, network.schema)
     keep = where and partial(_meeting, where, as_table)
     return as_table(draw_rows(synthesizer, n, keep, drawing, n_jobs, progress))
@@ -105,6 +114,9 @@ def synthesize(
 
 def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:
     frame = source.frame
+    if roles.groups_found:
+        options["groups"] = roles.group(frame, 0)
+        roles = replace(roles, groups=None)
     if is_keyword(graph):
         reserved = roles.named(frame.columns)
         made = [name for name in (*source.identifiers, *source.empty) if name not in reserved]
@@ -117,13 +129,25 @@ def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> 
     return network_of(fit(frame, graph, **options))
 
 
-def _sample(
-    network: Network, frame: pd.DataFrame, roles: Roles, rng: np.random.Generator
-) -> Sample:
-    weight, group = roles.weight(frame), roles.group(frame, int(rng.integers(2**63)))
-    rows = rng.permutation(np.flatnonzero(weight))[:_MOST_ROWS]
-    codes, keys = tables.encode(network, frame.iloc[rows]), rng.random(len(rows))
-    return Sample(codes, effective(weight[rows]), keys if group is None else group[rows], keys)
+def _synthesizer(
+    network: Network,
+    frame: pd.DataFrame,
+    roles: Roles,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Synthesizer:
+    weight = roles.weight(frame)
+    rows = rng.permutation(np.flatnonzero(weight))
+    codes = tables.encode(network, frame.iloc[rows])
+    group = roles.group(frame, int(rng.integers(2**63)))
+    group = None if group is None else group[rows]
+    count = roles.count(frame)
+    subjects = find_subjects(codes, group, None if count is None else count[rows])
+    keys = rng.random(len(rows))[:_MOST_ROWS]
+    folds = keys if group is None else group[:_MOST_ROWS]
+    sample = Sample(codes[:_MOST_ROWS], effective(weight[rows[:_MOST_ROWS]]), folds, keys)
+    return Synthesizer.of(network, codes, subjects, sample, rng, n_jobs, progress)
 
 
 def _meeting(where: Condition, as_table: Callable[[Array], pd.DataFrame], codes: Array) -> Array:
@@ -180,4 +204,4 @@ def _too_rare(kept: int, tried: int, conditioned: bool) -> str:
             f"{found} met the condition in where=, under the limit of {_LEAST_SHARE:.1%}. Loosen "
             "it, synthesize from the table's rows that meet it, or use model.sample with given=."
         )
-    return f"{found} kept the table's ranges and orderings. Use the graph 'full', or kg.fit."
+    return f"{found} kept the table's ranges and rules. Use the graph 'full', or kg.fit."

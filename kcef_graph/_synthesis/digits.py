@@ -82,6 +82,11 @@ class Digits:
         same = np.abs(near - values) <= _SINGLE_ERROR * np.abs(near)
         return np.where(same, near, values.clip(-1e38, 1e38).astype(np.float32))
 
+    def finest(self, values: Array) -> Array:
+        """A seen value as it is, and any other on the column's finest grid."""
+        rounded = self.stored(_to_place(values, self.place, self.step))
+        return np.where(np.isin(values, self.seen), values, rounded)
+
     def __call__(self, values: Array) -> Array:
         """A seen value if one is within half a unit, and otherwise a new one."""
         near, new = self.seen[nearest(self.seen, values)], values

@@ -9,10 +9,10 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._synthesis.rules import LEAST_BREACHES
 
-_LEAST_ROWS, _SCREEN_ROWS = 10, 30
-_LEAST_BREACHES = 3
-"""An ordering counts if this many rows would break it were the two columns shuffled."""
+_LEAST_ROWS = 10
+_SCREEN_ROWS = 30
 
 
 def _dimension(column: Column) -> Hashable:
@@ -38,9 +38,13 @@ class Ordering(NamedTuple):
     greater: int
     strict: bool
 
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.lesser, self.greater
+
     def broken(self, schema: Schema, matrix: Array) -> Array:
         """False where either value is still unknown."""
-        low, high = (_amounts(schema.columns[k], matrix[:, k]) for k in (self.lesser, self.greater))
+        low, high = (_amounts(schema.columns[k], matrix[:, k]) for k in self.columns)
         return np.asarray(low >= high if self.strict else low > high)
 
 
@@ -56,6 +60,6 @@ def find_orderings(schema: Schema, matrix: Array, positions: list[int]) -> list[
         if len(low) >= _LEAST_ROWS and (low <= high).all():
             strict = bool((low < high).all())
             breaches = np.sort(high).searchsorted(low, "right" if strict else "left").mean()
-            if breaches >= _LEAST_BREACHES:
+            if breaches >= LEAST_BREACHES:
                 found.append(Ordering(j, k, strict))
     return found

@@ -5,17 +5,29 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Integer
 from kcef_graph._data.schema import Column
-from kcef_graph._synthesis.digits import Digits, nearest
+from kcef_graph._synthesis.digits import nearest
+from kcef_graph._synthesis.showing import Showable
 
 _ANCHOR_SHARE = 0.1
 """A whole number this common may be structural, as 0 hours are without a job, and is not moved."""
-_SPARSE, _LARGEST_MOVE = 0.3, 0.25
-"""With this many distinct values a row, ranks may move a draw by at most this share of its own
-spread. More would blur a close relation, such as a short stay's end with its start."""
+_SPARSE = 0.3
+"""A column is sparse if it has this many distinct values a row."""
+_LARGEST_MOVE = 0.25
+"""In a sparse column, ranks may move a draw by at most this share of its own spread. More would
+blur a close relation, such as a short stay's end with its start."""
+
+
+def _spacing(points: Array) -> Array:
+    """The median of the two gaps on each side of each sorted point."""
+    if len(points) < 2:
+        return np.zeros(len(points))
+    gaps = np.pad(np.diff(points), 2, mode="symmetric")
+    return np.asarray(np.median(sliding_window_view(gaps, 4), axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,36 +36,50 @@ class Recorder:
 
     Attributes:
         values: The other recorded values. Value i has the ranks from `edges[i]` to `edges[i + 1]`.
-        reach: How far to spread a value that only one row has, so that it is not simply copied.
+        centres: Where each value is shown. One that may not be is moved once, at random, so that
+            no number of draws can average back to it.
+        reach: How far draws are spread about such a centre; 0 for a value that is shown as it is.
         ranked: If not, draws are only rounded.
     """
 
-    digits: Digits
+    showable: Showable
     whole: bool
     anchors: Array
     values: Array
     edges: Array
+    centres: Array
     reach: Array
     ranked: bool = True
 
     @classmethod
-    def of(cls, column: Column, cells: Array, known: Array, weight: Array) -> "Recorder":
-        """Cells that are not `known` were completed, and count as the nearest that is."""
-        digits, whole = Digits.of(column, cells[known]), isinstance(column.kind, Integer)
-        seen, index = digits.seen, nearest(digits.seen, cells)
-        masses = np.bincount(index, weight, len(seen))
-        once = np.bincount(index[known], minlength=len(seen)) == 1
-        fixed = whole & ~once & (masses >= _ANCHOR_SHARE * masses.sum())
+    def of(
+        cls,
+        column: Column,
+        showable: Showable,
+        cells: Array,
+        weight: Array,
+        rng: np.random.Generator,
+    ) -> "Recorder":
+        """Cells that were completed count as the nearest that was recorded."""
+        seen = showable.digits.seen
+        whole = isinstance(column.kind, Integer)
+        masses = np.bincount(nearest(seen, cells), weight, len(seen))
+        refused = showable.refuses(seen)
+        fixed = whole & (masses >= _ANCHOR_SHARE * masses.sum())
         fixed |= np.isin(seen, getattr(column.kind, "atoms", ()))
-        gaps = np.diff(seen, prepend=-np.inf, append=np.inf)
-        reach = np.where(once & (len(seen) > 1), np.minimum(gaps[:-1], gaps[1:]) / 2, 0.0)
-        edges = np.r_[0.0, masses[~fixed].cumsum()]
-        return cls(digits, whole, seen[fixed], seen[~fixed], edges, reach[~fixed])
+        fixed &= ~refused
+        inside = seen.clip(showable.lower, showable.upper)
+        points, place = np.unique(inside, return_inverse=True)
+        reach = np.where(refused, np.maximum(_spacing(points)[place], showable.digits.unit) / 2, 0)
+        centres = (inside + reach * rng.uniform(-1, 1, len(seen))).clip(points[0], points[-1])
+        free = ~fixed
+        edges = np.r_[0.0, masses[free].cumsum()]
+        return cls(showable, whole, seen[fixed], seen[free], edges, centres[free], reach[free])
 
     def checked(self, cells: Array, draws: Array, rng: np.random.Generator) -> "Recorder":
         """Without ranks, if they move these draws, each at a cell's own parents, too far."""
         move = np.median(np.abs(self.record(draws, rng)[0] - draws))
-        sparse = len(self.digits.seen) > _SPARSE * len(cells)
+        sparse = len(self.showable.digits.seen) > _SPARSE * len(cells)
         too_far = sparse and move > _LARGEST_MOVE * np.median(np.abs(draws - cells))
         return replace(self, ranked=not too_far)
 
@@ -62,19 +88,26 @@ class Recorder:
     ) -> tuple[Array, Callable[[Array], Array]]:
         """A block of draws as recorded, and the same map for any that must be drawn again."""
         if not self.ranked:
-            return self._rounded(draws), self._rounded
+            return self._rounded(rng, draws), partial(self._rounded, rng)
         keys = self._untied(draws, rng)
         knots = np.sort(keys[~np.isin(draws, self.anchors)])
-        between, (first, last) = self.anchors.searchsorted(knots), self._stretch(knots)
+        between = self.anchors.searchsorted(knots)
+        first, last = self._stretch(knots)
         counts = np.bincount(between)
         places = np.arange(len(knots)) - (counts.cumsum() - counts)[between] + rng.random()
-        low, high = self.edges[first], self.edges[last]
-        ranks = low + places / counts[between] * (high - low)
-        by_rank = partial(self._by_rank, np.r_[knots, np.inf], np.r_[ranks, self.edges[-1]])
+        low = self.edges[first]
+        ranks = low + places / counts[between] * (self.edges[last] - low)
+        by_rank = partial(self._by_rank, np.r_[knots, np.inf], np.r_[ranks, self.edges[-1]], rng)
         return by_rank(draws, keys), lambda more: by_rank(more, self._untied(more, rng))
 
-    def _rounded(self, draws: Array) -> Array:
-        return np.where(np.isin(draws, self.anchors), draws, self.digits(draws))
+    def _rounded(self, rng: np.random.Generator, draws: Array) -> Array:
+        showable = self.showable
+        values = np.where(np.isin(draws, self.anchors), draws, showable.digits(draws))
+        hidden = (
+            showable.is_hidden(values) & (values >= showable.lower) & (values <= showable.upper)
+        )
+        values[hidden] = showable.near(values[hidden], np.zeros(hidden.sum()), rng)
+        return values
 
     def _untied(self, draws: Array, rng: np.random.Generator) -> Array:
         return draws + rng.uniform(-0.5, 0.5, len(draws)) if self.whole else draws
@@ -85,7 +118,9 @@ class Recorder:
         between = self.anchors.searchsorted(points)
         return ends[between], ends[between + 1]
 
-    def _by_rank(self, knots: Array, ranks: Array, draws: Array, keys: Array) -> Array:
+    def _by_rank(
+        self, knots: Array, ranks: Array, rng: np.random.Generator, draws: Array, keys: Array
+    ) -> Array:
         first, last = self._stretch(draws)
         free = (first < last) & ~np.isin(draws, self.anchors)
         result = draws.copy()
@@ -94,12 +129,11 @@ class Recorder:
         if free.any():
             rank = ranks[knots.searchsorted(keys[free])]
             index = (self.edges.searchsorted(rank) - 1).clip(first[free], last[free] - 1)
-            result[free] = self._near(index, rank)
+            result[free] = self._shown(index, rng)
         return result
 
-    def _near(self, index: Array, rank: Array) -> Array:
-        value, reach, start = self.values[index], self.reach[index], self.edges[index]
-        within = ((rank - start) / np.maximum(self.edges[index + 1] - start, 1e-300)).clip(0, 1)
-        moved = self.digits(value + reach * (2 * within - 1))
-        moved = np.where(np.abs(moved - value) < reach, moved, value)
-        return np.asarray(moved.clip(self.values[0], self.values[-1]))
+    def _shown(self, index: Array, rng: np.random.Generator) -> Array:
+        values = self.centres[index]
+        moved = self.reach[index] > 0
+        values[moved] = self.showable.near(values[moved], self.reach[index[moved]], rng)
+        return np.asarray(values)

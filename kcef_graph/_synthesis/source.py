@@ -1,23 +1,26 @@
 """Sorting a table's columns into those to model and those to make afresh."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from kcef_graph._common.errors import DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data import screening
 from kcef_graph._data.dtypes import cast_numbers, dtype_name
 from kcef_graph._data.frames import from_columns
+from kcef_graph._data.identifiers import find_identifiers
 from kcef_graph._data.infer import unusable_reason
-from kcef_graph._data.names import locate
+from kcef_graph._data.names import listing, locate
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Kinds
 from kcef_graph._synthesis.identifiers import Identifiers
 
-_KEY_ROWS, _ROWS_A_KEY = 5000, 3
+_KEY_ROWS = 5000
+_ROWS_A_KEY = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +33,27 @@ class Source:
     empty: list[Hashable]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, kinds: Kinds, roles: Roles) -> "Source":
-        names, blanked = list(frame.columns), roles.blanked(frame)
-        declared = [names[k] for k in locate(kinds or (), names).values()]
-        settled = [*declared, *roles.named(names)]
-        reasons = {n: unusable_reason(n, cells) for n, cells in blanked.items() if n not in settled}
-        reasons |= dict.fromkeys(Roles(groups=roles.groups).named(names), screening.IDENTIFIER)
+    def of(
+        cls, frame: pd.DataFrame, nodes: Sequence[Hashable], kinds: Kinds, roles: Roles
+    ) -> "Source":
+        """`nodes` are the columns that a graph names."""
+        names = list(frame.columns)
+        blanked = roles.blanked(frame)
+        settled = set(locate([*nodes, *(kinds or ()), *roles.named(names)], names).values())
+        reasons = {
+            name: unusable_reason(name, cells)
+            for position, (name, cells) in enumerate(blanked.items())
+            if position not in settled
+        }
+        found = [names[position] for position in find_identifiers(blanked, settled)]
+        if doubtful := [name for name in found if not reasons[name]]:
+            warn(
+                f"Taken for identifiers, and given fresh values: {listing(doubtful)}. To model "
+                "such a column, declare its kind in columns=.",
+                DataWarning,
+            )
+        grouping = Roles(groups=roles.groups).named(names)
+        reasons |= dict.fromkeys([*found, *grouping], screening.IDENTIFIER)
 
         def having(*starts: str) -> list[Hashable]:
             return [name for name, reason in reasons.items() if reason.startswith(starts)]

@@ -109,7 +109,8 @@ def synthesize(
 ) -> None:
     """Make new rows that look like those of the table DATA.
 
-    They keep its rounding, range, dates and blanks. This is no guarantee of privacy.
+    They keep its rounding, dates and blanks, and show no identifier and no value of one row alone.
+    This is no guarantee of privacy.
     """
     protect_inputs(output, data, graph)
     table, arguments = _training(data, graph, **options)
