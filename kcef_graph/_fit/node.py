@@ -12,10 +12,12 @@ from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.schema import Schema
+from kcef_graph._fit.categorical import CategoricalEstimator
 from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
+from kcef_graph._fit.relations.flags import FlagEstimator, Rivals, find_rivals
 from kcef_graph._fit.rows import Rows, Sample, Step
 from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
 from kcef_graph._laws.protocol import ConditionalLaw
@@ -48,6 +50,7 @@ class NodeTask:
 
     Attributes:
         may_be_exact: Whether an exact relation will do in place of a distribution.
+        rivals: The parents that switch the node off, if it is one of a set of flags.
     """
 
     name: Hashable
@@ -56,6 +59,7 @@ class NodeTask:
     outputs: list[int]
     options: KCEF | None = None
     may_be_exact: bool = True
+    rivals: Rivals | None = None
 
     @classmethod
     def of(cls, schema: Schema, dag: Dag, index: int, options: KCEF | None = None) -> "NodeTask":
@@ -86,6 +90,8 @@ class NodeTask:
             estimator = estimator_for(
                 self._columns(self.outputs), design, self.options or KCEF(), rows
             )
+            if self.rivals and isinstance(estimator, CategoricalEstimator):
+                estimator = FlagEstimator(estimator, self.rivals)
             settings = estimator.tune(rows, rng)
             return estimator, settings, estimator.fit(rows, settings)
 
@@ -130,9 +136,13 @@ class NodeTask:
         """Find an exact relation in the table, or fit its rows: as `completed`, if they need it."""
         recorded = table.recorded or table
         count, extra = self.rows(recorded).observations(), 0
+        task = self
         if (found := self._relation(recorded, rng)) is None:
             count, extra = self._row_counts(table, completed, count)
-            found = self.learn(completed or table, rng)
+            if self.may_be_exact:
+                rivals = find_rivals(self.schema, self.inputs, self.outputs[0], recorded)
+                task = replace(self, rivals=rivals)
+            found = task.learn(completed or table, rng)
         response, parents = self._columns(self.outputs), self._columns(self.inputs)
         report = Report(count, recorded.size - count, np.nan, "", (), extra)
         ranges = table.ranges(self.inputs)
@@ -140,7 +150,7 @@ class NodeTask:
         if options and response.columns[0].levels:
             options = None if options.forest else KCEF(forest=False)
         factor = Factor(self.name, response, parents, ranges, found[2], report, options)
-        return TunedNode.of(factor, self, *found)
+        return TunedNode.of(factor, task, *found)
 
 
 class TunedNode(NamedTuple):

@@ -38,6 +38,8 @@ _MOST_LONE_SHARE = 0.5
 """Where more rows have a label that is one subject's, or more draws are one subject's row, the
 table lists what there is, as a designed experiment does. Hiding it would leave nothing to show."""
 _TRIAL_ROWS = 500
+_LEAST_ALLOWED = 1e-3
+"""A row whose allowed levels have less chance than this is not forced into one of them."""
 
 
 def _drawn(network: Network, index: int, matrix: Array, rng: np.random.Generator) -> Array:
@@ -186,7 +188,7 @@ class Synthesizer:
             if isinstance(rule, Banned):
                 allowed *= ~rule.excludes(position, chances.shape[1], matrix)
         totals = allowed.sum(axis=1, keepdims=True)
-        chances = np.divide(allowed, totals, out=chances.copy(), where=totals > 0)
+        chances = np.divide(allowed, totals, out=chances.copy(), where=totals > _LEAST_ALLOWED)
         return raked_draws(chances, self.shares[position], rng)
 
     def _fill(self, index: int, matrix: Array, rng: np.random.Generator) -> Array:
