@@ -1,6 +1,6 @@
 """Incomplete rows as training rows: their completions, and what each node learns from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,15 +18,18 @@ from kcef_graph._sampling.posterior.evidence import Evidence
 from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.posterior.weights import resample
 
-_MOST_ROWS, _NEGLIGIBLE = 20_000, 0.01
-"""Completions are drawn for a sample of this size. A larger table that is incomplete in under this
-share of its rows keeps all of the others instead."""
+_MOST_ROWS = 20_000
+"""Completions are drawn for a sample of this size."""
+_NEGLIGIBLE_SHARE = 0.01
+"""A larger table that is incomplete in under this share of its rows keeps the others instead."""
 _GUIDED_CELLS = 3000
 """From this many gaps, a guide to the proposals is worth making for each round."""
 _FEW_TOGETHER = 10
-_MISFIT, _JUDGED_ROWS, _ROWS_A_COLUMN = 0.2, 1000, 15
-"""A filling misleads a node if it costs this many nats a row more than real rows do. So many rows
-of each sort show that, and so many complete rows for each column are then the better start."""
+_MISFIT = 0.2
+"""A filling misleads a node if it costs this many nats a row more than real rows do."""
+_JUDGED_ROWS = 1000
+_ROWS_A_COLUMN = 15
+"""So many complete rows for each column are then the better start."""
 
 
 def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
@@ -40,6 +43,18 @@ def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
 
 def _translated(codes: Array, source: Column, target: Column) -> Array:
     return codes if source.shares_codes(target) else target.encode(source.decode(codes))
+
+
+def _posterior_draws(
+    network: Network, known: Array, gaps: int, draws: int, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """For blocks of the rows that are possible: their positions, and (rows, draws, columns)."""
+    guided = gaps > _GUIDED_CELLS or gaps > 1.5 * len(known)
+    effort = Effort((16, 32, 48) if guided else (32, 64, 96), 3, guided, extend=2)
+    for found in complete(Cases.of(network, Evidence.of(known)), effort, partial(latin, rng)):
+        if len((found := found.take(found.effective > 0)).rows):
+            picks = resample(found.weights, draws, rng)[:, :, None]
+            yield found.rows, np.take_along_axis(found.matrix, picks, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +71,15 @@ class Gaps:
         """None if the complete rows of each node are all that there is to learn from."""
         if not np.isnan(table.held.values).any():
             return None
-        (sample, rest), schema = table.split(_MOST_ROWS), tasks[0].schema
-        latent = _latent(tasks, np.isnan(sample.values))
-        if (
-            latent.any(axis=1).mean() <= _NEGLIGIBLE * bool(rest)
-            or np.isnan(sample.values).all(axis=0).any()
-        ):
+        sample, rest = table.split(_MOST_ROWS)
+        schema = tasks[0].schema
+        missing = np.isnan(sample.values)
+        latent = _latent(tasks, missing)
+        negligible = _NEGLIGIBLE_SHARE if rest else 0.0
+        if latent.any(axis=1).mean() <= negligible or missing.all(axis=0).any():
             return None
-        filled = np.where(latent, chained_filling(schema, sample, rng), sample.values)
+        parents = {k: task.inputs for task in tasks for k in task.outputs}
+        filled = np.where(latent, chained_filling(schema, sample, parents, rng), sample.values)
         return cls(schema, sample, latent, filled[:, None])
 
     def completed(self, task: NodeTask) -> Array:
@@ -84,7 +100,7 @@ class Gaps:
         )
 
     def misleads(self, node: TunedNode) -> bool:
-        """Whether the filling misses a relation, such as a product, that complete rows show."""
+        """Whether the filling misses a relation, such as a wave, that complete rows show."""
         task = node.task
         whole = ~np.isnan(self.sample.values[:, task.family]).any(axis=1)
         if not task.inputs or whole.sum() < _ROWS_A_COLUMN * len(task.family):
@@ -99,23 +115,20 @@ class Gaps:
 
     def redrawn(self, network: Network, draws: int, rng: np.random.Generator) -> "Gaps":
         """The E-step. A row that the network finds impossible keeps a completion that it had."""
-        rows, pairs = np.flatnonzero(self.latent.any(axis=1)), []
+        rows = np.flatnonzero(self.latent.any(axis=1))
+        ours = self.schema.columns
+        positions = [network.schema.index(column.name) for column in ours]
+        theirs = [network.schema.columns[position] for position in positions]
         known = np.tile(network.fixed, (len(rows), 1))
-        for k, column in enumerate(self.schema.columns):
-            position = network.schema.index(column.name)
-            pairs.append((k, position, column, network.schema.columns[position]))
-            known[:, position] = _translated(self.sample.values[rows, k], *pairs[-1][2:])
+        for k, position in enumerate(positions):
+            known[:, position] = _translated(self.sample.values[rows, k], ours[k], theirs[k])
         filled = self.filled[:, np.arange(draws) % self.filled.shape[1]]
-        guided = self.latent.sum() > _GUIDED_CELLS or self.latent.sum() > 1.5 * len(rows)
-        effort = Effort((16, 32, 48) if guided else (32, 64, 96), 3, guided, extend=2)
-        for found in complete(Cases.of(network, Evidence.of(known)), effort, partial(latin, rng)):
-            if len((found := found.take(found.effective > 0)).rows):
-                picks = resample(found.weights, draws, rng)[:, :, None]
-                drawn, own = np.take_along_axis(found.matrix, picks, axis=1), rows[found.rows]
-                for k, position, column, other in pairs:
-                    if (gap := self.latent[own, k]).any():
-                        codes = _translated(drawn[gap, :, position].ravel(), other, column)
-                        filled[own[gap], :, k] = codes.reshape(-1, draws)
+        for found, drawn in _posterior_draws(network, known, int(self.latent.sum()), draws, rng):
+            own = rows[found]
+            for k, position in enumerate(positions):
+                if (gap := self.latent[own, k]).any():
+                    codes = _translated(drawn[gap, :, position].ravel(), theirs[k], ours[k])
+                    filled[own[gap], :, k] = codes.reshape(-1, draws)
         return replace(self, filled=filled)
 
     def warn_if_undetermined(self, tasks: Sequence[NodeTask]) -> None:

@@ -14,10 +14,10 @@ from kcef_graph._fit.rows import Rows
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 
-_ROUNDS = (1, 3)
-"""The completions of a row in each round of EM. The nodes keep the settings of their first fit."""
+_COMPLETIONS = 3
+"""Of each row, in the one round of EM that the first filling needs."""
 _REPLICATE_ROUNDS = (2, 2, 3)
-"""Each round carries a replicate's weights further into the completions."""
+"""The completions in each round. Each carries a replicate's weights further into them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +50,11 @@ class Training:
         )
         training = cls(plan, list(nodes)[::-1], gaps, build)
         if gaps and training._affected:
-            training = single_threaded(training._restarted, shared, n_jobs)
-            with progress_bar("Learning from incomplete rows", len(_ROUNDS), progress) as bar:
-                for draws in _ROUNDS:
-                    training = single_threaded(training._round, draws, shared, n_jobs)
-                    bar.update()
+            with progress_bar("Learning from incomplete rows", 2, progress) as bar:
+                training = single_threaded(training._restarted, shared, n_jobs)
+                bar.update()
+                training = single_threaded(training._round, shared, n_jobs)
+                bar.update()
             gaps.warn_if_undetermined([training.nodes[k].task for k in training._affected])
         for node in training.nodes:
             node.announce()
@@ -82,9 +82,10 @@ class Training:
         new = dict(zip(work, parallel_map(TunedNode.again, tasks, n_jobs=n_jobs), strict=True))
         return replace(self, nodes=[new.get(k, node) for k, node in enumerate(self.nodes)])
 
-    def _round(self, draws: int, rng: np.random.Generator, n_jobs: int | None) -> "Training":
+    def _round(self, rng: np.random.Generator, n_jobs: int | None) -> "Training":
+        """One round of EM. The nodes keep their settings."""
         assert self.gaps
-        gaps = self.gaps.redrawn(self.network, draws, rng)
+        gaps = self.gaps.redrawn(self.network, _COMPLETIONS, rng)
         work = {k: (gaps.rows_for(self.nodes[k].task),) for k in self._affected[::-1]}
         return replace(self._again(work, n_jobs), gaps=gaps)
 

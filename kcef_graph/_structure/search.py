@@ -125,7 +125,8 @@ def _search(
     seen = ~np.isnan(sample.values)
     if seen.all() or seen.sum(axis=0).min() < MIN_ROWS:
         return graph
-    filled = sample.having(chained_filling(schema, sample, rng))
+    parents = dict(enumerate(map(sorted, graph)))
+    filled = sample.having(chained_filling(schema, sample, parents, rng))
     false = _selected(graph, scores, Scores(_variables(schema, filled), filled, n_jobs, bar))
     constraints = replace(constraints, forbidden=constraints.forbidden | false)
     return Climber(scores, len(schema.columns), constraints).best() if false else graph

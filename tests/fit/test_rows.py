@@ -200,3 +200,21 @@ def test_tight_clusters_that_a_label_names_are_learnt(rng):
     model = kg.fit(table.assign(state=[f"s{k}" for k in state]), "state -> y; state -> x")
     law = model["y"].given({"state": [f"s{k}" for k in range(30)]})
     assert np.median(law.ppf(0.95) - law.ppf(0.05)) < 1.5 * 3.29 * 0.02
+
+
+@pytest.mark.parametrize("kind", ["numbers", "a label as parent", "a label as child"])
+def test_gaps_do_not_shrink_an_interaction(rng, kind):
+    """The mean of four tables has a standard error of at most 0.06."""
+    corners = pd.DataFrame({"a": [1, 1, -1, -1], "b": [1, -1, 1, -1]})
+    is_label = kind == "a label as child"
+
+    def interaction():
+        a, b = rng.normal(size=(2, 2000 if is_label else 600))
+        b = np.sign(b) if kind == "a label as parent" else b
+        mean = 0.5 * a + a * b
+        table = pd.DataFrame({"a": a, "b": b}).mask(rng.random((len(a), 2)) < 0.35)
+        table["y"] = mean > rng.logistic(size=len(a)) if is_label else rng.normal(mean)
+        law = kg.fit(table, "a -> y; b -> y")["y"].given(corners)
+        return (stats.logistic.ppf(law.pdf(True)) if is_label else law.mean()) @ [1, -1, -1, 1] / 4
+
+    assert np.mean([interaction() for _ in range(4)]) == pytest.approx(1, abs=0.12)
