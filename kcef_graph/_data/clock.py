@@ -29,8 +29,8 @@ _MONTH = np.timedelta64(1, "M")
 _SHOWS_A_STEP = 10
 """Fewer distinct values may share a long step by chance, and so get one whole unit."""
 _FOUR_DIGIT_YEARS = ("0001-01-01", "9999-12-31T23:59:59.999999")
-_YEARS_IN_ANY_ZONE = ("0001-01-03", "9999-12-29")
-_NANOSECOND_YEARS = ("1677-09-23", "2262-04-09")
+_YEARS_IN_ANY_ZONE = ("0001-02-01", "9999-12-29")
+_NANOSECOND_YEARS = ("1677-10-01", "2262-04-09")
 _FORMS = {
     dt.timedelta: "duration",
     pd.Period: "period",
@@ -88,7 +88,7 @@ class Clock:
     def _times(self, values: pd.Index) -> Any:
         """Without a zone, and NaT where a value is no time."""
         if isinstance(values, pd.PeriodIndex):
-            return values.to_timestamp()
+            return pd.DatetimeIndex(values.asfreq("us", "start").asi8.view("M8[us]"))
         if self.form == "number" and values.dtype.kind != "M":
             return pd.DatetimeIndex(self._from_numbers(values))
         if values.dtype.kind in "biuf" or (values.dtype.kind == "m" and self.form != "duration"):
@@ -104,7 +104,7 @@ class Clock:
     def _from_numbers(self, values: pd.Index) -> Array:
         numbers = np.array([cells.number(value) for value in values], dtype=float)
         digits = len(self.pattern) + 2
-        fitting = (numbers >= 10.0 ** (digits - 1)) & (numbers < 10.0**digits)
+        fitting = (numbers >= 10.0 ** (digits - 1)) & (numbers < 10.0**digits) | (numbers == 0)
         found = np.full(len(values), "NaT", "M8[us]")
         found[fitting] = date_numbers.to_micros(numbers[fitting], self.pattern)[0].view("M8[us]")
         worded = np.isnan(numbers)
@@ -183,20 +183,22 @@ class Clock:
             return f"{self.first_year}-01-01", f"{self.first_year + 99}-12-31T23:59:59"
         if "[ns" in dtype:
             return _NANOSECOND_YEARS
-        if self.form == "number":
-            return "1000-01-01", _FOUR_DIGIT_YEARS[1]
         return _FOUR_DIGIT_YEARS if self.zone in ("", "UTC") else _YEARS_IN_ANY_ZONE
 
     def decode(self, codes: Array, dtype: str) -> pd.Series:
         """The codes' `times`, in the column's own form."""
         times = self.times(codes, dtype)
+        shown: Any
         if self.form == "duration":
             return pd.Series(times.to_numpy().view("m8[us]")).astype(dtype)
         if self.form == "period":
             return pd.Series(times.to_period(pd.PeriodDtype(dtype).freq))
-        if self.form == "number" and dtypes.is_numeric(dtype):
-            return dtypes.cast_numbers(date_numbers.to_numbers(times, self.pattern), dtype)
-        if self.pattern:
+        if self.form == "number":
+            numbers = date_numbers.to_numbers(times, self.pattern)
+            if dtypes.is_numeric(dtype):
+                return dtypes.cast_numbers(numbers, dtype)
+            shown = [f"{number:0{len(self.pattern) + 2}.0f}" for number in numbers]
+        elif self.pattern:
             shown = date_text.written(times, self.pattern)
         else:
             shown = times if self.form == "stamp" else getattr(times, self.form)
@@ -231,6 +233,8 @@ def _text_form(texts: pd.Index, name: Hashable) -> Clock:
 
 
 def _form(series: pd.Series, name: Hashable) -> Clock:
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        return Clock("stamp", zone_name(series.dtype.tz))
     values = series.dropna().unique()
     if cells.number(values[0]) is not None:
         numbers = np.array([cells.number(value) for value in values], dtype=float)

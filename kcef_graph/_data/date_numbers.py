@@ -1,4 +1,7 @@
-"""Dates that are kept as whole numbers, such as 20240131."""
+"""Dates that are kept as whole numbers, such as 20240131.
+
+Databases write 0 for "no date". It stands for the first moment of the year 1, before all others.
+"""
 
 import numpy as np
 import pandas as pd
@@ -30,6 +33,8 @@ def to_micros(numbers: Array, pattern: str) -> tuple[Array, Array]:
     Any other number gets a time between the dates on either side, so that order is kept.
     """
     pairs = _pairs(pattern)
+    first = 100**pairs + sum(100**k for k in range(pairs)[-2:])
+    numbers = np.where(numbers == 0, first, numbers)
     whole = np.floor(numbers).astype(np.int64)
     year = whole // 100**pairs
     month, *finer = (whole // 100**k % 100 for k in reversed(range(pairs)))
@@ -58,7 +63,7 @@ def to_numbers(times: pd.DatetimeIndex, pattern: str) -> Array:
     numbers: Array = times.year.to_numpy(float)
     for field in ("month", "day", "hour", "minute", "second")[: _pairs(pattern)]:
         numbers = 100 * numbers + getattr(times, field).to_numpy(float)
-    return numbers
+    return np.where(times.year < 1000, 0.0, numbers)
 
 
 def pattern_of(numbers: Array) -> str:
@@ -66,7 +71,7 @@ def pattern_of(numbers: Array) -> str:
     for pattern in PATTERNS:
         year = np.floor(numbers / 100 ** _pairs(pattern))
         usual = (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
-        in_range = usual.any() and (usual | (year == _OPEN_END_YEAR)).all()
+        in_range = usual.any() and (usual | (year == _OPEN_END_YEAR) | (numbers == 0)).all()
         if in_range and to_micros(numbers, pattern)[1].all():
             return pattern
     return ""
@@ -74,7 +79,7 @@ def pattern_of(numbers: Array) -> str:
 
 def look_like_dates(numbers: Array) -> bool:
     """Whether so many distinct numbers are all dates that they can be no amounts or codes."""
-    distinct = np.unique(numbers)
+    distinct = np.unique(numbers[numbers != 0])
     pattern = pattern_of(distinct)
     if pattern == PATTERNS[0]:
         return len(distinct) >= _LEAST_MONTHS and np.ptp(distinct) > 12

@@ -22,6 +22,7 @@ POSIX_FIRST_YEAR = 1969
 """`strptime` puts a two-digit year in the hundred years from this one."""
 _OFFSET = r"(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _HAS_OFFSET = rf":\d\d(?:\.\d+)? ?(?:UTC$|{_OFFSET})"
+_FAR_YEAR = re.compile(r"^([^:]*?)\b(?!19|20)\d{4}\b")
 _CLOCK_PATTERNS = ("%H:%M", "%H:%M:%S", "%I:%M %p")
 _SHORT_YEAR_DAYS = (
     *(mark.join(order) for mark in "/-" for order in (("%m", "%d", "%y"), ("%d", "%m", "%y"))),
@@ -103,8 +104,10 @@ def find_pattern(texts: pd.Index, name: Hashable) -> str:
         DataError: Another pattern reads them all too, and differently.
     """
     trial = texts[:_TRIAL_CELLS]
+    # pandas 2 has no guess for a year outside its range.
+    examples = [_FAR_YEAR.sub(r"\g<1>2000", text) for text in texts[:5]]
     with warnings.catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(t, first) for t in texts[:5] for first in (False, True)]
+        guesses = [guess_datetime_format(t, first) for t in examples for first in (False, True)]
     guessed = [p for p in guesses if p and not (p.startswith("%Y") and p[3:5] == "%d")]
     readings = {
         pattern: parse(texts, pattern)[0]

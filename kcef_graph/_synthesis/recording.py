@@ -23,11 +23,12 @@ blur a close relation, such as a short stay's end with its start."""
 
 
 def _spacing(points: Array) -> Array:
-    """The median of the two gaps on each side of each sorted point."""
+    """The usual gap about each sorted point, or that to its nearest neighbour if wider."""
     if len(points) < 2:
         return np.zeros(len(points))
-    gaps = np.pad(np.diff(points), 2, mode="symmetric")
-    return np.asarray(np.median(sliding_window_view(gaps, 4), axis=1))
+    gaps = sliding_window_view(np.pad(np.diff(points), 2, mode="symmetric"), 4)
+    second_least = np.sort(gaps, axis=1)[:, 1]
+    return np.asarray(np.maximum(second_least, gaps[:, 1:3].min(axis=1)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,6 +97,14 @@ def test_pairs_of_labels_that_never_occur_are_never_drawn():
     )
 
 
+def test_nothing_is_drawn_between_the_dates_and_a_placeholder():
+    days = pd.date_range("2015", "2022").strftime("%Y-%m-%d")
+    ends = [*np.random.default_rng(0).choice(days, 200), *["9999-12-31"] * 100]
+    made = kg.synthesize({"end": ends}, 2000)["end"]
+    assert made.isin([*days, "9999-12-31"]).all()
+    assert (made == "9999-12-31").mean() == pytest.approx(1 / 3, abs=0.05)
+
+
 def test_times_stay_in_office_hours():
     rng = np.random.default_rng(0)
     days = pd.bdate_range("2024-01-01", periods=250)[rng.integers(0, 250, 400)]
