@@ -57,6 +57,7 @@ class _Candidate:
 
     frame: pd.DataFrame
     position: int
+    dtype: Any
     rows: Array
     values: list[Any]
 
@@ -71,7 +72,7 @@ class _Candidate:
     @cached_property
     def numbers(self) -> Array | None:
         """The distinct values, if they are all numbers."""
-        if self.frame.dtypes.iloc[self.position].kind in "iuf":
+        if self.dtype.kind in "iuf":
             return np.array(self.values, dtype=float)
         if any(cells.number(value) is None for value in self.values):
             return None
@@ -209,7 +210,8 @@ def find_identifiers(frame: pd.DataFrame, exempt: Collection[int] = ()) -> list[
         if position in exempt or not _may_identify(column):
             continue
         rows, values = _factorized(column)
-        if len(values) and _Candidate(frame, position, rows, values.tolist()).is_identifier():
+        candidate = _Candidate(frame, position, column.dtype, rows, values.tolist())
+        if len(values) and candidate.is_identifier():
             found.append(position)
     return found
 

@@ -61,7 +61,9 @@ def test_each_form_comes_back_with_its_resolution(form):
     back = column.decode(column.encode(series, strict=True))
     assert column.clock.resolution == resolution
     assert back.isna().tolist() == series.isna().tolist()
-    assert back.dropna().astype(str).tolist() == series.dropna().astype(str).tolist()
+    # pandas 2 cannot print the zones of dateutil 4.
+    shown = series.dt.tz_convert("Asia/Tokyo") if form == "dateutil's zone" else series
+    assert back.dropna().astype(str).tolist() == shown.dropna().astype(str).tolist()
     assert back.dtype == series.dtype or "dateutil" in form
     assert column.decode([-1e30, 1e30]).notna().all()
 
