@@ -24,7 +24,7 @@ from kcef_graph._queries.effects.dose import dose_response
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Between, OneOf
 from kcef_graph._sampling.diagnose import diagnose
-from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF
 from kcef_graph._stating.forms import Formula, Law
 from kcef_graph._structure.independence import check_graph

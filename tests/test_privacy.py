@@ -5,8 +5,8 @@ from pathlib import Path
 
 import kcef_graph
 
-# Documented by Dask and by Python, despite the underscore.
-DOCUMENTED = {"_meta", "_replace", "_asdict", "_fields", "_getframe"}
+# Documented by Dask, SciPy, Numba and Python, despite the underscore.
+DOCUMENTED = {"_meta", "_ppf", "_getvalue", "_replace", "_asdict", "_fields", "_getframe"}
 
 
 def foreign_reads(source):

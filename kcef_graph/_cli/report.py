@@ -21,7 +21,6 @@ from kcef_graph._common.errors import (
 from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing
-from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._queries import tables
@@ -143,8 +142,8 @@ def _independences(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]
 
 
 def _varies(node: Node) -> bool:
-    return factor_of(node).column.describe() != "constant" and not isinstance(
-        factor_of(node).law, PointMass
+    return factor_of(node).column.describe() != "constant" and not (
+        factor_of(node).law.setting is not None
     )
 
 

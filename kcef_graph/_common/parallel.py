@@ -89,14 +89,19 @@ def parallel_map(
     n_jobs: int | None = None,
     label: str = "",
     progress: bool | None = False,
+    in_threads: bool = False,
 ) -> Iterator[T]:
     """Yield `function(*task)` for each task, in order. `n_jobs` follows joblib.
 
-    Bind a model to `function`: that is pickled once, and far faster than joblib does its arrays.
+    Work that is mostly in the compiled core runs `in_threads`, and other work in processes. Bind a
+    model to `function`: that is pickled once, and far faster than joblib does its arrays.
     """
     with progress_bar(label, len(tasks), progress) as bar:
         if len(tasks) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
             results = (single_threaded(function, *task) for task in tasks)
+        elif in_threads:
+            pool = joblib.Parallel(n_jobs, backend="threading", return_as="generator", batch_size=1)
+            results = pool(joblib.delayed(single_threaded)(function, *task) for task in tasks)
         else:
             lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
             pool = joblib.Parallel(n_jobs, return_as="generator" if lazy else "list", batch_size=1)

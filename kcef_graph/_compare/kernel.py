@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.schema import Schema
-from kcef_graph._laws.factor import design_groups, design_matrix
+from kcef_graph._laws.design import design_groups, design_matrix
 from kcef_graph._numerics.kernels import GaussianKernel, gram
 
 _BLOCK_ROWS, _MEDIAN_ROWS = 512, 500

@@ -81,7 +81,9 @@ class _Builder(event.Listener):  # type: ignore[misc]
         with self._lock, event.install_listener("numba:compile", self):
             while self.waiting:
                 callee = self.waiting[0]
-                self._built.append(self._cached(numba.cfunc, callee, _signature(callee), _nrt=False))
+                self._built.append(
+                    self._cached(numba.cfunc, callee, _signature(callee), _nrt=False)
+                )
                 llvmlite.binding.add_symbol(_symbol(callee), self._built[-1].address)
                 del self.waiting[0]
             return self._cached(numba.njit, function, arguments, nogil=True)
@@ -97,11 +99,13 @@ def routine(function: Function) -> Function:
     template = templates.make_concrete_template(function.__name__, function, [signature])
     templates.infer_global(function, numba.types.Function(template))
 
-    @lower_builtin(function, *signature.args)  # type: ignore[untyped-decorator]
+    @lower_builtin(function, *signature.args)
     def _(context: Any, builder: Any, call: Any, values: Any) -> Any:
         result = context.get_value_type(signature.return_type)
         kind = ir.FunctionType(result, [value.type for value in values])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, _symbol(function)), values)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, _symbol(function)), values
+        )
 
     _BUILDER.waiting.append(function)
     return function

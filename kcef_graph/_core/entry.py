@@ -35,7 +35,9 @@ def _link_equal_rows(
         if i == 0 or rows[i] != rows[i - 1]:
             digest = np.uint64(0)
             for k in range(width):
-                digest = (digest ^ np.float64(row[k]).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+                digest = (digest ^ np.float64(row[k]).view(np.uint64)) * np.uint64(
+                    0x9E3779B97F4A7C15
+                )
                 digest ^= digest >> np.uint64(32)
             slot = int(digest % np.uint64(slots))
             while table[slot]:

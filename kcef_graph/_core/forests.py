@@ -100,7 +100,9 @@ def correct(own: Correction, inputs: Vector, columns: int, stride: int, duals: i
         for i in range(size):
             mean[t] += row[i] / size
         for i in range(size):
-            gaps[t * own.stride + i] = math.copysign(1.0, votes[i] - median[0]) * (row[i] - median[t])
+            gaps[t * own.stride + i] = math.copysign(1.0, votes[i] - median[0]) * (
+                row[i] - median[t]
+            )
             deviation[t] += (votes[i] - mean[0]) * (row[i] - mean[t]) / size
     root = math.sqrt(deviation[0]) + 1e-300
     for t in range(duals):

@@ -4,6 +4,8 @@ A list that may hold only one part stands for an optional one. A dual of vectors
 `stride` numbers apart.
 """
 
+from kcef_graph._common.types import Array
+from kcef_graph._core.lanes import WIDTH, padded
 from kcef_graph._core.structs import Room, Struct, Variable, Vector
 
 RATIONAL, GAUSSIAN, TABULATED = range(3)
@@ -37,6 +39,12 @@ class Matrix(Struct):
     height: int
     width: int
     entries: Vector
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Matrix":
+        height, width = matrix.shape
+        strips = padded(matrix).reshape(height, -(-width // WIDTH), WIDTH).swapaxes(0, 1)
+        return cls(height=height, width=width, entries=strips)
 
 
 class Bumps(Struct):
@@ -219,7 +227,7 @@ class Parent(Struct):
 class Node(Struct):
     """Atoms chosen by a gate, a body of components between two bounds, or both.
 
-    If the node `is_whole`, the body is rounded at cuts: see `_laws.rounded`. A value that the node
+    If the node `is_whole`, the body is rounded at cuts: see `_laws.learned`. A value that the node
     cannot take gets `leak` times the body's density there. `version` counts the rows of parents
     so far, and a part whose own is lower is out of date.
     """

@@ -1,8 +1,8 @@
 """The ancestral sampler's chain for one row: leapfrog paths, with jumps between modes.
 
 A row picks an atom or one component, and moves in that component's coordinate u, where no tail is
-heavier than exponential. A leapfrog step reads four coefficients of its spline, whatever the size of
-the training table.
+heavier than exponential. A leapfrog step reads four coefficients of its spline, whatever the size
+of the training table.
 """
 
 import math

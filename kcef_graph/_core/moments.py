@@ -50,8 +50,12 @@ def _add_integrals(node: Node, lower: float, upper: float, origin: float, sums: 
     rule = as_vector(_RULE)
     for part in node.components:
         prepare_component(node, part, 1)
-        first = coordinate(part, warped(part.warp, lower)[0] if lower > node.lower else part.lower)[1]
-        last = coordinate(part, warped(part.warp, upper)[0] if upper < node.upper else part.upper)[1]
+        first = coordinate(part, warped(part.warp, lower)[0] if lower > node.lower else part.lower)[
+            1
+        ]
+        last = coordinate(part, warped(part.warp, upper)[0] if upper < node.upper else part.upper)[
+            1
+        ]
         for k in range(-_TAIL_PANELS, part.spline.cells + _TAIL_PANELS):
             start, stop = max(_edge(part, k), first), min(_edge(part, k + 1), last)
             splits = _splits(part, k) if start < stop else 0

@@ -27,7 +27,9 @@ def gauss_rule(size: int) -> np.ndarray:
 
 _SHORT_SIZE = 5
 _SHORT_RULE = gauss_rule(_SHORT_SIZE)
-_SHORT_TABLE = np.column_stack([_SHORT_RULE[0, :, None] ** np.arange(4) @ POWER_FORM, _SHORT_RULE[1]])
+_SHORT_TABLE = np.column_stack(
+    [_SHORT_RULE[0, :, None] ** np.arange(4) @ POWER_FORM, _SHORT_RULE[1]]
+)
 """For each node of the rule that every cell gets: the four B-splines there, and its weight."""
 _LONG_RULE = gauss_rule(WIDTH)
 
@@ -39,15 +41,22 @@ _NEGLIGIBLE = 40.0
 """A panel this many nats under another of the same integral is left out."""
 _SPIKY_ROUGHNESS = 2000.0
 """Past this, a coefficient may lie so far above the spline that it cannot serve as `top`."""
-_NARROW = 0.01
-"""A shorter stretch of a tail is integrated directly, since a difference would lose its digits."""
+_NARROW = 0.1
+"""A stretch of a tail that is shorter, and falls by fewer nats, is integrated by Gauss's rule of
+two nodes. A difference would lose its digits."""
+_GAUSS_NODE = 0.5 - 0.5 / math.sqrt(3)
 
 
 @kernel
 def cubic(window: Vector) -> tuple[float, float, float, float]:
     """A cell's spline in powers of the place within it, from its four coefficients."""
     a, b, c, d = window[0], window[1], window[2], window[3]
-    return (a + 4 * b + c) * (1 / 6), (c - a) * 0.5, (a + c) * 0.5 - b, (d - a) * (1 / 6) + (b - c) * 0.5
+    return (
+        (a + 4 * b + c) * (1 / 6),
+        (c - a) * 0.5,
+        (a + c) * 0.5 - b,
+        (d - a) * (1 / 6) + (b - c) * 0.5,
+    )
 
 
 @kernel
@@ -60,7 +69,9 @@ def _highest(window: Vector) -> float:
 
 
 @routine
-def _integrate(window: Vector, start: float, stop: float, top: float) -> tuple[float, float, float, float]:
+def _integrate(
+    window: Vector, start: float, stop: float, top: float
+) -> tuple[float, float, float, float]:
     """∫ B exp(spline - top) over part of a cell, for each of its four B-splines B.
 
     It marches by panels, and halves any that is too steep or curved for the long rule.
@@ -204,10 +215,12 @@ def height_change(spline: Spline, u: float, t: int) -> float:
 
 @kernel
 def _tail_mass(tail: Tail, near: float, far: float, top: float) -> float:
-    if far - near < _NARROW:
-        level, slope = _in_tail(tail, (near + far) / 2, 1)
-        rise = max(abs(slope) * (far - near) / 2, 1e-8)
-        return math.exp(level - top + rise) * (far - near) * -math.expm1(-2 * rise) / (2 * rise)
+    length = far - near
+    if length < _NARROW:
+        left, slope = _in_tail(tail, near + _GAUSS_NODE * length, 1)
+        right = _in_tail(tail, far - _GAUSS_NODE * length, 1)[0]
+        if abs(slope) * length < _NARROW:
+            return 0.5 * length * (math.exp(left - top) + math.exp(right - top))
     mass = math.exp(_in_tail(tail, near, 3)[0] - top) if near else tail.mass
     return mass if far == INF else mass - math.exp(_in_tail(tail, far, 3)[0] - top)
 
@@ -221,7 +234,9 @@ def sum_of_cells(masses: Vector, first: int, stop: int) -> float:
 
 
 @kernel
-def _add_piece(spline: Spline, cell: int, start: float, stop: float, duals: int, mass: Vector) -> None:
+def _add_piece(
+    spline: Spline, cell: int, start: float, stop: float, duals: int, mass: Vector
+) -> None:
     s0, s1, s2, s3 = _integrate(spline.coefficients + cell, start, stop, spline.top)
     mass[0] += spline.width * (s0 + s1 + s2 + s3)
     for t in range(1, duals):

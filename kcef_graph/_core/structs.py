@@ -159,7 +159,11 @@ class _StructModel(models.StructModel):  # type: ignore[misc]
 @register_model(ListType)
 class _ListModel(models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, own: Any) -> None:
-        members = [("data", _POINTER), ("workspace", _POINTER), ("done", types.CPointer(types.int64))]
+        members = [
+            ("data", _POINTER),
+            ("workspace", _POINTER),
+            ("done", types.CPointer(types.int64)),
+        ]
         super().__init__(manager, own, members)
 
 

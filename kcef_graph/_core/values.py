@@ -57,7 +57,9 @@ def body_density(node: Node, y: float, duals: int, result: Vector) -> float:
 
 
 @routine
-def body_mass(node: Node, lower: float, upper: float, duals: int, mass: Vector) -> tuple[float, float]:
+def body_mass(
+    node: Node, lower: float, upper: float, duals: int, mass: Vector
+) -> tuple[float, float]:
     """The dual mass between two values, by each component's `share`, and its derivative in each."""
     d_lower = d_upper = 0.0
     for t in range(duals):
@@ -161,7 +163,7 @@ def recorded(node: Node, y: float) -> float:
 
 @kernel
 def _whole_density(node: Node, y: float, duals: int, result: Vector) -> None:
-    """The dual log-probability of a whole number, from the body's density where its cell is tiny."""
+    """The dual log-probability of a whole number, by the body's density if its cell is tiny."""
     lower, upper = cut_after(node, y - 1), cut_after(node, y)
     d_lower, d_upper = body_mass(node, lower, upper, duals, result)
     mass = result[0]
@@ -205,7 +207,9 @@ def log_density(node: Node, y: float, duals: int, result: Vector) -> None:
 @routine
 def log_mass(node: Node, lower: float, upper: float, duals: int, result: Vector) -> None:
     """The dual log of P(lower < Y ≤ upper), and after it the derivatives in both ends."""
-    d_lower, d_upper = body_mass(node, cut_after(node, lower), cut_after(node, upper), duals, result)
+    d_lower, d_upper = body_mass(
+        node, cut_after(node, lower), cut_after(node, upper), duals, result
+    )
     rest = 0.0 if node.is_whole else 1.0
     for gate in node.gates:
         prepare_gate(node, gate, duals)

@@ -54,7 +54,8 @@ def infer_schema(
             if kind is None and names is not None and screening.holds_times(series):
                 kind = Time()
             column = _column(name, series, kind, named=names is not None)
-            columns.append(replace(column, declared=position in kinds))
+            is_lenient = position not in kinds or isinstance(kind, Time)
+            columns.append(replace(column, declared=position in kinds, lenient=is_lenient))
         except _UnusableError as reason:
             if names is not None or position in kinds:
                 raise DataError(_refusal(name, str(reason), position in kinds)) from None

@@ -18,10 +18,21 @@ from kcef_graph._data.names import listing, locate, suggest
 
 UNSEEN = -1.0
 _DISALLOWED = "Correct the value, or fit a model that allows it."
+_IMPOSSIBLE = "The model gives such a value probability zero."
+_UNLIKELY = "No training row had such a value, so the model finds it very unlikely."
 _BETWEEN = (
-    "The model gives other numbers probability zero. Set the value with do=, or declare the "
+    "The model has no law for other numbers. Set the value with do=, or declare the "
     "column's kind in columns=."
 )
+
+
+def along(x: Array, knots: Array, values: Array) -> Array:
+    """The broken line through some points, which goes straight on beyond the outer two."""
+    if len(knots) < 2:
+        return np.where(x == knots[0], values[0], np.nan)
+    inner = np.clip(x, knots[0], knots[-1])
+    slopes = np.diff(values)[[0, -1]] / np.diff(knots)[[0, -1]]
+    return np.asarray(np.interp(inner, knots, values) + (x - inner) * np.where(x < inner, *slopes))
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,8 @@ class Column:
     """One column's kind, and what is needed to give its values back as they came.
 
     Attributes:
-        levels: The labels seen in training. A label's code is its index here.
+        levels: The labels seen in training. A label's code is its index here, and a
+            number between two `knots` has a code between theirs.
         categories: All categories of a pandas category column, used or not.
         category_dtype: The dtype of those categories.
         intervals: Their (left, right) ends, if they are intervals as from `pandas.cut`.
@@ -38,6 +50,7 @@ class Column:
         knots: The levels as rising numbers, if their order and distance count, so that a child
             interpolates between them. None if the file that held the column could not say.
         clock: For a column of times, what its whole numbers count.
+        lenient: Whether the kind was only inferred, so that other values are possible too.
     """
 
     name: Hashable
@@ -52,25 +65,40 @@ class Column:
     missing: tuple[Any, ...] = field(default=(), compare=False)
     knots: tuple[float, ...] | None = field(default=(), compare=False)
     clock: Clock | None = None
+    lenient: bool = field(default=False, compare=False)
 
     @property
     def is_spaced(self) -> bool:
         """Whether the column has levels, and they are numbers whose distances count."""
         return bool(self.levels and self.knots)
 
-    @property
-    def coding(self) -> tuple[tuple[Any, ...], tuple[float, ...], Clock | None]:
-        """Columns with the same coding have the same codes, and look alike to their children."""
-        return self.levels, self.knots or (), self.clock
-
     def as_number(self) -> "Column":
         """A spaced column as one that takes any number, which is then its own code."""
         return replace(self, kind=Continuous(), levels=()) if self.is_spaced else self
 
     def numbers(self, codes: Array) -> Array:
-        """The codes of `as_number`. An unseen level becomes the lowest."""
+        """The numbers that the codes of a numeric or a spaced column stand for."""
+        if not self.is_spaced:
+            return codes
         knots = np.array(self.knots)
-        return np.interp(codes, np.arange(len(knots)), knots) if self.is_spaced else codes
+        numbers = along(codes, np.arange(len(knots)), knots)
+        # Rounding undoes the error of the way there, so that 7.3 comes back as 7.3.
+        digits = 12 - int(np.log10(np.abs(knots).max()))
+        return np.where(self.excludes(codes), numbers.round(digits), numbers)
+
+    def codes_of(self, numbers: Array) -> Array:
+        """The inverse of `numbers`."""
+        if not self.is_spaced:
+            return numbers
+        return along(numbers, np.array(self.knots), np.arange(len(self.levels)))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest code, which may be infinite."""
+        if isinstance(kind := self.kind, Categorical):
+            return 0.0, len(self.levels) - 1.0
+        lower = -np.inf if kind.lower is None else kind.lower
+        return float(lower), float(np.inf if kind.upper is None else kind.upper)
 
     def describe(self) -> str:
         """Name the column's type in one word."""
@@ -88,7 +116,7 @@ class Column:
     def show(self, code: float) -> str:
         """A number or a time, for a message."""
         if not self.clock:
-            return f"{code:.4g}"
+            return f"{self.numbers(np.array(code)):.4g}"
         time = self.decode(code)[0]
         return str(time.date() if isinstance(time, pd.Timestamp) and self.clock.daily else time)
 
@@ -107,36 +135,51 @@ class Column:
         upper = largest if kind.upper is None else min(kind.upper, largest)
         return lower, upper, isinstance(kind, Integer)
 
-    def encode(self, values: Any, *, strict: bool = False) -> Array:
-        """Turn a scalar or sequence into a new (n,) float64 array, with NaN for missing cells.
-
-        A label becomes its level's index, or -1 if it is unseen. A value that the column cannot
-        take passes through with a `DataWarning`, or raises `DataError` if `strict`.
-        """
+    def _codes_and_faults(self, values: Any) -> tuple[pd.Series, Array, list[tuple[Array, str]]]:
         is_level = isinstance(values, tuple) and values in self.levels
         series = cells.blanked(as_series([values] if is_level else values, self.name), self.missing)
         if isinstance(self.kind, Categorical):
             codes = self.level_codes(series)
-            faults = [(codes == UNSEEN, f"takes the levels {listing(self.levels)}")]
-        elif self.clock:
+            unseen = codes == UNSEEN
+            if self.is_spaced and unseen.any():
+                codes[unseen] = self.codes_of(cells.numbers(series[unseen], self.name))
+            return series, codes, [(unseen, f"takes the levels {listing(self.levels)}")]
+        if self.clock:
             codes = self.clock.encode(series, self.name)
             steps = f"has steps of {self.clock.resolution} from {self.show(0)}"
-            faults = [(rows, steps) for rows, _ in _numeric_faults(codes, self.kind)]
-        else:
-            codes = self.snap(cells.numbers(series, self.name))
-            faults = _numeric_faults(codes, self.kind)
+            return series, codes, [(rows, steps) for rows, _ in _numeric_faults(codes, self.kind)]
+        codes = self.snap(cells.numbers(series, self.name))
+        return series, codes, _numeric_faults(codes, self.kind)
+
+    def encode(self, values: Any, *, strict: bool = False) -> Array:
+        """Turn a scalar or sequence into a new (n,) float64 array, with NaN for missing cells.
+
+        A label becomes its level's index, or -1 if it is unseen. A value that the column does not
+        take passes through with a `DataWarning`. If `strict`, it raises `DataError` instead, unless
+        it is a number that only breaks what was inferred.
+        """
+        series, codes, faults = self._codes_and_faults(values)
         for rows, rule in faults:
-            if rows.any():
-                found = f"Column {self.name!r} {rule}, but has {cells.first(series, rows)}."
-                if strict:
-                    raise DataError(f"{found} {_BETWEEN if self.is_spaced else _DISALLOWED}")
-                warn(f"{found} The model gives such a value probability zero.", DataWarning)
+            if not rows.any():
+                continue
+            found = f"Column {self.name!r} {rule}, but has {cells.first(series, rows)}."
+            if strict and (self.levels or not self.lenient):
+                raise DataError(f"{found} {_BETWEEN if self.is_spaced else _DISALLOWED}")
+            warn(f"{found} {_UNLIKELY if self.lenient else _IMPOSSIBLE}", DataWarning)
         return codes
+
+    def encode_setting(self, values: Any) -> Array:
+        """The codes of values imposed on the column. Any number will do, but no new label."""
+        if self.levels and not self.is_spaced:
+            return self.encode(values, strict=True)
+        return self._codes_and_faults(values)[1]
 
     def decode(self, codes: Any) -> pd.Series:
         """Turn codes back into values of the column's dtype, widened if it cannot hold them."""
         codes = np.atleast_1d(np.asarray(codes, dtype=np.float64))
-        if isinstance(self.kind, Categorical):
+        if self.is_spaced and self.excludes(codes).any():
+            series = dtypes.cast_numbers(self.numbers(codes), self.dtype)
+        elif isinstance(self.kind, Categorical):
             series = self._labels(np.nan_to_num(codes, nan=-1).astype(np.intp))
         elif self.clock:
             series = self.clock.decode(codes, self.dtype)
@@ -147,9 +190,8 @@ class Column:
 
     def parse(self, text: str) -> Any:
         """Read command-line text as one of the column's levels, or as a number."""
-        if self.is_spaced and self.level_codes(pd.Series([text]))[0] == UNSEEN:
-            return self.as_number().parse(text)
-        if isinstance(self.kind, Categorical):
+        is_between = self.is_spaced and self.level_codes(pd.Series([text]))[0] == UNSEEN
+        if isinstance(self.kind, Categorical) and not is_between:
             code = self.encode(text, strict=True)[0]
             if np.isnan(code):
                 raise DataError(f"Column {self.name!r} needs one of {listing(self.levels)}.")
@@ -164,7 +206,7 @@ class Column:
     def excludes(self, codes: Array) -> Array:
         """Whether each code stands for a value that the column cannot take."""
         if isinstance(self.kind, Categorical):
-            return np.asarray(codes == UNSEEN)
+            return np.asarray((codes < 0) | (codes >= len(self.levels)) | (np.floor(codes) < codes))
         faults = [rows for rows, _ in _numeric_faults(codes, self.kind)]
         return np.asarray(np.any([np.isinf(codes), *faults], axis=0))
 

@@ -21,7 +21,7 @@ from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample, Sums
 from kcef_graph._fit.scaling import snap, standardiser, straighten_all
 from kcef_graph._laws.forest import Poll
-from kcef_graph._laws.multinomial import Multinomial
+from kcef_graph._laws.learned import Multinomial
 from kcef_graph._numerics.warps import Warp
 
 

@@ -22,8 +22,7 @@ from kcef_graph._fit.rows import Rows, Sample, Step
 from kcef_graph._fit.scaling import crowded_bound, plain_units
 from kcef_graph._fit.ties import Spread, rounding_step
 from kcef_graph._laws.component import Bounds
-from kcef_graph._laws.inflated import Inflated
-from kcef_graph._laws.rounded import Rounded
+from kcef_graph._laws.learned import Inflated, Rounded
 
 
 @dataclass(frozen=True, eq=False)

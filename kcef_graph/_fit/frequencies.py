@@ -16,14 +16,19 @@ from kcef_graph._fit import constants as c
 from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.ties import heap_widths, reflected
 from kcef_graph._laws.component import Bounds
-from kcef_graph._laws.mixture import Mixture
-from kcef_graph._laws.rounded import Rounded, moved
+from kcef_graph._laws.learned import Mixture, Rounded
 
 _BLOCK_ROWS = 2048
 _GOLDEN = (np.sqrt(5) - 1) / 2
 _END_DRAWS = 8
 """So many draws at each end of a margin are too sparse to place a cut."""
 _LARGEST = 2.0**50
+
+
+def moved(values: Array, old: Array, new: Array) -> Array:
+    """The map that takes each old knot to its new one, is straight between, and shifts beyond."""
+    inner = values.clip(old[0], old[-1])
+    return np.asarray(np.interp(inner, old, new) + (values - inner))
 
 
 def _independent_weights(sample: Sample) -> Array:
@@ -58,9 +63,9 @@ def _margin(latent: Mixture, sample: Sample) -> Margin:
     for block in blocks(len(sample), _BLOCK_ROWS):
         batch = latent.given(sample.x[block])
         # Rows with like laws take successive probabilities, which are evenly spread among them.
-        medians = batch.ppf(np.full(batch.size, 0.5), np.arange(batch.size))
+        medians = batch.quantile(np.full(batch.size, 0.5), np.arange(batch.size))
         rows = np.argsort(medians, kind="stable").repeat(q.shape[1])
-        parts.append([batch.ppf(q[block].ravel(), rows), sample.weight[block][rows]])
+        parts.append([batch.quantile(q[block].ravel(), rows), sample.weight[block][rows]])
     return Margin.of(*np.hstack(parts))
 
 

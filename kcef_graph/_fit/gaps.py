@@ -1,8 +1,7 @@
 """Incomplete rows as training rows: their completions, and what each node learns from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,10 +12,10 @@ from kcef_graph._fit.chained import chained_filling
 from kcef_graph._fit.node import NodeTask, TunedNode
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.engine import Effort, complete, latin
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import resample
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.posterior.imputing import fill
+from kcef_graph._sampling.posterior.tables import Effort
 
 _MOST_ROWS = 20_000
 """Completions are drawn for a sample of this size."""
@@ -24,6 +23,7 @@ _NEGLIGIBLE_SHARE = 0.01
 """A larger table that is incomplete in under this share of its rows keeps the others instead."""
 _GUIDED_CELLS = 3000
 """From this many gaps, a guide to the proposals is worth making for each round."""
+_GIBBS_SWEEPS = 4
 _FEW_TOGETHER = 10
 _MISFIT = 0.2
 """A filling misleads a node if it costs this many nats a row more than real rows do."""
@@ -47,14 +47,12 @@ def _translated(codes: Array, source: Column, target: Column) -> Array:
 
 def _posterior_draws(
     network: Network, known: Array, gaps: int, draws: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """For blocks of the rows that are possible: their positions, and (rows, draws, columns)."""
-    guided = gaps > _GUIDED_CELLS or gaps > 1.5 * len(known)
-    effort = Effort((16, 32, 48) if guided else (32, 64, 96), 3, guided, extend=2)
-    for found in complete(Cases.of(network, Evidence.of(known)), effort, partial(latin, rng)):
-        if len((found := found.take(found.effective > 0)).rows):
-            picks = resample(found.weights, draws, rng)[:, :, None]
-            yield found.rows, np.take_along_axis(found.matrix, picks, axis=1)
+) -> Array:
+    """Completions of shape (rows, draws, columns). Those of an impossible row stay NaN."""
+    is_guided = gaps > _GUIDED_CELLS or gaps > 1.5 * len(known)
+    effort = Effort((16, 16, 16) if is_guided else (32, 32, 32), 3, is_guided)
+    joint = Joint.of(network, Evidence.of(known), separate=True)
+    return fill(joint, draws, effort, rng, _GIBBS_SWEEPS).matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,12 +121,11 @@ class Gaps:
         for k, position in enumerate(positions):
             known[:, position] = _translated(self.sample.values[rows, k], ours[k], theirs[k])
         filled = self.filled[:, np.arange(draws) % self.filled.shape[1]]
-        for found, drawn in _posterior_draws(network, known, int(self.latent.sum()), draws, rng):
-            own = rows[found]
-            for k, position in enumerate(positions):
-                if (gap := self.latent[own, k]).any():
-                    codes = _translated(drawn[gap, :, position].ravel(), theirs[k], ours[k])
-                    filled[own[gap], :, k] = codes.reshape(-1, draws)
+        drawn = _posterior_draws(network, known, int(self.latent.sum()), draws, rng)
+        for k, position in enumerate(positions):
+            gap = self.latent[rows, k] & ~np.isnan(drawn[:, 0, position])
+            codes = _translated(drawn[gap, :, position].ravel(), theirs[k], ours[k])
+            filled[rows[gap], :, k] = codes.reshape(-1, draws)
         return replace(self, filled=filled)
 
     def warn_if_undetermined(self, tasks: Sequence[NodeTask]) -> None:

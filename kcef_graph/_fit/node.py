@@ -19,7 +19,8 @@ from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
 from kcef_graph._fit.relations.flags import FlagEstimator, Rivals, find_rivals
 from kcef_graph._fit.rows import Rows, Sample, Step
-from kcef_graph._laws.factor import Factor, Report, design_groups, design_matrix
+from kcef_graph._laws.design import design_groups, design_matrix
+from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.protocol import ConditionalLaw
 from kcef_graph._numerics.flags import trusting_matmul
 
@@ -210,8 +211,7 @@ class TunedNode(NamedTuple):
         if isinstance(found := self.settings, RelationSettings) and found.broken:
             warn(
                 f"Node {self.factor.name!r} is the formula {found.description}, except in "
-                f"{found.broken:,} of {found.rows:,} rows, to which the model gives probability "
-                "zero. Correct those rows, or declare the column's kind in columns= to learn a "
-                "distribution instead.",
+                f"{found.broken:,} of {found.rows:,} rows. Draws break it as often. Correct those "
+                "rows, or declare the column's kind in columns= to learn a distribution instead.",
                 DataWarning,
             )

@@ -46,7 +46,14 @@ class Nodes(NamedTuple):
         splits = kept & (self.size >= least) & (self.column != LEAF)
         columns = np.where(splits, self.column, LEAF)[kept]
         roots = np.flatnonzero(np.diff(self.tree[kept], prepend=-1))
-        return Forest(axes, roots, columns, self.cut[splits], self.mean[kept & ~splits])
+        return Forest(
+            axes,
+            roots,
+            columns,
+            self.cut[splits],
+            self.mean[kept & ~splits],
+            np.zeros(splits.sum(), np.float32),
+        )
 
 
 def _candidates(points: Array, tries: int) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from kcef_graph._data.kinds import Integer
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.kernel_batch import KernelBatch
-from kcef_graph._laws.multinomial import LevelBatch
 from kcef_graph._laws.point_mass import PointMassBatch
-from kcef_graph._laws.protocol import ScalarBatch, Stratum
-from kcef_graph._laws.stated import level_batch
+from kcef_graph._laws.protocol import (
+    EDGE,
+    Batch,
+    BatchOfTails,
+    ConditionalLaw,
+    Draws,
+    Gradient,
+    Moves,
+    Support,
+)
+from kcef_graph._laws.stated import LevelBatch
 from kcef_graph._numerics.roots import rank_tolerance, solve_increasing
 
 _TERMS_AT_ONCE, _PAIRS_AT_ONCE, _KEPT_GROUPS = 5000, 30_000, 4
@@ -41,33 +49,31 @@ class Average(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class LevelTable:
-    """The probabilities of the levels in each case. A row of `x` holds a case's number."""
+class LevelTable(ConditionalLaw):
+    """The probabilities of the levels in each case. A row of codes holds a case's number."""
 
     probabilities: Array
 
-    def given(self, x: Array) -> LevelBatch:
-        return level_batch(self.probabilities[x[:, 0].astype(np.intp)])
+    def given(self, codes: Array) -> LevelBatch:
+        return LevelBatch(self.probabilities[codes[:, 0].astype(np.intp)])
 
 
 @dataclass(frozen=True, eq=False)
-class Averaged:
-    """The laws of a numeric `column` of `node`. A row of `x` holds a case's number."""
+class Averaged(ConditionalLaw):
+    """The laws of a numeric `column` of `node`. A row of codes holds a case's number."""
 
     node: Factor
     column: Column
     cases: Sequence[Average]
 
-    takes_codes: ClassVar[bool] = True
-
-    def given(self, x: Array) -> "AveragedBatch":
-        return AveragedBatch(self, x[:, 0].astype(np.intp))
+    def given(self, codes: Array) -> "AveragedBatch":
+        return AveragedBatch(self, codes[:, 0].astype(np.intp))
 
 
 class _Part:
     """The terms of one sort in several cases, as one batch."""
 
-    def __init__(self, batch: ScalarBatch, terms: Sequence[Terms]) -> None:
+    def __init__(self, batch: Batch, terms: Sequence[Terms]) -> None:
         self.batch, self.weights = batch, np.concatenate([own.weights for own in terms])
         self.counts = np.array([len(own.weights) for own in terms])
         self._starts = np.cumsum(self.counts) - self.counts
@@ -94,7 +100,7 @@ class _Group:
             lambda rows: PointMassBatch(rows, rows, 1e-11 * np.abs(rows)),
         )
         self._parts = [
-            _Part(cast(ScalarBatch, build(np.vstack(rows))), terms)  # type: ignore[no-untyped-call]
+            _Part(build(np.vstack(rows)), terms)  # type: ignore[no-untyped-call]
             for build, terms in zip(builders, zip(*cases, strict=True), strict=True)
             if (rows := [own.rows for own in terms if own.weights.size])
         ]
@@ -118,7 +124,7 @@ class _Group:
         """The log of the mass at each value, and that of the density there."""
         logs = np.full((2, len(y)), -np.inf)
         for part in self._parts:
-            dense = 1 - part.batch.is_atom(y)
+            dense = 1 - part.batch.support.has_mass(y)
             for at, weights, values in part.each("logpdf", y, rows):
                 own, starts = np.unique(at, return_index=True)
                 total = np.logaddexp.reduceat(np.log(weights) + values, starts)
@@ -132,8 +138,10 @@ class _Group:
     def grad_logpdf(self, y: Array, rows: Array) -> Array:
         (mass, density), total = self._logs(y, rows), np.zeros(len(y))
         smooth = np.flatnonzero((mass == -np.inf) & np.isfinite(density))
-        both = (self._each(name, y[smooth], rows[smooth]) for name in ("logpdf", "grad_logpdf"))
-        for (at, weights, logs), (_, _, slopes) in zip(*both, strict=True):
+        both = (
+            self._each(name, y[smooth], rows[smooth]) for name in ("logpdf", "value_and_gradient")
+        )
+        for (at, weights, logs), (_, _, (_, slopes, _)) in zip(*both, strict=True):
             shares = weights * np.exp(logs - density[smooth[at]])
             total += np.bincount(smooth[at], shares * np.where(shares > 0, slopes, 0.0), len(y))
         return total
@@ -150,10 +158,10 @@ class _Group:
                 )
         return steps
 
-    def ppf(self, q: Array, rows: Array) -> Array:
+    def quantile(self, q: Array, rows: Array) -> Array:
         """The quantile of an average lies between those of its terms."""
         low, high, start = np.full(len(q), np.inf), np.full(len(q), -np.inf), np.zeros(len(q))
-        for at, weights, values in self._each("ppf", q, rows):
+        for at, weights, values in self._each("quantile", q, rows):
             np.minimum.at(low, at, values)
             np.maximum.at(high, at, values)
             start += np.bincount(at, weights * np.where(np.isfinite(values), values, 0), len(q))
@@ -200,12 +208,12 @@ class _Group:
         picks = order[totals.searchsorted(rows + uniforms[:, 0]).clip(first, last)]
         for part in self._parts:
             if (own := (picks >= 0) & (picks < part.batch.size)).any():
-                values[own] = part.batch.ppf(uniforms[own, 1], picks[own])
+                values[own] = part.batch.quantile(uniforms[own, 1], picks[own])
             picks = picks - part.batch.size
         return values
 
 
-class AveragedBatch:
+class AveragedBatch(BatchOfTails):
     """Cases are built a group at a time, which bounds the memory."""
 
     def __init__(self, law: Averaged, numbers: Array) -> None:
@@ -213,6 +221,9 @@ class AveragedBatch:
         self._law, self._cases, self.size = law, [law.cases[k] for k in distinct], len(numbers)
         sizes = [sum(len(terms.weights) for terms in case) for case in self._cases]
         self._group, self._kept = np.cumsum(sizes) // _TERMS_AT_ONCE, dict[int, _Group]()
+        kind = law.column.kind
+        atoms = [getattr(kind, "atoms", ()), *(case.points.rows.ravel() for case in self._cases)]
+        self.support = Support(is_discrete=isinstance(kind, Integer), atoms=np.concatenate(atoms))
 
     def _apply(self, method: str, y: Array, rows: Array) -> Array:
         cases, result = self._case[rows], np.empty(len(y))
@@ -228,8 +239,9 @@ class AveragedBatch:
     def logpdf(self, y: Array, rows: Array) -> Array:
         return self._apply("logpdf", y, rows)
 
-    def grad_logpdf(self, y: Array, rows: Array) -> Array:
-        return self._apply("grad_logpdf", y, rows)
+    def value_and_gradient(self, y: Array, rows: Array) -> Gradient:
+        d_y = self._apply("grad_logpdf", y, rows)
+        return Gradient(self.logpdf(y, rows), d_y, np.zeros((len(y), 1)))
 
     def cdf(self, y: Array, rows: Array) -> Array:
         return self._apply("cdf", y, rows)
@@ -237,19 +249,14 @@ class AveragedBatch:
     def sf(self, y: Array, rows: Array) -> Array:
         return self._apply("sf", y, rows)
 
-    def ppf(self, q: Array, rows: Array) -> Array:
-        return self._apply("ppf", q, rows)
-
-    def is_atom(self, y: Array) -> Array:
-        kind = self._law.column.kind
-        atoms = [getattr(kind, "atoms", ()), *(case.points.rows.ravel() for case in self._cases)]
-        return np.asarray(np.isin(y, np.concatenate(atoms)) | isinstance(kind, Integer))
+    def quantile(self, q: Array, rows: Array, from_above: bool = False) -> Array:
+        return self._apply("quantile", 1 - q if from_above else q, rows)
 
     def moments(self) -> tuple[Array, Array]:
         orders, rows = np.indices((2, self.size)).reshape(2, -1)
         mean, variance = self._apply("moment", orders, rows).reshape(2, -1)
         return mean, variance
 
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
-        uniforms = rng.uniform(1e-14, 1 - 1e-14, (self.size, 2))
-        return self._apply("draw", uniforms, np.arange(self.size))[:, None], []
+    def draw(self, rows: Array, moves: Moves | None, rng: np.random.Generator) -> Draws:
+        rows = rows if moves is None else rows.repeat(moves.chains * moves.draws)
+        return Draws.exact(self._apply("draw", rng.uniform(EDGE, 1 - EDGE, (len(rows), 2)), rows))

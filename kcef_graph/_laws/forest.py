@@ -1,17 +1,17 @@
 """A partition kernel on the parents: random trees, each of which votes with its leaf's mean."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
+from kcef_graph._core import layout
+from kcef_graph._core.fitting import VOTES
+from kcef_graph._core.lanes import padded_size
+from kcef_graph._core.structs import pack
 from kcef_graph._numerics.kernels import side_by_side
 
 LEAF = -1
-_WALKS, _STRIDE = 16_000, 4
-"""So many walks down a tree go together, and those that have ended drop out every few steps."""
 
 
 def with_axes(x: Array, axes: Array) -> Array:
@@ -29,6 +29,7 @@ class Forest:
         columns: For each node, the column that it cuts, or `LEAF`.
         cuts: For each node that cuts. Rows above it go to the second child.
         values: A row for each leaf.
+        ramps: For each node that cuts. A row this near to the cut goes partly to both children.
     """
 
     axes: Array
@@ -36,44 +37,55 @@ class Forest:
     columns: Array
     cuts: Array
     values: Array
+    ramps: Array
 
-    @cached_property
-    def _steps(self) -> tuple[Array, Array, Array, Array]:
-        """Each node's first child, column, cut and row of `values`. A leaf leads to itself."""
-        nodes, splits = np.arange(len(self.columns)), self.columns != LEAF
+    def _nodes(self) -> tuple[Array, int]:
+        """The rows of a `layout.Forest`'s nodes, and the depth of the deepest."""
+        numbers, splits = np.arange(len(self.columns)), self.columns != LEAF
         earlier = np.cumsum(splits) - splits
-        children = np.where(
-            splits, np.searchsorted(self.roots, nodes, "right") + 2 * earlier, nodes
+        children = np.searchsorted(self.roots, numbers, "right") + 2 * earlier
+        nodes = np.zeros((len(numbers), 4))
+        nodes[:, 0] = self.columns
+        nodes[splits, 1] = self.cuts
+        nodes[splits, 2] = self.ramps
+        nodes[:, 3] = np.where(splits, children, numbers - earlier)
+        is_sound = (
+            0 <= self.roots.min() <= self.roots.max() < len(numbers)
+            and LEAF <= self.columns.min() <= self.columns.max() < sum(self.axes.shape)
+            and ((children > numbers) & (children + 1 < len(numbers)))[splits].all()
+            and self.values.shape[:-1] == (len(numbers) - splits.sum(),)
         )
-        if (children <= nodes)[splits].any():
-            raise ValueError("a tree leads back to its own root")
-        cuts = np.full(len(nodes), np.inf, np.float32)
-        cuts[splits] = self.cuts
-        leaves = np.where(splits, LEAF, nodes - earlier)
-        return children.astype(np.int32), self.columns.clip(0), cuts, leaves.astype(np.int32)
+        if not is_sound:
+            raise ValueError("a forest's nodes do not make trees")
+        level, depth = self.roots, 0
+        while len(level := children[level[splits[level]]]):
+            level, depth = np.r_[level, level + 1], depth + 1
+        return nodes, depth
 
-    def _leaves(self, points: Array, trees: Array) -> Array:
-        children, columns, cuts, leaves = self._steps
-        at, found = self.roots[trees].ravel(), np.empty(trees.size, np.intp)
-        walks, starts = np.arange(trees.size), np.tile(np.arange(len(points)), len(trees))
-        starts *= points.shape[1]
-        while len(walks):
-            for _ in range(_STRIDE):
-                above = points.take(starts + columns.take(at)) > cuts.take(at)
-                at = np.add(children.take(at), above, dtype=np.intp)
-            found[walks] = leaf = leaves.take(at)
-            going = np.flatnonzero(leaf == LEAF)
-            walks, starts, at = walks[going], starts[going], at[going]
-        return found.reshape(trees.shape)
+    def layout(self, duals: int) -> "layout.Forest":
+        """The forest, for the compiled core."""
+        nodes, depth = self._nodes()
+        axes = layout.Matrix.of(np.hstack([np.eye(len(self.axes)), self.axes]))
+        stride = padded_size(axes.width)
+        return layout.Forest(
+            axes=axes,
+            trees=len(self.roots),
+            roots=self.roots,
+            nodes=nodes,
+            leaves=self.values,
+            outputs=self.values.shape[1],
+            stride=stride,
+            points=duals * stride,
+            pending=(depth + 1) * (1 + duals),
+        )
 
     def votes(self, x: Array, trees: Array | None = None) -> Array:
         """Of shape (trees, rows, outputs). `trees` may say which ones vote on each row."""
         if trees is None:
             trees = np.arange(len(self.roots))[:, None].repeat(len(x), axis=1)
-        points, leaves = with_axes(x, self.axes), np.empty(trees.shape, np.intp)
-        for some in blocks(len(trees), max(1, _WALKS // max(len(x), 1))):
-            leaves[some] = self._leaves(points, trees[some])
-        return np.asarray(self.values[leaves], float)
+        x, chosen = np.ascontiguousarray(x, float), np.ascontiguousarray(trees.T, float)
+        votes = VOTES.compiled(pack(self.layout(1)), x, chosen)
+        return np.asarray(votes.reshape(len(x), len(trees), self.values.shape[1]).swapaxes(0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +105,7 @@ class Blend:
 
     @property
     def slope(self) -> float:
-        """The derivative of the new location in the old. The votes are flat between cuts."""
+        """The derivative of the new location in the old."""
         return 1.0 if self.of_residuals else 1 - self.share
 
     def __call__(self, location: Array, votes: Array) -> Array:

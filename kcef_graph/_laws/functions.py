@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._data.schema import along
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,14 @@ Operand = int | Lookup
 """A numeric parent's position, or the numbers that a categorical parent's levels stand for."""
 
 
+def _number(operand: Operand, codes: Array) -> Array:
+    if isinstance(operand, Lookup):
+        return along(codes[:, operand.parent], operand.keys, operand.values)
+    return codes[:, operand]
+
+
 def read(operands: tuple[Operand, ...], codes: Array) -> Array:
-    return np.column_stack([o(codes) if isinstance(o, Lookup) else codes[:, o] for o in operands])
+    return np.column_stack([_number(operand, codes) for operand in operands])
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,14 @@ import numpy as np
 from scipy import special
 
 from kcef_graph._common.types import Array
-from kcef_graph._laws.protocol import Stratum
+from kcef_graph._laws.protocol import BatchOfTails, Gradient, Support
 
 
 def _normal(z: Array) -> Array:
     return np.asarray(np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi))
 
 
-class KernelBatch:
+class KernelBatch(BatchOfTails):
     """Normal laws that are cut to a range, and rounded if `whole`.
 
     Each row of `kernels` holds a centre, a width and the range's two ends.
@@ -19,6 +19,7 @@ class KernelBatch:
 
     def __init__(self, kernels: Array, whole: bool) -> None:
         self.size, self._whole = len(kernels), whole
+        self.support = Support(is_discrete=whole)
         self._centres, self._widths, self._lower, self._upper = kernels.T
         ends = np.array([self._lower - whole / 2, self._upper + whole / 2])
         self._start, self._stop = (ends - self._centres) / self._widths
@@ -42,8 +43,9 @@ class KernelBatch:
             logs = -0.5 * z**2 - np.log(np.sqrt(2 * np.pi) * widths)
         return np.where(possible, logs - np.log(self._mass[rows]), -np.inf)
 
-    def grad_logpdf(self, y: Array, rows: Array) -> Array:
-        return np.zeros(len(y)) if self._whole else -self._scores(y, rows) / self._widths[rows]
+    def value_and_gradient(self, y: Array, rows: Array) -> Gradient:
+        d_y = np.zeros(len(y)) if self._whole else -self._scores(y, rows) / self._widths[rows]
+        return Gradient(self.logpdf(y, rows), d_y, np.zeros((len(y), 1)))
 
     def cdf(self, y: Array, rows: Array) -> Array:
         below = special.ndtr(self._edge(y, rows)) - special.ndtr(self._start)[rows]
@@ -53,14 +55,12 @@ class KernelBatch:
         above = special.ndtr(-self._edge(y, rows)) - special.ndtr(-self._stop)[rows]
         return np.asarray(above / self._mass[rows])
 
-    def ppf(self, q: Array, rows: Array) -> Array:
+    def quantile(self, q: Array, rows: Array, from_above: bool = False) -> Array:
+        q = 1 - q if from_above else q
         rank = np.minimum(special.ndtr(self._start)[rows] + q * self._mass[rows], 1.0)
         y = self._centres[rows] + self._widths[rows] * special.ndtri(np.where(q < 1, rank, 1.0))
         y = np.ceil(y - 0.5) if self._whole else y
         return np.asarray(y.clip(self._lower[rows], self._upper[rows]))
-
-    def is_atom(self, y: Array) -> Array:
-        return np.full(len(y), self._whole)
 
     def moments(self) -> tuple[Array, Array]:
         """Rounding adds Sheppard's twelfth, since a rounded kernel is at least one step wide."""
@@ -69,6 +69,3 @@ class KernelBatch:
         square = 1 + (start * _normal(start) - stop * _normal(stop)) / self._mass
         variance = self._widths**2 * (square - shift**2) + self._whole / 12
         return self._centres + self._widths * shift, variance
-
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
-        return self.ppf(rng.uniform(1e-16, 1, self.size), np.arange(self.size))[:, None], []

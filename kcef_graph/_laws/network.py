@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,10 @@ from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import locate, suggest
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor, warn_outside
-from kcef_graph._laws.fused import Fused
-from kcef_graph._laws.point_mass import Exact, PointMass
-from kcef_graph._laws.protocol import Batch, ScalarBatch
-from kcef_graph._laws.tabled import Tabled
+from kcef_graph._laws.protocol import Batch
+from kcef_graph._laws.reader import Reader
 
 BLOCK_ROWS = 5000
-FEW_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +43,7 @@ class Network:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: value for k, value in vars(self).items() if k not in ("memo", "_fused")}
+        return {k: value for k, value in vars(self).items() if k != "memo"}
 
     def _positions(self, groups: Iterable[tuple[Hashable, ...]]) -> list[Array]:
         position = {name: index for index, name in enumerate(self.schema.names)}
@@ -63,6 +60,17 @@ class Network:
         return self._positions(node.parents for node in self.nodes)
 
     @cached_property
+    def readers(self) -> list[list[Reader]]:
+        """For each node, one for each of its parents."""
+        return [
+            [
+                Reader(node.name, position, self.schema.columns[position], column)
+                for position, column in zip(inputs.tolist(), node.predictors.columns, strict=True)
+            ]
+            for node, inputs in zip(self.nodes, self.inputs, strict=True)
+        ]
+
+    @cached_property
     def owner(self) -> Array:
         """The node of each matrix column."""
         owner = np.empty(len(self.schema.columns), dtype=np.intp)
@@ -74,9 +82,11 @@ class Network:
     def limits(self) -> Array:
         """Each column's range beyond which some fitted node extrapolates, or NaN if none does."""
         read = np.full(self.ranges.shape, np.nan)
-        for node, inputs in zip(self.nodes, self.inputs, strict=True):
-            read[0, inputs] = np.fmax(read[0, inputs], node.limits[0])
-            read[1, inputs] = np.fmin(read[1, inputs], node.limits[1])
+        for node, readers in zip(self.nodes, self.readers, strict=True):
+            for reader, limits in zip(readers, node.limits.T, strict=True):
+                lower, upper = reader.in_model_codes(limits)
+                read[0, reader.position] = np.fmax(read[0, reader.position], lower)
+                read[1, reader.position] = np.fmin(read[1, reader.position], upper)
         stated = np.array([node.stated for node in self.nodes])[self.owner]
         return np.where(np.isnan(read) & ~stated, self.ranges, read)
 
@@ -87,11 +97,19 @@ class Network:
             raise GraphError(f"The model has no node {name!r}. {hint}")
         return found
 
-    def batch(self, index: int, matrix: Array) -> Batch:
-        return self.nodes[index].batch(matrix[:, self.inputs[index]])
+    def read(self, index: int, parents: Array) -> Array:
+        """The model's codes for a node's parents, turned in place into the node's own."""
+        for k, reader in enumerate(self.readers[index]):
+            if not reader.is_plain:
+                parents[:, k] = reader.read(parents[:, k])
+        return parents
 
-    def scalar_batch(self, index: int, matrix: Array) -> ScalarBatch:
-        return cast(ScalarBatch, self.batch(index, matrix))
+    def parents(self, index: int, matrix: Array) -> Array:
+        """A node's parents in each row, in its own codes."""
+        return self.read(index, matrix.take(self.inputs[index], axis=1))
+
+    def batch(self, index: int, matrix: Array) -> Batch:
+        return self.nodes[index].batch(self.parents(index, matrix))
 
     def is_scalar(self, index: int) -> bool:
         return len(self.own[index]) == 1
@@ -99,7 +117,7 @@ class Network:
     def is_computed(self, position: int) -> bool:
         """Whether a function gives a column's values, so that its kind may not list every atom."""
         index = int(self.owner[position])
-        return isinstance(self.nodes[index].law, Exact | Tabled) or index in dict(self.policies)
+        return self.nodes[index].is_formula or index in dict(self.policies)
 
     def has_mass(self, position: int, codes: Array) -> Array:
         """Whether each code of a column may have a probability of its own."""
@@ -113,8 +131,8 @@ class Network:
         """The code of each column that an intervention has set, and NaN for the others."""
         fixed = np.full(len(self.schema.columns), np.nan)
         for index, (node, columns) in enumerate(zip(self.nodes, self.own, strict=True)):
-            if isinstance(node.law, PointMass) and index not in dict(self.policies):
-                fixed[columns] = node.law.value
+            if node.law.setting is not None and index not in dict(self.policies):
+                fixed[columns] = node.law.setting
         return fixed
 
     def act(self, index: int, natural: Array) -> Array:
@@ -135,20 +153,6 @@ class Network:
             rows = matrix[block]
             batch = self.batch(index, rows)
             result[block] = batch.logpdf(self.values(index, rows), np.arange(len(rows)))
-        return result
-
-    @cached_property
-    def _fused(self) -> Fused:
-        return Fused(self.schema, self.nodes)
-
-    def node_logpdfs(self, matrix: Array) -> Array:
-        """Every node's factor at complete rows, of shape (rows, nodes)."""
-        result, left = np.empty((len(matrix), len(self.nodes))), set(range(len(self.nodes)))
-        if 0 < len(matrix) <= FEW_ROWS and self._fused.nodes:
-            result[:, self._fused.nodes] = self._fused.logpdfs(matrix).T
-            left -= set(self._fused.nodes)
-        for index in sorted(left):
-            result[:, index] = self.node_logpdf(index, matrix)
         return result
 
     def warn_extrapolation(self, nodes: list[int], matrix: Array) -> None:

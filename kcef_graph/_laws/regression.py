@@ -1,6 +1,9 @@
-"""The regression of a warped response on warped parents: a line plus a Gaussian-process mean."""
+"""The regression of a warped response on warped parents: a line plus a Gaussian-process mean.
 
-from dataclasses import astuple, dataclass
+Queries read it in the compiled core. Its methods serve the fit, which must leave rows out.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -55,26 +58,6 @@ class KernelSum:
             np.vecdot(kernel, kernel, out=near[block])
         return self.term.amplitude * total, highest, near
 
-    @cached_property
-    def _levers(self) -> Array:
-        return np.asarray(self.term.amplitude * self.weights[:, None] * self._kernel.levers)
-
-    def pullback(self, x: Array, d_sum: Array, d_coverage: Array | None = None) -> Array:
-        """The gradient in x of a function with these gradients in the sum and, in two columns, in
-        the square of the highest kernel value and in the sum of all the squares."""
-        bumps, points = self._kernel, self._points(x)
-        moments = np.empty((len(x), bumps.levers.shape[1]))
-        for block in bumps.blocks(len(x)):
-            kernel, slopes = bumps.with_slopes(points[block])
-            moments[block] = d_sum[block, None] * (slopes @ self._levers)
-            if d_coverage is not None:
-                slopes *= kernel
-                nearest = kernel.argmax(axis=1)
-                highest = slopes[np.arange(len(slopes)), nearest] * d_coverage[block, 0]
-                moments[block] += 2 * highest[:, None] * bumps.levers[nearest]
-                moments[block] += 2 * d_coverage[block, 1:] * (slopes @ bumps.levers)
-        return np.asarray(bumps.pull(points, moments) @ self.term.metric.T)
-
 
 @dataclass(frozen=True, eq=False)
 class Location:
@@ -101,17 +84,6 @@ class Location:
             nearest, near = 0.5 * np.log(self.noise + unexplained), np.log(near + self.least_count)
         return side_by_side(location, nearest, near)
 
-    def pullback(self, x: Array, located: Array, d_located: Array) -> Array:
-        """The gradient in x of a function whose gradient in `located = self(x)` is given."""
-        d_location = d_located[:, 0]
-        result: Array = d_location[:, None] * self.slope
-        for part in self.sums[:-1]:
-            result += part.pullback(x, d_location)
-        for part in self.sums[-1:]:
-            rates = np.exp(located[:, 1:] * (-2, -1)) * (-0.5 * part.term.amplitude, 1)
-            result += part.pullback(x, d_location, d_located[:, 1:] * rates)
-        return result
-
 
 class Prediction(NamedTuple):
     """What a regression says of parent rows."""
@@ -133,11 +105,6 @@ class Regression:
     location: Location
     farthest: float
     correction: Correction | None = None
-
-    @cached_property
-    def warp_key(self) -> bytes:
-        """Equal for regressions that give the same `warped`."""
-        return np.hstack([*astuple(self.x_warp), *self.box, self.farthest]).tobytes()
 
     def warped(self, x: Array) -> tuple[Array, Array]:
         """The warped parents, and their distance from the box."""
@@ -162,17 +129,3 @@ class Regression:
 
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Prediction:
         return self.predict(*self.warped(x), groups)
-
-    def pullback(self, x: Array, prediction: Prediction, gradient: Prediction) -> Array:
-        """The gradient in x of a function with this `gradient` in `prediction = self(x)`."""
-        warped, located = prediction.inputs[:, :-3], prediction.inputs[:, -3:]
-        d_located = gradient.inputs[:, -3:].copy()
-        d_located[:, 0] += gradient.location
-        if self.correction:
-            d_located *= self.correction.blend.slope, 0.0, 0.0
-        d_warped = gradient.inputs[:, :-3] + self.location.pullback(warped, located, d_located)
-        if prediction.excess.any():
-            outward = gradient.excess / np.maximum(prediction.excess, 1e-150)
-            d_warped += outward[:, None] * self._beyond(warped)
-        is_free = np.abs(warped) < self.farthest
-        return np.asarray(d_warped * self.x_warp.with_slope(x)[1] * is_free)

@@ -3,16 +3,30 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
 from kcef_graph._common.errors import SamplingWarning, warn
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
+from kcef_graph._data.schema import Schema
 from kcef_graph._laws.cubature import Cubature, Proposal
+from kcef_graph._laws.design import design_matrix, design_pullback
 from kcef_graph._laws.expansion import Expansion
-from kcef_graph._laws.protocol import Gradient, Stratum, choose
+from kcef_graph._laws.protocol import (
+    EDGE,
+    Batch,
+    ConditionalLaw,
+    Draws,
+    Gradient,
+    Moves,
+    Support,
+    choose,
+)
 from kcef_graph._numerics.bases import BaseDensity
+from kcef_graph._numerics.hmc.adaptation import jittered
+from kcef_graph._numerics.hmc.transition import State, jump, summarised, transition
 from kcef_graph._numerics.warps import Warp
 
 LARGE_ERROR = 0.05
@@ -32,7 +46,7 @@ def _warn_if_uncertain(error: float, columns: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Vector:
+class Vector(ConditionalLaw):
     """p(z | x) ∝ Π base(z_i) exp(T(x, z)), in the coordinates of two affine warps."""
 
     x_warp: Warp
@@ -41,9 +55,14 @@ class Vector:
     expansion: Expansion
     cubature: Cubature
     proposal: Proposal
+    parents: Schema | None = None
+    """Those whose codes it is given; with none, it is given a design matrix."""
 
-    def given(self, x: Array) -> "VectorBatch":
-        return VectorBatch(self, self.x_warp(x))
+    def reading(self, parents: Schema, leak: float) -> "Vector":
+        return replace(self, parents=parents)
+
+    def given(self, codes: Array) -> "VectorBatch":
+        return VectorBatch(self, codes)
 
     @cached_property
     def _table(self) -> Array:
@@ -67,16 +86,16 @@ class Vector:
         return self.expansion.pullback(x, self.expansion.table(z).T - shares @ self._table.T)
 
 
-@dataclass(frozen=True, eq=False)
-class VectorBatch:
-    """The distributions at rows of warped parents, and the sampler's target in the coordinate z."""
+class VectorBatch(Batch):
+    """Values have a column for each of the node's. The sampler moves the warped ones, z."""
 
-    law: Vector
-    x: Array
+    support = Support()
 
-    @property
-    def size(self) -> int:
-        return len(self.x)
+    def __init__(self, law: Vector, codes: Array) -> None:
+        self.law = law
+        self._codes = codes
+        self.x = law.x_warp(design_matrix(law.parents, codes) if law.parents else codes)
+        self.size = len(codes)
 
     @cached_property
     def _weights(self) -> Array:
@@ -111,48 +130,72 @@ class VectorBatch:
         log_total, error, _ = self._normaliser[:, rows]
         return self._logpdf(y, self._weights[rows], log_total, error)
 
-    def logpdf_and_gradient(self, y: Array) -> Gradient:
-        law, z = self.law, self.law.y_warp(y)
-        (log_total, error), d_x = np.empty((2, self.size)), np.zeros(self.x.shape)
-        for rows, (total, doubt, shares) in law.integrals(self.x):
-            log_total[rows], error[rows] = total, doubt
+    def value_and_gradient(self, y: Array, rows: Array) -> Gradient:
+        law, x = self.law, self.x[rows]
+        z, slope = law.y_warp.with_slope(y)
+        log_total, error = np.empty((2, len(rows)))
+        d_x = np.zeros(x.shape)
+        for some, (total, doubt, shares) in law.integrals(x):
+            log_total[some], error[some] = total, doubt
             if d_x.size:
-                d_x[rows] = law.pullback(self.x[rows], z[rows], shares)
-        logs = self._logpdf(y, self._weights, log_total, error)
-        d_y = self.grad_logpdf(y, np.arange(self.size))
-        return Gradient(logs, d_y, d_x * law.x_warp.with_slope(self.x)[1])
-
-    def grad_logpdf(self, y: Array, rows: Array) -> Array:
-        z, slope = self.law.y_warp.with_slope(y)
-        return np.asarray(self._slope(z, self._weights[rows]) * slope)
-
-    def split(self, rng: np.random.Generator) -> tuple[Array, list[Stratum]]:
-        error = 2 * float(np.sqrt(self._normaliser[2].max(initial=0.0)))
-        stratum = Stratum(
-            np.arange(self.size), self, lambda z, _: self.law.y_warp.inverse(z), error
+                d_x[some] = law.pullback(x[some], z[some], shares)
+        d_x *= law.x_warp.with_slope(x)[1]
+        d_x = design_pullback(law.parents, self._codes[rows], d_x) if law.parents else d_x
+        weights = self._weights[rows]
+        return Gradient(
+            self._logpdf(y, weights, log_total, error), self._slope(z, weights) * slope, d_x
         )
-        return np.empty(self.spread.shape), [stratum] if self.size else []
 
-    # The sampler's view.
+    def log_mass(self, lower: Array, upper: Array, rows: Array) -> NoReturn:
+        raise TypeError("A vector-valued node has no cdf.")
 
-    def log_density(self, position: Array) -> Array:
-        return self._unnormalised(position, self._weights)
+    def quantile(self, q: Array, rows: Array, from_above: bool = False) -> NoReturn:
+        raise TypeError("A vector-valued node has no quantiles.")
 
-    def gradient(self, position: Array) -> Array:
-        return self._slope(position, self._weights)
+    def moments(self) -> NoReturn:
+        raise TypeError("A vector-valued node has no moments.")
 
-    def contains(self, position: Array) -> Array:
-        return np.ones(len(position), dtype=bool)
+    def draw(self, rows: Array, moves: Moves | None, rng: np.random.Generator) -> Draws:
+        if moves is None:
+            raise ValueError("kg.InverseCDF() needs scalar nodes. Use kg.HMC() for a vector node.")
+        own = VectorBatch(self.law, self._codes[rows.repeat(moves.chains)])
+        width = len(self.law.expansion.shapes.bandwidths)
+        if not own.size:
+            return Draws.exact(np.empty((0, width)))
+        z, records = own._chains(moves, rng)
+        ranks = np.stack([own._rank(position) for position in z.swapaxes(0, 1)], axis=1)
+        error = 2 * float(np.sqrt(own._normaliser[2].max()))
+        values = self.law.y_warp.inverse(z.reshape(-1, width))
+        return Draws(values, records.ravel(), ranks.ravel(), error)
 
-    @property
-    def spread(self) -> Array:
-        widths = np.minimum(self.law.expansion.shapes.bandwidths, 1.0) / 2
-        return np.tile(widths, (self.size, 1))
+    def _chains(self, moves: Moves, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Positions and records, of shape (rows, draws, ...). A jump comes before each path."""
+        proposal = self.law.proposal
+        spread = np.minimum(self.law.expansion.shapes.bandwidths, 1.0) / 2
+        step = np.tile(moves.step_size * spread, (self.size, 1))
+        start = (
+            self._start(rng) if moves.jumps else self.law.base.ppf(rng.uniform(EDGE, 1, step.shape))
+        )
+        state, positions, summaries = State.at(self, start), [], []
+        for _ in range(moves.draws):
+            records = []
+            for _ in range(moves.transitions):
+                jumped = np.zeros(self.size)
+                if moves.jumps:
+                    target = proposal.sample(self.size, rng)
+                    log_odds = proposal.logpdf(state.position) - proposal.logpdf(target)
+                    state, jumped = jump(self, state, target, log_odds, rng)
+                state, record = transition(self, state, jittered(step, rng), moves.steps, rng)
+                record["jump_rate"] = jumped
+                records.append(record)
+            positions.append(state.position)
+            summaries.append(summarised(np.array(records)))
+        return np.stack(positions, axis=1), np.stack(summaries, axis=1)
 
-    def take(self, rows: Array) -> "VectorBatch":
-        return replace(self, x=self.x[rows])
+    def value_and_force(self, position: Array) -> tuple[Array, Array]:
+        return self._unnormalised(position, self._weights), self._slope(position, self._weights)
 
-    def start(self, rng: np.random.Generator) -> Array:
+    def _start(self, rng: np.random.Generator) -> Array:
         q, chosen = rng.random(self.size), np.empty(self.size, dtype=np.intp)
         for rows, (_, _, shares) in self.law.integrals(self.x):
             if len(shares) == 1:
@@ -161,16 +204,7 @@ class VectorBatch:
                 chosen[rows] = choose(shares, q[rows])
         return np.asarray(self.law.cubature.points[chosen])
 
-    def start_from_base(self, rng: np.random.Generator) -> Array:
-        return self.law.base.ppf(rng.uniform(1e-12, 1, self.spread.shape))
-
-    def propose(self, rng: np.random.Generator) -> Array:
-        return self.law.proposal.sample(self.size, rng)
-
-    def log_proposal(self, position: Array) -> Array:
-        return self.law.proposal.logpdf(position)
-
-    def rank(self, position: Array) -> Array:
+    def _rank(self, position: Array) -> Array:
         """The cubature's cdf along a direction that no two points of a grid share."""
         direction = np.exp(-np.arange(position.shape[1]) / np.pi)
         along = self.law.cubature.points @ direction

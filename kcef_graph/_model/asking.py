@@ -16,7 +16,6 @@ from kcef_graph._data.types import ForeignFrame
 from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._queries import tables
-from kcef_graph._queries.between import open_to
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Given, is_table, parse_evidence, table_evidence
 from kcef_graph._queries.expectation import Quantity, expectation
@@ -27,7 +26,7 @@ from kcef_graph._queries.weighted import DRAWS, LEAST_DRAWS
 from kcef_graph._sampling.checks import warn_of
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.export import inference_data
-from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.query import Query
 from kcef_graph._sampling.samplers import Sampler
 
@@ -42,12 +41,9 @@ class Asking:
     __slots__ = ()
     _network: Network
 
-    def _under(self, do: Do, given: object) -> Network:
-        return open_to(intervene(self._network, do), given)
-
     def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, pd.Index | None]:
         """The index is that of a table of cases, if that is what is given."""
-        network = self._under(do, given)
+        network = intervene(self._network, do)
         if not is_table(given):
             return network, parse_evidence(network, given), None
         frame = as_frame(given)
@@ -131,7 +127,7 @@ class Asking:
         """
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
-        network, rng = self._under(do, given), np.random.default_rng(rng)
+        network, rng = intervene(self._network, do), np.random.default_rng(rng)
         query = Query(network, parse_evidence(network, given), sampler, n_jobs, progress)
         result = query.sample_chains(chains, draws, rng)
         idata = single_threaded(inference_data, network, result, query.node_sampler, rng)
@@ -167,7 +163,7 @@ class Asking:
         0.5
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = self._under(do, given)
+        network = intervene(self._network, do)
         arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
         return single_threaded(probability, network, event, *arguments)
 
@@ -197,7 +193,7 @@ class Asking:
         1
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = self._under(do, given)
+        network = intervene(self._network, do)
         arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
         return single_threaded(expectation, network, what, *arguments)
 

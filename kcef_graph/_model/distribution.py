@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import aligned
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.protocol import Batch, ScalarBatch
+from kcef_graph._laws.protocol import Batch
 from kcef_graph._laws.regions import highest_density_region
 from kcef_graph._sampling.checks import WATCHED_ROWS, draw_faults, warn_of
 from kcef_graph._sampling.samplers import NodeSampler, draw, node_sampler
@@ -59,10 +59,11 @@ class Distribution:
                 self._kept[block.start] = batch
             yield block, batch
 
-    def _scalar_batches(self, method: str) -> Iterator[tuple[slice, ScalarBatch]]:
+    def _scalar_batches(self, method: str) -> Iterator[tuple[slice, Batch]]:
         if self._width > 1:
-            raise TypeError(f"Node {self._name!r} is vector-valued, and has no {method}.")
-        return cast(Iterator[tuple[slice, ScalarBatch]], self._batches())
+            public = method.replace("quantile", "ppf")
+            raise TypeError(f"Node {self._name!r} is vector-valued, and has no {public}.")
+        return self._batches()
 
     def _aligned(self, values: Any) -> Any:
         if self._index is None or len(self) == 1:
@@ -110,7 +111,7 @@ class Distribution:
             for lines in blocks(len(grid), max(1, _BLOCK_VALUES // max(batch.size, 1))):
                 some = grid[lines, block]
                 known = np.nonzero(~(np.isnan(some).any(axis=-1) if vector else np.isnan(some)))
-                result[lines, block][known] = getattr(batch, method)(some[known], known[1])
+                result[lines, block][known] = _call(batch, method, some[known], known[1])
         return result.reshape(shape + result.shape[2:])
 
     def _labels(self, codes: Array) -> Array:
@@ -166,7 +167,7 @@ class Distribution:
         >>> law.ppf(0.16).round()
         array([-3.,  1.])
         """
-        return self._labels(self._apply("ppf", _probability("q", self._aligned(q))))
+        return self._labels(self._apply("quantile", _probability("q", self._aligned(q))))
 
     def median(self) -> Array:
         """`ppf(0.5)`.
@@ -294,6 +295,12 @@ class Distribution:
         parents, slack = self._parents[rows[: len(ranks)]], max(d.rank_error for d in watched)
         warn_of({self._name: draw_faults(records, ranks, parents, slack)})
         return codes
+
+
+def _call(batch: Batch, method: str, values: Array, rows: Array) -> Array:
+    if method == "grad_logpdf":
+        return batch.value_and_gradient(values, rows).d_y
+    return np.asarray(getattr(batch, method)(values, rows))
 
 
 def _probability(name: str, q: Any) -> Array:

@@ -10,14 +10,11 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import listing, locate
-from kcef_graph._data.schema import UNSEEN, Column, Schema
+from kcef_graph._data.schema import UNSEEN, Column
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
-from kcef_graph._laws.numbered import reading_numbers
-from kcef_graph._laws.recoded import reading
 from kcef_graph._model.display import node_html
 from kcef_graph._model.distribution import Distribution
-from kcef_graph._stating.calls import with_numeric_parents
 from kcef_graph._stating.forms import FactorHolder, held_by
 
 
@@ -65,7 +62,7 @@ class Node(FactorHolder):
         >>> model["y"].given({"x": [-1, 1]})
         <Distribution of y at 2 parent rows>
         """
-        factor = interpolating(self._factor)
+        factor = self._factor.interpolating
         codes = _encode_parents(factor, parents)
         for column, values in zip(factor.predictors.columns, codes.T, strict=True):
             require_present(column, values)
@@ -85,16 +82,6 @@ class Node(FactorHolder):
 def factor_of(node: Node) -> Factor:
     """What a node holds, for the rest of the package."""
     return held_by(node).factor
-
-
-def interpolating(factor: Factor) -> Factor:
-    """The same factor, taking any number for a parent whose levels are numbers."""
-    columns = factor.predictors.columns
-    if not any(column.is_spaced for column in columns):
-        return factor
-    if (direct := with_numeric_parents(factor) or reading_numbers(factor)) is not factor:
-        return direct
-    return reading(factor, Schema(tuple(column.as_number() for column in columns)))
 
 
 def _require_level(parent: Column, codes: Array) -> None:

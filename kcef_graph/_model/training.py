@@ -28,8 +28,6 @@ from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.plan import Estimators, FitPlan
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
-from kcef_graph._laws.point_mass import PointMass
-from kcef_graph._laws.recoded import recoding_of
 from kcef_graph._stating.assembly import EMPTY, assemble, graph_of, in_column_order
 from kcef_graph._stating.calls import Call, statement_of
 from kcef_graph._stating.forms import Form, Formula, Placed, columns_of, parents_of
@@ -170,7 +168,7 @@ def fit_conditional(
 
 
 def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
-    fitted = [f for f in network.nodes if not f.stated and not isinstance(f.law, PointMass)]
+    fitted = [f for f in network.nodes if not f.stated and f.law.setting is None]
     if names is not None:
         named = [network.nodes[network.index(name)] for name in one_or_many(names)]
         if others := [factor for factor in named if factor not in fitted]:
@@ -186,8 +184,7 @@ def _fitted(network: Network, names: Iterable[Hashable] | None) -> list[Factor]:
 
 def _kinds_as_fitted(chosen: list[Factor]) -> tuple[list[Hashable], dict[Hashable, Declared]]:
     """The columns of these nodes and their parents, and the kinds that a refit must keep."""
-    as_fitted = [recoding.factor if (recoding := recoding_of(f)) else f for f in chosen]
-    parents = {c.name: c for factor in as_fitted for c in factor.predictors.columns}
+    parents = {c.name: c for factor in chosen for c in factor.predictors.columns}
     own = {c.name: c for factor in chosen for c in factor.response.columns}
     kinds = {
         name: column.declaration(False)

@@ -1,17 +1,22 @@
 """The line on which a scalar KCEF lives: a base density and equal cells for a cubic spline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.bases import BaseDensity, BaseStack
-from kcef_graph._numerics.quadrature import POWER_FORM
+from kcef_graph._core import layout
+from kcef_graph._core.fitting import TILTED_LOGPDF
+from kcef_graph._core.lanes import WIDTH, padded_size
+from kcef_graph._core.splines import POWER_FORM
+from kcef_graph._core.structs import pack
+from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.warps import Warp
+
+_FARTHEST = 1e15
+"""The base is tabulated this many scales out. Further on, its log-density is straight in u."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +33,6 @@ class Axis:
     start: float
     width: float
     cells: int
-
-    @classmethod
-    def stack(cls, axes: "Sequence[Axis]") -> "Axis":
-        """One axis for each row of a matrix. Its numbers are columns, and it has no one spline."""
-        names = ("start", "width", "cells")
-        numbers: list[Any] = [np.array([[getattr(axis, name)] for axis in axes]) for name in names]
-        base = BaseStack([axis.base for axis in axes])
-        return cls(base, Warp.by_row([axis.stretch for axis in axes]), *numbers)
 
     @property
     def stop(self) -> float:
@@ -58,15 +55,64 @@ class Axis:
         """The base's mass above u, or below it."""
         return (self.base.sf if upper else self.base.cdf)(self.stretch.inverse(u))
 
-    def base_quantile(self, q: Array) -> Array:
-        return self.stretch(self.base.ppf(q.clip(1e-200, 1 - 2e-16)))
+    def _tail_table(self, upper: bool) -> Array:
+        """The base beyond one end of the cells, as the rows of a `layout.Tail`."""
+        side, end = (1.0, self.stop) if upper else (-1.0, self.start)
+        reach = max(side * (float(self.stretch(np.array(side * _FARTHEST))) - end), 1.0)
+        distances = np.expm1(np.arange(0, np.log1p(reach), layout.TAIL_STEP))
+        u = end + side * distances
+        logs, slopes = self.base_logpdf(u), side * self.base_slope(u)
+        masses = self.base_tail(u, upper)
+        # Where a mass underflows, the tail is as good as exponential.
+        guesses = logs - np.log(np.maximum(-slopes, 1e-300))
+        log_masses = np.where(masses > 1e-290, np.log(np.maximum(masses, 1e-290)), guesses)
+        hazards = np.where(masses > 1e-290, np.exp(np.minimum(logs - log_masses, 700)), -slopes)
+        table = np.column_stack([distances, logs, slopes, log_masses, -hazards])
+        return table[np.logical_and.accumulate(np.isfinite(table).all(axis=1))]
 
     @cached_property
+    def _tail_tables(self) -> tuple[Array, Array]:
+        return self._tail_table(False), self._tail_table(True)
+
+    @property
     def tails(self) -> Array:
         """The base's mass before and after the cells."""
-        ends = np.hstack([self.start, self.stop])
-        masses = self.base_tail(ends, upper=False).T[0], self.base_tail(ends, upper=True).T[1]
-        return np.maximum(masses, 1e-300).reshape(2, *np.shape(self.start))
+        return np.exp([max(table[0, 3], -690.0) for table in self._tail_tables])
+
+    def layout(self, tilt: Array | float, duals: int) -> "layout.Spline":
+        """The base under a fixed tilt, for the compiled core."""
+        lower, upper = self._tail_tables
+        if not (self.cells > 3 and self.width > 0 and len(lower) and len(upper)):
+            raise ValueError("an axis has no cells, or its base no tails")
+        stride = padded_size(self.cells) + 8
+        coefficients = np.pad(self.base_coefficients, (0, stride - self.cells - 3), "edge")
+        coefficients[3 : self.cells] += tilt
+        return layout.Spline(
+            stretch=self.stretch.layout(),
+            start=self.start,
+            width=self.width,
+            cells=self.cells,
+            lower_tail=layout.Tail(knots=len(lower), table=lower),
+            upper_tail=layout.Tail(knots=len(upper), table=upper),
+            base=coefficients,
+            stride=stride,
+            coefficients=duals * stride,
+            shares=4 * stride,
+            masses=duals * stride + WIDTH,
+        )
+
+    @cached_property
+    def _packed(self) -> Array:
+        return pack(self.layout(0.0, 1))
+
+    def tilted_logpdf(self, tilts: Array, u: Array, limits: Array, outside: float) -> Array:
+        """The log-density of each u within its column of `limits`, under its row of `tilts`.
+
+        One row of tilts serves all. A share `outside` of the mass beyond the limits counts in Z.
+        """
+        points = np.column_stack([u, *np.broadcast_to(limits, (2, len(u)))])
+        score = TILTED_LOGPDF.compiled
+        return np.asarray(score(self._packed, np.ascontiguousarray(tilts), points, outside))
 
     @cached_property
     def base_coefficients(self) -> Array:
@@ -76,12 +122,6 @@ class Axis:
         at_ends = (np.eye(size - 2, size, 2) - np.eye(size - 2, size))[[0, -1]] / (2 * self.width)
         wanted = np.r_[self.base_logpdf(self.knots), self.base_slope(self.knots[[0, -1]])]
         return np.asarray(np.linalg.solve(np.vstack([at_knots, at_ends]), wanted))
-
-    def coefficients(self, tilts: Array, base: Array | float = 1.0) -> Array:
-        """A column of spline coefficients for each row of `tilts`, with `base` times the base's."""
-        result = np.outer(self.base_coefficients, np.broadcast_to(base, len(tilts)))
-        result[3:-3] += tilts.T
-        return result
 
     def basis(self, u: Array, order: int = 0) -> Array:
         """The B-splines' derivatives of the given order, of shape (len(u), cells - 3)."""

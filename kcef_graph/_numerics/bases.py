@@ -1,7 +1,6 @@
 """Base densities q0, which a KCEF tilts."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -122,32 +121,3 @@ class StudentBase:
         share = special.betaincinv(self.df / 2, 0.5, 2 * np.minimum(q, 1 - q))
         with np.errstate(divide="ignore"):
             return np.asarray(np.sign(q - 0.5) * np.sqrt(self.df * (1 / share - 1)))
-
-
-class BaseStack:
-    """One base density for each row of a matrix."""
-
-    def __init__(self, bases: Sequence[BaseDensity]) -> None:
-        firsts = np.array([bases.index(base) for base in bases])
-        self._groups = [(bases[k], np.flatnonzero(firsts == k)) for k in np.unique(firsts)]
-
-    def _each(self, method: str, values: Array) -> Array:
-        result = np.empty(values.shape)
-        for base, rows in self._groups:
-            result[rows] = getattr(base, method)(values[rows])
-        return result
-
-    def logpdf(self, z: Array) -> Array:
-        return self._each("logpdf", z)
-
-    def grad_logpdf(self, z: Array) -> Array:
-        return self._each("grad_logpdf", z)
-
-    def cdf(self, z: Array) -> Array:
-        return self._each("cdf", z)
-
-    def sf(self, z: Array) -> Array:
-        return self._each("sf", z)
-
-    def ppf(self, q: Array) -> Array:
-        return self._each("ppf", q)

@@ -89,9 +89,9 @@ class RationalKernel:
         factor = math.prod(range(self.power, self.power + order)) / (-self.width) ** order
         return np.asarray(factor * (1 + s / self.width) ** -float(self.power + order))
 
-    def raised(self, values: Array, done: int = 0) -> Array:
-        """The values, already squared `done` times, to the kernel's power, in place."""
-        for _ in range(self.squarings - done):
+    def raised(self, values: Array) -> Array:
+        """The values to the kernel's power, in place."""
+        for _ in range(self.squarings):
             values *= values
         return values
 
@@ -122,7 +122,7 @@ def lifted_centres(centres: Array) -> Array:
 class Bumps:
     """The kernel between `lifted` points and fixed centres.
 
-    This is the hot loop of scoring and sampling, so a rational kernel's arithmetic is folded into
+    This is a hot loop of fitting, so a rational kernel's arithmetic is folded into
     the matrix product.
     """
 
@@ -154,34 +154,13 @@ class Bumps:
             return self.kernel.raised(np.divide(1.0, divisors, out=divisors))
         return np.asarray(np.positive(self.kernel.profile(np.abs(points @ self._right)), out=out))
 
-    def with_slopes(self, points: Array) -> tuple[Array, Array]:
-        """The kernel, and a multiple of its derivative in the squared distance, for `pull`."""
-        kernel, product = self.kernel, points @ self._right
-        if isinstance(kernel, RationalKernel):
-            inverse = np.divide(1.0, product, out=product)
-            values = kernel.raised(np.square(inverse), 1) if kernel.squarings else inverse
-            return values, values * inverse
-        s = np.abs(product)
-        if isinstance(kernel, GaussianKernel | CauchyKernel):
-            return kernel.profile(s), kernel.profile(s, 1)
-        # A user's kernel for the parents need not know its derivatives.
-        return kernel.profile(s), central_difference(kernel.profile, s + 1e-12, 1e-5 * s + 1e-12)
-
-    @cached_property
-    def levers(self) -> Array:
-        """Each centre and then a 1, times the constant that `with_slopes` leaves out."""
-        kernel = self.kernel
-        factor = -kernel.power / kernel.width if isinstance(kernel, RationalKernel) else 1.0
-        return 2 * factor * side_by_side(self.centres, np.ones(len(self.centres)))
-
-    @staticmethod
-    def pull(points: Array, moments: Array) -> Array:
-        """∇ Σ_j w_j kernel(point, centre_j), from the moments `(w * slopes) @ levers`."""
-        return np.asarray(points[:, :-2] * moments[:, -1:] - moments[:, :-1])
-
     def pullback(self, points: Array, weights: Array) -> Array:
         """∇ Σ_j weights_ij kernel(point_i, centre_j) at each point."""
-        return self.pull(points, (weights * self.with_slopes(points)[1]) @ self.levers)
+        squares = np.abs(points @ lifted_centres(self.centres))
+        # A user's kernel for the parents need not know its derivatives.
+        slopes = central_difference(self.kernel.profile, squares + 1e-12, 1e-5 * squares + 1e-12)
+        pulls = 2 * weights * slopes
+        return np.asarray(points[:, :-2] * pulls.sum(axis=1)[:, None] - pulls @ self.centres)
 
 
 def squared_distances(a: Array, b: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Many bracketed roots at once."""
+"""Many quantiles at once, of laws that know only their cdf."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,11 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 
+LARGEST = 1e300
+"""Draws and searches stay within this, so that arithmetic on them does not overflow."""
+
 _MAX_ITERATIONS = 200
+_GROWTH = 4.0
 
 
 def rank_tolerance(q: Array) -> Array:
@@ -14,11 +18,34 @@ def rank_tolerance(q: Array) -> Array:
     return np.asarray(1e-4 * np.minimum(q, 1 - q) + 4e-16 * q)
 
 
-def rank_gap(cdf: Array, pdf: Array, q: Array) -> tuple[Array, Array]:
-    """cdf - q to first order, and its slope, but in log-odds, where tails are nearly straight."""
-    cdf, unit = cdf.clip(1e-300, 1 - 1e-16), q * (1 - q)
-    odds = cdf * (1 - q) / (q * (1 - cdf) + 1e-300)
-    return unit * np.log(odds), pdf * (unit / (cdf * (1 - cdf))).clip(max=1e100)
+def least_value(is_reached: Callable[[Array], Array], ends: Array, is_whole: bool) -> Array:
+    """The least value between each column of `ends` at which a rising condition holds.
+
+    Steps grow from the point nearest 0 until they bracket it, and bisection follows. Every call
+    takes all of the values, since scipy cannot select some rows of a distribution.
+    """
+    lower, upper = np.clip(ends, -LARGEST, LARGEST)
+    low = high = np.clip(0.0, lower, upper)
+    is_below = is_reached(low)
+    is_open, step = np.ones(len(low), dtype=bool), 1.0
+    while is_open.any():
+        trial = np.where(is_below, np.maximum(low - step, lower), np.minimum(high + step, upper))
+        low, high = (
+            np.where(is_open, np.where(is_below, trial, high), low),
+            np.where(is_open, np.where(is_below, low, trial), high),
+        )
+        is_open &= (is_reached(trial) == is_below) & (trial > lower) & (trial < upper)
+        step = min(step * _GROWTH, LARGEST)
+    low = low - is_whole
+    for _ in range(_MAX_ITERATIONS):
+        middle = np.floor(low / 2 + high / 2) if is_whole else low / 2 + high / 2
+        is_open = (middle > low) & (high - low > 1e-14 * np.abs(high))
+        if not is_open.any():
+            break
+        reached = is_reached(middle)
+        low = np.where(is_open & ~reached, middle, low)
+        high = np.where(is_open & reached, middle, high)
+    return np.asarray(high)
 
 
 def solve_increasing(

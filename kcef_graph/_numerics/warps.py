@@ -1,5 +1,6 @@
 """Smooth increasing maps that straighten skewed columns."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._core import layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,28 @@ class Warp:
         rows = [(w.centre, w.width, w.lower, w.upper, w.shift, w.scale) for w in warps]
         return cls(*np.array(rows, dtype=float).reshape(-1, 6).T.copy())
 
-    @classmethod
-    def by_row(cls, warps: "list[Warp]") -> "Warp":
-        """One warp for a matrix, from one for each of its rows."""
-        return cls.stack(warps).columns(np.s_[:, None])
+    def table(self, columns: int) -> Array:
+        """A row of its six numbers for each of so many columns."""
+        fields = (self.centre, self.width, self.lower, self.upper, self.shift, self.scale)
+        return np.column_stack([np.broadcast_to(field, columns) for field in fields])
+
+    def layout(self) -> "layout.Warp":
+        """The warp of one column, for the compiled core."""
+        return layout.Warp(
+            centre=self.centre,
+            width=self.width,
+            lower=self.lower,
+            upper=self.upper,
+            shift=self.shift,
+            scale=self.scale,
+            lower_angle=math.asinh((self.lower - self.centre) / self.width),
+            upper_angle=math.asinh((self.upper - self.centre) / self.width),
+            is_straight=self.lower == self.centre == self.upper,
+        )
+
+    def at_bounds(self, bounds: tuple[float, float]) -> Array:
+        """Both ends after the warp. An infinite one stays so."""
+        return np.array([end if math.isinf(end) else self(np.array(end)) for end in bounds])
 
     def columns(self, which: Any) -> "Warp":
         """The warp of some of the columns."""

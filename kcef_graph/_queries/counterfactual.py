@@ -14,8 +14,8 @@ from kcef_graph._data.frames import aligned
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.network import BLOCK_ROWS, Network
-from kcef_graph._laws.protocol import random_rank
-from kcef_graph._laws.recoded import Translation
+from kcef_graph._laws.protocol import EDGE, random_rank
+from kcef_graph._laws.reader import translated
 from kcef_graph._queries.interventions import (
     Do,
     Policy,
@@ -23,7 +23,6 @@ from kcef_graph._queries.interventions import (
     per_row,
     sort_effects,
 )
-from kcef_graph._sampling.samplers import EDGE
 from kcef_graph._stating.assembly import graph_of
 from kcef_graph._stating.factors import draws_of, factor_for
 from kcef_graph._stating.forms import Form, parents_of
@@ -39,10 +38,8 @@ def _same_rank(
             "counterfactual. Give each of its columns a node."
         )
     rows = np.arange(len(factual))
-    ranks = random_rank(
-        network.scalar_batch(index, factual), network.values(index, factual), rows, rng
-    )
-    values = network.scalar_batch(index, altered).ppf(np.clip(ranks, EDGE, 1 - EDGE), rows)
+    ranks = random_rank(network.batch(index, factual), network.values(index, factual), rows, rng)
+    values = network.batch(index, altered).quantile(np.clip(ranks, EDGE, 1 - EDGE), rows)
     network.nodes[index].require_values(values)
     return values
 
@@ -65,14 +62,16 @@ def _by_policy(
     """A fresh draw, since a new policy's chance has no part in what really happened."""
     node, inputs = network.nodes[index], [*map(network.schema.index, parents_of(form))]
     parents, codes = Schema(tuple(network.schema.columns[k] for k in inputs)), altered[:, inputs]
-    policy = factor_for(node.name, form, parents, network.ranges[:, inputs], codes, node.column)
+    held = None if node.column.is_spaced else node.column
+    policy = factor_for(node.name, form, parents, network.ranges[:, inputs], codes, held)
+    policy = policy.offered(parents.columns)
     parts = [draws_of(policy, codes[block], rng) for block in blocks(len(codes), BLOCK_ROWS)]
     values = np.concatenate(parts)
-    for k, translation in enumerate(
-        map(Translation, policy.response.columns, node.response.columns)
+    for k, (source, target) in enumerate(
+        zip(policy.response.columns, node.response.columns, strict=True)
     ):
-        if (unknown := np.isnan(found := translation(values[:, k]))).any():
-            example = listing(translation.source.decode(values[unknown, k][:1]))
+        if (unknown := np.isnan(found := translated(values[:, k], source, target))).any():
+            example = listing(source.decode(values[unknown, k][:1]))
             raise DataError(
                 f"The policy for {node.name!r} gives {example}, which that node cannot be. "
                 "Use the node's own values."

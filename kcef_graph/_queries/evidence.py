@@ -16,8 +16,7 @@ from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.interventions import check_mapping, encode_setting
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.formulas import is_exact
+from kcef_graph._sampling.joint.evidence import Evidence
 
 Given = Mapping[Any, object] | None
 
@@ -133,6 +132,15 @@ def evidence_cells(network: Network, given: Mapping[Any, Any]) -> list[tuple[int
     return cells
 
 
+def _observed_codes(network: Network, position: int, values: Any) -> Array:
+    """A root may lie between its numeric levels, since its own probability plays no part in what
+    follows from it."""
+    column = network.schema.columns[position]
+    if column.is_spaced and not network.nodes[network.owner[position]].parents:
+        return column.encode_setting(values)
+    return column.encode(values, strict=True)
+
+
 def _listed(network: Network, position: int, choice: OneOf) -> Array:
     column = network.schema.columns[position]
     codes = np.unique(column.encode(pd.Series(list(choice.values), dtype=object), strict=True))
@@ -156,7 +164,7 @@ def allowed_codes(network: Network, position: int, value: Any) -> tuple[float, f
             column = replace(column, kind=Continuous())
         return *_range(column, value), None
     else:
-        codes = np.empty(0) if isinstance(value, Set) else column.encode(value, strict=True)
+        codes = np.empty(0) if isinstance(value, Set) else _observed_codes(network, position, value)
         if len(codes) != 1 or np.isnan(codes[0]):
             raise DataError(
                 f"Give one value or a kg.Between for {column.name!r}, not {value!r}. "
@@ -175,7 +183,7 @@ def _require_formulas(network: Network, known: Array) -> None:
     """The engine never weighs a node that is given along with its parents."""
     for index, node in enumerate(network.nodes):
         cells = known[:, np.r_[network.own[index], network.inputs[index]]]
-        given = is_exact(network, index) and not np.isnan(cells).any()
+        given = node.law.formula and not np.isnan(cells).any()
         if given and network.node_logpdf(index, known)[0] == -np.inf:
             raise DataError(
                 f"The evidence on {node.name!r} contradicts its formula at the given "
@@ -235,7 +243,7 @@ def table_evidence(network: Network, frame: pd.DataFrame) -> Evidence:
     matrix = np.tile(network.fixed, (len(frame), 1))
     for name, place in present.items():
         position = schema.index(name)
-        codes = schema.columns[position].encode(frame.iloc[:, place], strict=True)
+        codes = _observed_codes(network, position, frame.iloc[:, place])
         if (seen := ~np.isnan(codes)).any():
             _require_unacted(network, position)
         if (np.abs(codes - network.fixed[position]) > 0).any():

@@ -14,8 +14,8 @@ from kcef_graph._laws.network import Network
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.probability import probability, regions_of, share_of
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
 
 Quantity: TypeAlias = Hashable | Callable[[pd.DataFrame], object]
 
@@ -57,7 +57,7 @@ def _checked_mean(rows: Weighted, values: Array, may_be_fixed: bool) -> Estimate
 def expectation(
     network: Network, what: Quantity, given: Evidence, draws: int, rng: np.random.Generator
 ) -> Estimate:
-    solved = bool(Cases.of(network, given).constrained[0])
+    solved = bool(Joint.of(network, given).has_equation[0])
     if callable(what):
         function, wanted = RowFunction(network, what), np.ones(len(network.owner), dtype=bool)
         rows = weighted_rows(network, given, wanted, draws, rng)
@@ -73,7 +73,8 @@ def expectation(
         )
     rows = weighted_rows(network, given, wanted, draws, rng)
     codes = rows.matrix[:, position]
-    values = levels[codes.astype(np.intp)] if column.levels else codes
+    is_listed = column.levels and not column.is_spaced
+    values = levels[codes.astype(np.intp)] if is_listed else column.numbers(codes)
     if given.observed[0, position]:
         return Estimate(float(values[0]), 0.0)
     return _checked_mean(rows, values, solved)

@@ -10,12 +10,10 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import aligned
-from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Report
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
-from kcef_graph._queries.between import has_other_numbers, with_numbers
 from kcef_graph._stating.assembly import assemble
 from kcef_graph._stating.forms import Form, columns_of, form_of, is_policy
 
@@ -32,14 +30,10 @@ def encode_setting(name: Hashable, columns: Schema, value: Any) -> Array:
         if array.shape[1] != len(columns.columns):
             raise DataError(f"Node {name!r} needs one value for each of {list(columns.names)}.")
         value = dict(zip(columns.names, array.T, strict=True))
-    free = [
-        c if isinstance(c.kind, Categorical) else replace(c, kind=Continuous())
-        for c in columns.columns
-    ]
-    if len(free) > 1:
-        codes = Schema(tuple(free)).encode(value, strict=True)
+    if len(columns.columns) > 1:
+        codes = columns.encode(value, strict=True)
     else:
-        codes = free[0].encode(value, strict=True)[:, None]
+        codes = columns.columns[0].encode_setting(value)[:, None]
     if np.isnan(codes).any():
         raise DataError(f"The intervention on {name!r} gives a missing value. Set a real one.")
     return codes
@@ -135,12 +129,6 @@ def intervene(network: Network, do: Do) -> Network:
     A bare function keeps them and acts on the result.
     """
     effects, forms = sort_effects(network, do)
-    freed = [
-        index
-        for index, effect in effects.items()
-        if callable(effect) or has_other_numbers(network.nodes[index].column, effect)
-    ]
-    network = with_numbers(network, [*freed, *map(network.index, forms)])
     for index, effect in effects.items():
         node = network.nodes[index]
         if not callable(effect):
@@ -153,4 +141,6 @@ def intervene(network: Network, do: Do) -> Network:
             network = _fix(network, index, distinct)
         else:
             network = replace(network, policies=(*network.policies, (index, policy)))
-    return assemble(network, forms, held=network.dag.nodes)
+    # Numeric levels hold a policy to nothing, since their children can interpolate.
+    held = [f.name for f in network.nodes if not (f.name in forms and f.column.is_spaced)]
+    return assemble(network, forms, held)

@@ -5,7 +5,7 @@ draws of its parents. Elsewhere, weighted draws of the column itself are smoothe
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -20,12 +20,12 @@ from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.averaged import Average, Averaged, LevelTable, Terms
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS, Network
-from kcef_graph._laws.protocol import ScalarBatch
 from kcef_graph._queries.smoothing import merged, smoothed, strata
 from kcef_graph._queries.weighted import DRAWS, weighted_rows
-from kcef_graph._sampling.posterior.engine import Effort, complete, impossible, sobol
-from kcef_graph._sampling.posterior.evidence import Evidence, latent_cells
-from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence, latent_cells
+from kcef_graph._sampling.posterior.importance import sobol
+from kcef_graph._sampling.posterior.tables import Effort, completions, impossible
 
 _ROW_DRAWS, _LEAST_ROW_EFFECTIVE = 250, 30
 _LEAST_TERMS, _MOST_TERMS = 128, 1024
@@ -36,6 +36,7 @@ _SPIKY_SHARE, _TIED_SHARE, _LATTICE_SHARE = 0.1, 0.01, 0.95
 class _Question:
     network: Network
     position: int
+    column: Column
     evidence: Evidence
     most: int
     rng: np.random.Generator
@@ -45,15 +46,17 @@ class _Question:
         return int(self.network.owner[self.position])
 
     @property
-    def column(self) -> Column:
-        return self.network.schema.columns[self.position]
+    def leaves_levels(self) -> bool:
+        """Whether a policy, a setting or the evidence may put the column between its levels."""
+        is_between = self.column.excludes(self.evidence.known[:, self.position]).any()
+        return bool(is_between) or self.index in dict(self.network.policies)
 
     @cached_property
     def own_law(self) -> Array:
         """Whether, in each case, the node's own law holds once its parents are drawn."""
         network, evidence = self.network, self.evidence
         plain = network.is_scalar(self.index) and not network.is_computed(self.position)
-        touched = latent_cells(network, evidence) | evidence.observed
+        touched = latent_cells(network, evidence) | evidence.informative
         return np.asarray(~touched[:, self.position] & plain)
 
     @cached_property
@@ -64,14 +67,14 @@ class _Question:
         return wanted
 
     @cached_property
-    def cases(self) -> Cases:
-        return Cases.of(self.network, self.evidence, self.wanted)
+    def joint(self) -> Joint:
+        return Joint.of(self.network, self.evidence, self.wanted)
 
     def _at_parents(self, method: str, parents: Array, arguments: Array) -> Array:
         """A method of the node's law, for each row of `parents` and of `arguments`."""
         node, parts = self.network.nodes[self.index], []
         for block in blocks(len(parents), BLOCK_ROWS):
-            batch = cast(ScalarBatch, node.batch(parents[block]))
+            batch = node.batch(parents[block])
             some = np.broadcast_to(arguments, (len(parents), arguments.shape[-1]))[block]
             rows = np.arange(batch.size)
             parts.append(np.column_stack([getattr(batch, method)(y.copy(), rows) for y in some.T]))
@@ -79,7 +82,7 @@ class _Question:
         return result
 
     def _parents(self, matrix: Array, weights: Array) -> Terms:
-        parents = matrix[:, self.network.inputs[self.index]]
+        parents = self.network.parents(self.index, matrix)
         return (
             merged(parents, weights)
             if np.ptp(parents, axis=0).any()
@@ -111,7 +114,7 @@ class _Question:
 
     def _smoothed(self, case: int, values: Array, weights: Array, exact: bool) -> Average:
         kind, at = self.column.kind, (case, self.position)
-        if self.cases.constrained[case] and not exact and (size := np.abs(values).max()):
+        if self.joint.has_equation[case] and not exact and (size := np.abs(values).max()):
             values = values.round(11 - int(np.log10(size)))  # one root is found with many last bits
         bounds = np.array([getattr(kind, "lower", None), getattr(kind, "upper", None)], dtype=float)
         if self.index in dict(self.network.policies):
@@ -128,17 +131,19 @@ class _Question:
         if exact or len(weights) <= self.most:
             return Average(Terms(parents, weights))
         # Strata of the law's centre stand for all of the draws far better than a random few.
-        centres = self._at_parents("ppf", parents, np.array([0.2, 0.8])).mean(axis=1)
+        centres = self._at_parents("quantile", parents, np.array([0.2, 0.8])).mean(axis=1)
         order = np.argsort(centres, kind="stable")
         picks, shares = strata(weights[order], self.most)
         picks = order[picks]
-        spans = np.ptp(self._at_parents("ppf", parents[picks], np.array([0.2, 0.8])), axis=1)
+        spans = np.ptp(self._at_parents("quantile", parents[picks], np.array([0.2, 0.8])), axis=1)
         apart = np.diff(centres[picks]) > spans[1:] + isinstance(self.column.kind, Integer)
         if shares[1:] @ (apart & (spans[1:] > 0)) < _SPIKY_SHARE:
             return Average(Terms(parents[picks], shares))
         # The node is so sharp that its average over these few would be a comb.
         ranks = self.rng.uniform(1e-14, 1 - 1e-14, (len(parents), 1))
-        return self._smoothed(case, self._at_parents("ppf", parents, ranks)[:, 0], weights, False)
+        return self._smoothed(
+            case, self._at_parents("quantile", parents, ranks)[:, 0], weights, False
+        )
 
 
 Found = Iterator[tuple[int, Array, Array, bool]]
@@ -153,17 +158,18 @@ def _one_case(question: _Question, draws: int) -> Found:
 
 
 def _many_cases(question: _Question, draws: int, progress: bool | None) -> Found:
-    first, cases = 2 ** int(np.ceil(np.log2(2 * draws))), question.cases
-    effort = Effort(tuple(first * k for k in (1, 1, 2, 2, 4, 4, 8, 8)), draws, guided=False)
+    first, cases = 2 ** int(np.ceil(np.log2(2 * draws))), question.joint
+    effort = Effort(tuple(first * k for k in (1, 1, 1, 2, 2, 4, 4)), draws, is_guided=False)
     poor = np.zeros(len(cases), dtype=bool)
     with progress_bar("Conditioning", len(cases), progress) as bar:
-        for found in complete(cases, effort, sobol):
+        for numbers, found in completions(cases, effort, sobol):
             if not found.effective.all():
-                raise impossible(cases, found, f"Row {found.rows[np.argmin(found.effective)]}")
-            poor[found.rows] = found.effective < _LEAST_ROW_EFFECTIVE
-            for case, matrix, weights in zip(found.rows, found.matrix, found.weights, strict=True):
-                yield case, matrix, weights, found.exact
-            bar.update(len(found.rows))
+                raise impossible(found, f"Row {numbers[np.argmin(found.effective)]}")
+            poor[numbers] = found.effective < _LEAST_ROW_EFFECTIVE
+            matrices = found.joint.matrix(found.values)
+            for case, matrix, weights in zip(numbers, matrices, found.weights, strict=True):
+                yield case, matrix, weights, found.is_exact
+            bar.update(len(numbers))
     if poor.any():
         warn(
             f"The distributions of {poor.sum():,} rows, first row {np.argmax(poor)}, rest on very "
@@ -171,6 +177,11 @@ def _many_cases(question: _Question, draws: int, progress: bool | None) -> Found
             "Raise draws=.",
             SamplingWarning,
         )
+
+
+def _as_numbers(column: Column, position: int, matrix: Array) -> Array:
+    matrix[:, position] = column.numbers(matrix[:, position])
+    return matrix
 
 
 def marginal(
@@ -188,7 +199,7 @@ def marginal(
     position, single = network.schema.index(name), len(evidence) == 1
     draws = draws or (DRAWS if single else _ROW_DRAWS)
     most = int(np.clip(draws // 8, _LEAST_TERMS, _MOST_TERMS))
-    question = _Question(network, position, evidence, most, rng)
+    question = _Question(network, position, network.schema.columns[position], evidence, most, rng)
     column, node = question.column, network.nodes[question.index]
     if (
         len(evidence) > 1
@@ -200,8 +211,16 @@ def marginal(
             "To predict it from the other columns, drop it from the table.",
             DataWarning,
         )
-    summarise, answers = question.probabilities if column.levels else question.average, {}
     found = _one_case(question, draws) if single else _many_cases(question, draws, progress)
+    if column.is_spaced and question.leaves_levels:
+        spaced = column
+        found = (
+            (case, _as_numbers(spaced, position, rows), weights, is_poor)
+            for case, rows, weights, is_poor in found
+        )
+        column = replace(column.as_number(), knots=())
+        question = replace(question, column=column)
+    summarise, answers = question.probabilities if column.levels else question.average, {}
     for case, matrix, weights, exact in found:
         kept = weights > 1e-200
         answers[case] = summarise(case, matrix[kept], weights[kept], exact)

@@ -1,6 +1,6 @@
 """Each node drawn afresh at its observed parents, for ArviZ's predictive checks."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS, Network
-from kcef_graph._laws.protocol import ScalarBatch
+from kcef_graph._laws.protocol import EDGE
 from kcef_graph._queries import tables
 from kcef_graph._sampling.export import from_groups, labels, variable
-from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.samplers import EDGE, draw
+from kcef_graph._sampling.hmc import HMC
+from kcef_graph._sampling.samplers import draw
 
 _MOST_CELLS = 200_000_000
 
@@ -28,8 +28,8 @@ def _redrawn(node: Factor, parents: Array, copies: int, rng: np.random.Generator
         if node.columns[1:]:
             drawn = draw(node.batch(parents[block][rows]), HMC(), rng).values
         else:
-            batch = cast(ScalarBatch, node.batch(parents[block]))
-            drawn = batch.ppf(rng.uniform(EDGE, 1 - EDGE, len(rows)), rows)
+            batch = node.batch(parents[block])
+            drawn = batch.quantile(rng.uniform(EDGE, 1 - EDGE, len(rows)), rows)
         values[block] = drawn.reshape(values[block].shape)
     node.require_values(values)
     return values.T
@@ -60,7 +60,8 @@ def predictive(
     every, *some = labels([*names, "row", *(f"{name}_row" for name in names)])[len(names) :]
     observed, redrawn, coordinates, absent = {}, {}, {}, []
     with progress_bar("Sampling", len(network.nodes), progress) as bar:
-        for node, own, inputs in zip(network.nodes, network.own, network.inputs, strict=True):
+        for index, node in enumerate(network.nodes):
+            own, inputs = network.own[index], network.inputs[index]
             rows = np.flatnonzero(usable[:, np.r_[own, inputs]].all(axis=1))
             bar.update()
             if not rows.size:
@@ -68,7 +69,9 @@ def predictive(
                 continue
             dimension = every if len(rows) == len(matrix) else some[own[0]]
             coordinates[dimension] = rows
-            values = _redrawn(node, matrix[np.ix_(rows, inputs)], shape[0] * shape[1], rng)
+            values = _redrawn(
+                node, network.read(index, matrix[np.ix_(rows, inputs)]), shape[0] * shape[1], rng
+            )
             for k, codes in zip(own.tolist(), values, strict=True):
                 dimensions, *content = variable(columns[k], codes.reshape(*shape, -1))
                 redrawn[names[k]] = (*dimensions, dimension), *content

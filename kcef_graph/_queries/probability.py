@@ -13,11 +13,10 @@ from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Impossible, allowed_codes, evidence_cells
 from kcef_graph._queries.interventions import check_mapping
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
-from kcef_graph._sampling.posterior.engine import Condition
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.formulas import is_exact
-from kcef_graph._sampling.posterior.single import Posterior
-from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.posterior.importance import Condition
+from kcef_graph._sampling.posterior.search import Posterior
 
 Event: TypeAlias = Mapping[Any, object] | Callable[[pd.DataFrame], object]
 
@@ -40,7 +39,9 @@ def _chance(value: float, error: float = 0.0) -> Estimate:
 def _inside(network: Network, evidence: Evidence, wanted: Array, matrix: Array) -> Array:
     within = (matrix >= evidence.lower) & (matrix <= evidence.upper)
     for position, codes in evidence.among.items():
-        exact = is_exact(network, network.owner[position])  # 0.1 * 3 must count as 0.3
+        exact = bool(
+            network.nodes[network.owner[position]].law.formula
+        )  # 0.1 * 3 must count as 0.3
         within[:, position] = np.isclose(matrix[:, [position]], codes, 1e-12 * exact, 0).any(axis=1)
     return np.asarray(within[:, wanted].all(axis=1))
 
@@ -87,8 +88,8 @@ def _ratio(
     network: Network, region: Region, whole: Weighted, draws: int, rng: np.random.Generator
 ) -> tuple[Weighted, float, float]:
     """Rows of the region, with its share of the `whole` weight and that share's error."""
-    cases = Cases.of(network, region.evidence, region.wanted)
-    part = Weighted.of(Posterior.of(cases, rng, region.condition), draws // 2, rng)
+    joint = Joint.of(network, region.evidence, region.wanted)
+    part = Weighted.of(Posterior.of(joint, rng, region.condition), draws // 2, rng)
     if not part.effective:
         return part, 0.0, 0.0
     share = float(np.exp(part.log_total - whole.log_total))
@@ -154,7 +155,7 @@ def probability(
         )
     region = _narrowed(network, given, check_mapping("event", event))
     if region is None or not region.wanted.any():
-        Posterior.required(Cases.of(network, given), rng)
+        Posterior.required(Joint.of(network, given), rng)
         return _chance(region is not None)
 
     def test(matrix: Array) -> Array:

@@ -1,7 +1,5 @@
 """How each row sits in each node's conditional distribution: anomalies and calibration."""
 
-from typing import cast
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -10,9 +8,8 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import name_index
 from kcef_graph._laws.factor import outside
-from kcef_graph._laws.multinomial import LevelBatch
 from kcef_graph._laws.network import Network
-from kcef_graph._laws.protocol import ScalarBatch
+from kcef_graph._laws.protocol import Batch
 from kcef_graph._sampling.checks import distance_from_uniform, uniform_pvalue
 from kcef_graph._sampling.ranks import complete_rows, ranks_and_logpdfs
 
@@ -38,20 +35,20 @@ def check(network: Network, matrix: Array, rng: np.random.Generator) -> pd.DataF
     return pd.DataFrame(records, index=name_index(network.dag.nodes, "node"), columns=columns)
 
 
-def _unusualness(batch: ScalarBatch, y: Array, logs: Array) -> tuple[Array, Array]:
+def _unusualness(batch: Batch, y: Array, logs: Array, levels: int) -> tuple[Array, Array]:
     """The tail probability, and the nats by which the log-density falls short of its mean."""
     rows = np.arange(len(y))
-    if isinstance(batch, LevelBatch):
-        rarer = batch.log_probabilities <= logs[:, None]
-        typical = -special.entr(batch.probabilities).sum(axis=1)
-        return np.vecdot(batch.probabilities, rarer), typical - logs
-    atoms = batch.is_atom(y)
+    if levels:
+        table = batch.log_table(np.arange(levels))
+        typical = -special.entr(np.exp(table)).sum(axis=1)
+        return np.exp(table).sum(axis=1, where=table <= logs[:, None]), typical - logs
+    atoms = batch.support.has_mass(y)
     at_least = batch.sf(y, rows) + np.exp(np.where(atoms, logs, -np.inf))
     tail = np.minimum(2 * np.minimum(batch.cdf(y, rows), at_least), 1.0)
     many = np.tile(rows, len(_TYPICAL))
-    points = batch.ppf(np.repeat(_TYPICAL, len(y)), many)
+    points = batch.quantile(np.repeat(_TYPICAL, len(y)), many)
     # A probability and a density are in different units, so each is compared with its own kind.
-    alike = (batch.is_atom(points) == atoms[many]).reshape(-1, len(y))
+    alike = (batch.support.has_mass(points) == atoms[many]).reshape(-1, len(y))
     total = batch.logpdf(points, many).reshape(-1, len(y)).sum(axis=0, where=alike)
     with np.errstate(invalid="ignore"):  # -inf less -inf, where the parents are impossible
         surprise = total / np.maximum(alike.sum(axis=0), 1) - logs
@@ -65,11 +62,15 @@ def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
         for some, batch, y in complete_rows(network, node, matrix):
             figures[0, some, node] = logs = batch.logpdf(y, np.arange(len(y)))
             if network.is_scalar(node):
-                figures[1:, some, node] = _unusualness(cast(ScalarBatch, batch), y, logs)
+                figures[1:, some, node] = _unusualness(
+                    batch, y, logs, len(network.nodes[node].column.levels)
+                )
     extrapolating = np.column_stack(
         [
-            (outside(factor.limits, matrix[:, inputs], margin=0.0) & numeric[inputs]).any(axis=1)
-            for factor, inputs in zip(network.nodes, network.inputs, strict=True)
+            outside(factor.limits, network.parents(k, matrix), margin=0.0).any(
+                axis=1, where=numeric[network.inputs[k]]
+            )
+            for k, factor in enumerate(network.nodes)
         ]
     )
     names = ("logpdf", "tail_probability", "surprise", "extrapolating")

@@ -5,17 +5,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from kcef_graph._common.parallel import parallel_map, shares, single_threaded
+from kcef_graph._common.parallel import parallel_map, shares
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.factor import warn_outside
-from kcef_graph._laws.network import FEW_ROWS, Network
-from kcef_graph._laws.point_mass import Exact
+from kcef_graph._laws.network import Network
 from kcef_graph._queries import counterfactual as ranks
-from kcef_graph._queries.between import with_numbers
-from kcef_graph._queries.interventions import Do, check_mapping
+from kcef_graph._queries.interventions import Do
 from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.posterior.imputing import draw_latent
 from kcef_graph._sampling.posterior.incomplete import logpdf_by_node, warn_poor
 
@@ -25,9 +24,9 @@ def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Ar
     network.require_density("density")
     schema, present = network.schema, locate(network.schema.names, frame.columns)
     formulas = {
-        index: node.law.function
+        index: formula.function
         for index, node in enumerate(network.nodes)
-        if node.stated and isinstance(node.law, Exact) and node.name not in present
+        if node.stated and (formula := node.law.formula) and node.name not in present
     }
     if not formulas and np.isnan(network.fixed).all():
         return schema.encode(frame, strict=strict)
@@ -38,8 +37,8 @@ def encode(network: Network, frame: pd.DataFrame, *, strict: bool = False) -> Ar
         frame, strict=strict
     )
     matrix = np.where(np.isnan(matrix), network.fixed, matrix)
-    for index, formula in formulas.items():
-        matrix[:, network.own[index][0]] = formula(matrix[:, network.inputs[index]])
+    for index, function in formulas.items():
+        matrix[:, network.own[index][0]] = function(network.parents(index, matrix))
     return matrix
 
 
@@ -54,10 +53,11 @@ def logpdf(
     """Each node's term of each row's log-density."""
     matrix = encode(network, frame)
     warn_of_parents(network, matrix)
-    if len(matrix) <= FEW_ROWS and not progress and not np.isnan(matrix).any():
-        return single_threaded(network.node_logpdfs, matrix)
-    score, tasks = partial(logpdf_by_node, network), [(matrix[s],) for s in shares(len(matrix))]
-    parts = parallel_map(score, tasks, n_jobs=n_jobs, label="Scoring", progress=progress)
+    score = partial(logpdf_by_node, network)
+    tasks = [(Evidence.of(matrix[part]),) for part in shares(len(matrix))]
+    parts = parallel_map(
+        score, tasks, n_jobs=n_jobs, label="Scoring", progress=progress, in_threads=True
+    )
     terms, poor = map(np.concatenate, zip(*parts, strict=True))
     warn_poor(poor, "log-density")
     return terms
@@ -97,7 +97,7 @@ def with_gaps_drawn(
     progress: bool | None,
     effort: int = 1,
 ) -> Array:
-    filled = draw_latent(network, matrix, 1, "imputation", rng, progress, effort)[:, 0]
+    filled = draw_latent(network, Evidence.of(matrix), 1, "imputation", rng, progress, effort)[:, 0]
     rows = np.isnan(filled).any(axis=1)
     filled[rows] = complete(
         network, filled[rows], exact_sampler(network), rng, progress=progress
@@ -127,11 +127,6 @@ def counterfactual(
     matrix = encode(network, frame, strict=True)
     warn_of_parents(network, matrix)
     factual = with_gaps_drawn(network, matrix, rng, None)
-    acted = {network.index(name) for name in check_mapping("do", do)}
-    for index in acted:
-        own = network.own[index]
-        factual[:, own] = network.nodes[index].column.numbers(factual[:, own])
-    network = with_numbers(network, acted)
     altered = ranks.counterfactual(network, factual, frame.index, do, rng)
     return _rewritten(network.schema, frame, altered, altered != factual)
 

@@ -12,10 +12,11 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.frames import aligned
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.ancestral import complete, exact_sampler
-from kcef_graph._sampling.posterior.evidence import Evidence, latent_cells
-from kcef_graph._sampling.posterior.single import Posterior, is_summable
-from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import normalised
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence, latent_cells
+from kcef_graph._sampling.posterior import choice
+from kcef_graph._sampling.posterior.search import Posterior, is_summable
+from kcef_graph._sampling.weights import normalised
 
 DRAWS, LEAST_DRAWS = 20_000, 500
 LEAST_EFFECTIVE = 100
@@ -39,14 +40,17 @@ class Weighted:
     @classmethod
     def of(cls, posterior: Posterior, draws: int, rng: np.random.Generator) -> "Weighted":
         """About `draws` effective rows, unless that would take too many."""
-        pilot = posterior.pilot
-        matrix, logs = pilot.matrix[0], pilot.log_weights[0]
-        if posterior.efficiency and not pilot.exact:
-            count = int(draws * min(1 / posterior.efficiency, _MOST_SPARE))
-            matrix, logs = map(np.concatenate, zip(*posterior.particles(count, rng), strict=True))
+        if exact := posterior.exact:
+            values, logs = exact.values[0], exact.log_weights[0]
+        elif efficiency := posterior.efficiency:
+            values, logs = posterior.draw(int(draws * min(1 / efficiency, _MOST_SPARE)), rng)
             logs = logs - np.log(len(logs))
+        else:
+            values, logs, _ = posterior.pilot()
         alive = logs > -np.inf
-        return cls(matrix[alive], logs[alive], len(logs), pilot.exact, pilot.effective[0] >= 5)
+        is_sound = posterior.is_adapted and posterior.unreached <= choice.TOLERATED_UNREACHED
+        matrix = posterior.joint.matrix(values[None, alive])[0]
+        return cls(matrix, logs[alive], len(logs), bool(exact), is_sound)
 
     @cached_property
     def weights(self) -> Array:
@@ -85,14 +89,15 @@ def weighted_rows(
     network: Network, evidence: Evidence, wanted: Array, draws: int, rng: np.random.Generator
 ) -> Weighted:
     """Rows in which the `wanted` columns are filled. Impossible evidence raises."""
-    if is_summable(everything := Cases.of(network, evidence, wanted)):
+    if is_summable(everything := Joint.of(network, evidence, wanted)):
         return Weighted.of(Posterior.required(everything, rng), draws, rng)
     # What the evidence does not bear on needs no weights, and so is drawn afterwards.
-    if (cases := Cases.of(network, evidence)).latent.any():
-        posterior = Posterior.required(cases, rng)
-        found = None if posterior.pilot.exact else Weighted.of(posterior, draws, rng)
+    if (joint := Joint.of(network, evidence, evidence.informative)).latent.any():
+        posterior = Posterior.required(joint, rng)
+        found = None if posterior.exact else Weighted.of(posterior, draws, rng)
         if found is None:
-            matrix, logs = map(np.concatenate, zip(*posterior.particles(draws, rng), strict=True))
+            values, logs = posterior.draw(draws, rng)
+            matrix = joint.matrix(values[None])[0]
             found = Weighted(matrix, logs - np.log(len(logs)), len(logs), False)
         elif not found.effective:
             raise DataError("The evidence has probability zero, or too close to it. Loosen it.")

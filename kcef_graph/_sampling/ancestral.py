@@ -9,7 +9,7 @@ from kcef_graph._common.parallel import parallel_map, shares, streams
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.checks import CHECKED
-from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import InverseCDF, NodeSampler, draw
 
 
@@ -42,14 +42,13 @@ def _complete_block(
     watched: int,
     rng: np.random.Generator,
 ) -> Run:
-    """A worker sends all of this back, which is slow, so `natural` is kept only under policies."""
     matrix, natural, shape = known.copy(), known.copy(), (len(known), len(network.nodes))
     records, ranks = np.full(shape, np.nan, record), np.full(shape, np.nan, np.float32)
     fields, errors = list(record.names or ()), np.zeros(shape[1])
     for index, own in enumerate(network.own):
         rows = np.flatnonzero(np.isnan(matrix[:, own]).any(axis=1))
         if rows.size:
-            batch = network.nodes[index].batch(matrix[np.ix_(rows, network.inputs[index])])
+            batch = network.batch(index, matrix if len(rows) == len(matrix) else matrix[rows])
             values, full, ranks[rows, index], errors[index] = draw(batch, sampler, rng)
             network.nodes[index].require_values(values)
             records[rows, index] = full[fields]
@@ -78,9 +77,11 @@ def complete(
     ]
     matrix, details = np.empty(known.shape), []
     if network.policies:
-        n_jobs = 1  # each worker's copy of a function would repeat the same random numbers
+        n_jobs = 1  # a function's own random numbers would come in no fixed order
     work = partial(_complete_block, network, sampler, record)
-    runs = parallel_map(work, tasks, n_jobs=n_jobs, label="Sampling", progress=progress)
+    runs = parallel_map(
+        work, tasks, n_jobs=n_jobs, label="Sampling", progress=progress, in_threads=True
+    )
     for run, part in zip(runs, parts, strict=True):
         matrix[part] = run.matrix
         details.append(run[1:])

@@ -13,6 +13,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.names import name_index
 from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
 from kcef_graph._sampling.export import mixing
+from kcef_graph._sampling.posterior.choice import TOLERATED_UNREACHED
 
 if TYPE_CHECKING:
     from arviz import InferenceData
@@ -65,6 +66,8 @@ def _row(
             faults.append(
                 f"its chains mix poorly or are too short (R-hat {r_hat:.2f}, ESS {ess:.0f})"
             )
+        if (unreached := node.get("unreached", 0.0)) > TOLERATED_UNREACHED:
+            faults.append(f"its chains' proposal misses about {unreached:.0%} of the posterior")
         if (share := np.mean(diverging > 0)) > _MOST_POSTERIOR_DIVERGENT:
             faults.append(f"{share:.0%} of draws had a divergence")
     else:

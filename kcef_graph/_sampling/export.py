@@ -14,7 +14,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.query import ChainRun
 from kcef_graph._sampling.ranks import ranks_and_logpdfs
 from kcef_graph._sampling.samplers import NodeSampler, fixed_parent_chains
@@ -61,7 +61,9 @@ def variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict
     attributes = {"column": str(column.name)}
     if column.clock:
         attributes["steps"] = f"{column.clock.resolution} from {column.show(0)}"
-    if isinstance(column.kind, Categorical):
+    if column.is_spaced and column.excludes(codes).any():
+        codes = column.numbers(codes)
+    elif isinstance(column.kind, Categorical):
         codes = codes.astype(np.int64)
         if all(isinstance(level, Real) for level in column.levels):
             return _DIMS, np.array(column.levels)[codes] + 0, attributes
@@ -80,20 +82,13 @@ def _mean(values: Array) -> Array:
 def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) -> dict[str, Any]:
     run, methods, joint = result.run, np.array(result.methods), result.joint_records
     ancestral = methods == "ancestral"
-    # A jump has no momentum, so its energy is already what the posterior's nodes add to `lp`.
-    weighed = "chain" in methods and bool(
-        ((joint["n_steps"] == 0) & (joint["energy"] < np.inf)).all()
-    )
-    ranks, logs = ranks_and_logpdfs(
-        network, run.matrix, rng, run.natural, ancestral, ancestral if weighed else None
-    )
+    ranks, logs = ranks_and_logpdfs(network, run.matrix, rng, run.natural, ancestral)
     ranks = np.where([network.is_scalar(index) for index in range(len(methods))], ranks, run.ranks)
     # The overall figures describe the posterior's chain if there is one, and else every node's HMC.
     # Where a draw had no momentum, its energy is the potential alone.
     records, potential, lp = run.records, -logs, logs.sum(axis=1)
     if "chain" in methods:
         records, potential = joint[:, None], -logs[:, ~ancestral].sum(axis=1, keepdims=True)
-        lp = logs[:, ancestral].sum(axis=1) - joint["energy"] if weighed else lp
     overall = {
         "lp": lp,
         "energy": np.where(np.isnan(records["energy"]), potential, records["energy"]).sum(axis=1),
@@ -157,6 +152,7 @@ def inference_data(
             "method": result.methods[k],
             "columns": [names[position] for position in network.own[k]],
             "parents": [names[position] for position in network.inputs[k]],
+            "unreached": result.unreached if result.methods[k] == "chain" else 0.0,
             "cdf_error": float(result.run.rank_errors[k]),
             # Judged here, since selecting draws later would cut these short chains too.
             "mixing": mixing(np.moveaxis(sites[k][0], 2, 0)) if sites[k].size else None,

@@ -9,16 +9,15 @@ import numpy as np
 from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
+from kcef_graph._numerics.hmc.transition import RECORD, no_records
 from kcef_graph._sampling.ancestral import Run, complete, exact_sampler
 from kcef_graph._sampling.checks import CHECKED, WATCHED_ROWS, draw_faults, warn_of
-from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.hmc.transition import RECORD, no_records
-from kcef_graph._sampling.posterior import ensemble
-from kcef_graph._sampling.posterior.chains import Chains, run_chains, sample
-from kcef_graph._sampling.posterior.evidence import Evidence
+from kcef_graph._sampling.hmc import HMC
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.posterior import choice, ensemble
+from kcef_graph._sampling.posterior.choice import Draws
 from kcef_graph._sampling.posterior.imputing import draw_latent
-from kcef_graph._sampling.posterior.single import Posterior
-from kcef_graph._sampling.posterior.sweep import Cases
 from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
 
 _MOST_SHARED_DRAWS = 500
@@ -35,6 +34,7 @@ class ChainRun(NamedTuple):
     chains: int
     methods: list[str]
     joint_records: Array
+    unreached: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +48,13 @@ class Query:
     progress: bool | None
 
     @cached_property
-    def _cases(self) -> Cases:
-        return Cases.of(self.network, self.evidence)
+    def _joint(self) -> Joint:
+        return Joint.of(self.network, self.evidence, self.evidence.informative)
 
     @property
     def node_sampler(self) -> NodeSampler:
         """After a posterior, the default is exact quantiles, which need no check of their own."""
-        if self.sampler is None and self._cases.latent.any():
+        if self.sampler is None and self._joint.latent.any():
             return exact_sampler(self.network)
         return HMC() if isinstance(self.sampler, Emcee) else node_sampler(self.sampler)
 
@@ -83,37 +83,40 @@ class Query:
             network.warn_extrapolation(acted, np.where(pushed, drawn, np.nan))
         return run
 
-    def _repeated(self, size: int) -> Array:
-        return np.broadcast_to(self.evidence.known, (size, len(self.network.schema.columns)))
-
     def _posterior_draws(self, size: int, rng: np.random.Generator) -> Array:
+        joint, values = self._joint, np.empty((size, self._joint.width))
         if size and isinstance(self.sampler, Emcee):
-            return ensemble.sample(
-                self.network, self.evidence, self.sampler, size, rng, self.progress
-            )
-        if size and self._cases.latent.any():
-            posterior = Posterior.required(self._cases, rng)
-            return sample(posterior, self._chain_settings, size, rng, self.progress)
-        return self._repeated(size)
+            function = ensemble.LogProb(self.network, self.evidence)
+            joint, values = ensemble.sample(function, self.sampler, size, rng, self.progress)
+        elif size and joint.latent.any():
+            values = choice.sample(joint, self._chain_settings, size, rng, self.progress)
+        return np.asarray(joint.matrix(values[None])[0])
 
-    def _posterior_chains(self, chains: int, draws: int, rng: np.random.Generator) -> Chains:
+    def _posterior_chains(
+        self, chains: int, draws: int, rng: np.random.Generator
+    ) -> tuple[Joint, Draws]:
         sizes = (chains, draws, rng, self.progress)
         if isinstance(self.sampler, Emcee):
-            return ensemble.chains(self.network, self.evidence, self.sampler, *sizes)
-        if self._cases.latent.any():
-            return run_chains(Posterior.required(self._cases, rng), self._chain_settings, *sizes)
-        return Chains(self._repeated(chains * draws), no_records(chains * draws))
+            return ensemble.run_chains(
+                ensemble.LogProb(self.network, self.evidence), self.sampler, *sizes
+            )
+        if self._joint.latent.any():
+            return self._joint, choice.run_chains(self._joint, self._chain_settings, *sizes)
+        return self._joint, Draws(np.empty((chains, draws, 1)), no_records((chains, draws)))
 
     def _draws_by_case(self, size: int, rng: np.random.Generator) -> Array:
         known = self.evidence.known
         if isinstance(self.sampler, Emcee):
             raise ValueError("kg.Emcee() takes one case of evidence. Use kg.HMC() for a table.")
         if size > _MOST_SHARED_DRAWS and len(known):
-            cases = (replace(self, evidence=Evidence.of(row[None])) for row in known)
+            cases = (
+                replace(self, evidence=self.evidence.take(slice(k, k + 1)))
+                for k in range(len(known))
+            )
             return np.vstack([Query._posterior_draws(case, size, rng) for case in cases])
         if not size * len(known):
             return known[:0]
-        drawn = draw_latent(self.network, known, size, "sample", rng, self.progress)
+        drawn = draw_latent(self.network, self.evidence, size, "sample", rng, self.progress)
         return drawn.reshape(-1, known.shape[1])
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
@@ -132,8 +135,9 @@ class Query:
         return run.matrix
 
     def sample_chains(self, chains: int, draws: int, rng: np.random.Generator) -> ChainRun:
-        matrix, records = single_threaded(self._posterior_chains, chains, draws, rng)
-        known, observed = matrix.reshape(chains * draws, -1), self.evidence.observed[0]
+        joint, found = single_threaded(self._posterior_chains, chains, draws, rng)
+        known = joint.matrix(found.values.reshape(1, chains * draws, -1))[0]
+        observed = self.evidence.observed[0]
         methods = [
             "given"
             if observed[own].all()
@@ -142,6 +146,5 @@ class Query:
             else "chain"
             for own in self.network.own
         ]
-        return ChainRun(
-            self._complete(known, len(known), RECORD, rng), chains, methods, records.ravel()
-        )
+        run = self._complete(known, len(known), RECORD, rng)
+        return ChainRun(run, chains, methods, found.records.ravel(), found.unreached)

@@ -1,14 +1,13 @@
 """Where rows fall in each node's conditional distribution."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import BLOCK_ROWS, Network
-from kcef_graph._laws.protocol import Batch, ScalarBatch, random_rank
+from kcef_graph._laws.protocol import Batch, random_rank
 
 
 def complete_rows(
@@ -29,18 +28,17 @@ def ranks_and_logpdfs(
     rng: np.random.Generator,
     values: Array | None = None,
     ranked: Array | None = None,
-    wanted: Array | None = None,
 ) -> tuple[Array, Array]:
     """Each node's randomised cdf and log-density, of shape (rows, nodes); NaN where unknown.
 
     `values`, if given, holds the nodes' own values, and `matrix` only those of their parents.
-    `wanted` marks the nodes to evaluate, and `ranked` those whose cdfs are needed, if not all.
+    `ranked` marks the nodes whose cdfs are needed, if not all.
     """
     ranks, logs = np.full((2, len(matrix), len(network.nodes)), np.nan)
-    for index in range(len(network.nodes)) if wanted is None else np.flatnonzero(wanted).tolist():
+    for index in range(len(network.nodes)):
         for some, batch, y in complete_rows(network, index, matrix, values):
             rows = np.arange(len(y))
             logs[some, index] = batch.logpdf(y, rows)
             if network.is_scalar(index) and (ranked is None or ranked[index]):
-                ranks[some, index] = random_rank(cast(ScalarBatch, batch), y, rows, rng)
+                ranks[some, index] = random_rank(batch, y, rows, rng)
     return ranks, logs

@@ -1,22 +1,14 @@
 """The samplers that a user can choose, and one draw per row of a batch."""
 
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from kcef_graph._common.errors import check_count
 from kcef_graph._common.types import Array
-from kcef_graph._laws.component import ComponentBatch
-from kcef_graph._laws.parametric import NormalScore
-from kcef_graph._laws.protocol import Batch
-from kcef_graph._sampling.hmc import sampler as hmc
-from kcef_graph._sampling.hmc.sampler import HMC
-from kcef_graph._sampling.hmc.transition import no_records
-
-EDGE = 1e-14
-"""Probabilities are kept this far from 0 and 1, where quantiles are infinite."""
+from kcef_graph._laws.protocol import Batch, Draws, Moves
+from kcef_graph._sampling.hmc import HMC, adapted
 
 
 @dataclass(frozen=True)
@@ -74,30 +66,14 @@ def node_sampler(sampler: object) -> NodeSampler:
     return sampler or HMC()
 
 
-class Draws(NamedTuple):
-    """One draw per row. Rows that needed no HMC have NaN records and ranks."""
-
-    values: Array
-    records: Array
-    ranks: Array
-    rank_error: float
+def moves_for(sampler: NodeSampler, batch: Batch, rng: np.random.Generator) -> Moves | None:
+    """What `Batch.draw` needs, for this batch and for others like it."""
+    return adapted(sampler, batch, rng) if isinstance(sampler, HMC) else None
 
 
 def draw(batch: Batch, sampler: NodeSampler, rng: np.random.Generator) -> Draws:
-    records, ranks = no_records(batch.size), np.full(batch.size, np.nan)
-    values, strata = batch.split(rng)
-    for rows, target, decode, _ in strata:
-        if isinstance(sampler, HMC):
-            position, records[rows] = hmc.draw(sampler, target, rng)
-            ranks[rows] = target.rank(position)
-        elif isinstance(target, ComponentBatch | NormalScore):
-            position = target.position_at(rng.uniform(EDGE, 1 - EDGE, len(rows)))
-        else:
-            raise ValueError("kg.InverseCDF() needs scalar nodes. Use kg.HMC() for a vector node.")
-        values[rows] = decode(position, np.arange(len(rows)))
-    return Draws(
-        values, records, ranks, max((stratum.rank_error for stratum in strata), default=0.0)
-    )
+    """One draw for each row."""
+    return batch.draw(np.arange(batch.size), moves_for(sampler, batch, rng), rng)
 
 
 def fixed_parent_chains(
@@ -105,20 +81,14 @@ def fixed_parent_chains(
 ) -> Array:
     """Values and energies of real chains at each row that needs HMC, as (2, chains, length, rows).
 
-    They start at the extremes and quantiles of a set of draws, so that they begin in different
-    modes. A vector node is followed through the mean of its columns.
+    They start far apart, and so in different modes. A vector node is followed through the mean of
+    its columns.
     """
-    sites = [np.empty((2, chains, length, 0))]
-    for rows, target, decode, _ in batch.split(rng)[1]:
-        own = np.arange(len(rows))
-        pool = target.take(np.repeat(own, 64)).start(rng).reshape(len(own), 64, -1)
-        picks = np.argsort(pool[:, :, 0], axis=1)[:, np.linspace(1, 62, chains).astype(int)]
-        start = pool[own[:, None], picks].reshape(len(own) * chains, -1)
-        settings = hmc.adapted(sampler, target, rng)
-        run = hmc.chain(settings, target.take(np.repeat(own, chains)), rng, start)
-        steps = list(islice(run, length // 10, length // 10 + length))
-        path, records = map(np.concatenate, zip(*steps, strict=True))
-        values = decode(path, np.tile(np.repeat(own, chains), length)).mean(axis=1)
-        both = np.array([values, records["energy"]]).reshape(2, length, len(own), chains)
-        sites.append(both.transpose(0, 3, 1, 2))
-    return np.concatenate(sites, axis=3)
+    skipped = length // 10
+    moves = adapted(sampler, batch, rng)._replace(
+        transitions=1, chains=chains, draws=skipped + length
+    )
+    drawn = batch.draw(np.arange(batch.size), moves, rng)
+    both = np.array([drawn.values.mean(axis=1), drawn.records["energy"]])
+    both = both.reshape(2, batch.size, chains, -1)[..., skipped:]
+    return np.asarray(both[:, ~np.isnan(both[1, :, 0, 0])].transpose(0, 2, 3, 1))

@@ -14,7 +14,7 @@ from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.factor import Factor, outside
 from kcef_graph._laws.network import Network
-from kcef_graph._laws.recoded import recoding_of
+from kcef_graph._laws.reader import Reader
 from kcef_graph._stating.calls import statement_of
 from kcef_graph._stating.factors import draws_of, factor_for
 from kcef_graph._stating.forms import Form, Placed, columns_of, parents_of
@@ -73,17 +73,28 @@ class _Assembly:
         ranges = np.array([self.ranges[parent] for parent in names]).reshape(-1, 2).T
         return factor_for(name, form, parents, ranges, self._draws(names), held)
 
+    def _readers(self, factor: Factor) -> list[Reader]:
+        columns = enumerate(factor.predictors.columns)
+        return [Reader(factor.name, k, self.columns[column.name], column) for k, column in columns]
+
+    def _parents(self, factor: Factor) -> Array:
+        """Trial draws of a node's parents, in its own codes."""
+        codes = self._draws(factor.parents)
+        for reader in self._readers(factor):
+            reader.require_levels()
+            codes[:, reader.position] = reader.read(codes[:, reader.position])
+        return codes
+
     def check_reach(self, factor: Factor) -> None:
         """Say so now if the parents often take values that a fitted node has not seen."""
-        codes = self._draws(factor.parents)
-        if recoding := recoding_of(factor):
-            factor, codes = recoding.factor, recoding.translate(codes)
-        shares = outside(factor.limits, codes, _MARGIN).mean(axis=0)
+        shares = outside(factor.limits, self._parents(factor), _MARGIN).mean(axis=0)
         for column, (low, high), share in zip(
             factor.predictors.columns, factor.ranges.T, shares, strict=True
         ):
             same_table = np.array_equal(self.ranges[column.name], (low, high))
-            if share > _STRAY_SHARE and not (column.levels or same_table):
+            if share > _STRAY_SHARE and not (
+                (column.levels and not column.is_spaced) or same_table
+            ):
                 warn(
                     f"Node {factor.name!r} was trained on {column.name!r} from "
                     f"{column.show(low)} to {column.show(high)}, but here {share:.0%} of its "
@@ -92,9 +103,7 @@ class _Assembly:
                 )
 
     def draw(self, factor: Factor) -> Array:
-        return draws_of(
-            factor, self._draws(factor.parents), np.random.default_rng(len(self.columns))
-        )
+        return draws_of(factor, self._parents(factor), np.random.default_rng(len(self.columns)))
 
     def add(self, factor: Factor, span: Array | None, values: Array | None) -> None:
         for k, column in enumerate(factor.response.columns):

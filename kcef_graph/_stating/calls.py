@@ -1,9 +1,9 @@
 """Calling a user's function on the parents' codes, and checking what it returns."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,21 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
-from kcef_graph._data.kinds import Integer
+from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import UNSEEN, Column, Schema
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.parametric import Parametric, ParametricBatch
-from kcef_graph._laws.point_mass import Exact, PointMass
-from kcef_graph._laws.protocol import ScalarBatch
-from kcef_graph._laws.stated import Gapped, level_batch
+from kcef_graph._laws.point_mass import PointMass
+from kcef_graph._laws.protocol import Batch, ConditionalLaw, Support
+from kcef_graph._laws.stated import FunctionBatch, LevelBatch
 from kcef_graph._stating.forms import Statement
 
 _SUM_TOLERANCE = 1e-6
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +34,14 @@ class Call:
 
     Attributes:
         usual: One row of parents at which it works, to stand in for rows that cannot be passed.
+        spans: The typical range of each parent, or NaN for a label.
     """
 
     name: Hashable
     statement: Statement
     parents: Schema
     usual: Array
+    spans: Array | None = None
 
     @cached_property
     def _labels(self) -> list[Array]:
@@ -45,19 +51,21 @@ class Call:
         """Copies in wide types, since the function may write to them or overflow a narrow one."""
         arrays = []
         for column, labels, values in zip(self.parents.columns, self._labels, codes.T, strict=True):
-            if column.levels:
+            if column.is_spaced and column.excludes(values).any():
+                arrays.append(column.numbers(values))
+            elif column.levels:
                 arrays.append(labels[values.astype(np.intp)])
             elif column.clock:
                 arrays.append(column.decode(values).to_numpy())
             else:
                 counted = isinstance(column.kind, Integer) or "int" in column.dtype.lower()
-                whole = counted and (values == np.rint(values)).all()
+                whole = counted and (values == np.rint(values.clip(-(2**62), 2**62))).all()
                 arrays.append(values.astype(np.int64 if whole else np.float64))
         return arrays
 
-    def result(self, codes: Array) -> Any:
+    def result(self, codes: Array, on_overflow: Callable[[str, int], None] | None = None) -> Any:
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore", over="call", under="call", call=on_overflow or _ignore):
                 return self.statement(*self._arrays(codes))
         except Exception as error:
             raise DataError(
@@ -88,7 +96,8 @@ class Call:
 
     def law(self, codes: Array) -> Parametric | dict[Hashable, Array]:
         """A law's result: a distribution, or each label's probabilities."""
-        result = self.result(codes)
+        overflows = []
+        result = self.result(codes, lambda kind, _: overflows.append(kind))
         try:
             if isinstance(result, Mapping | pd.DataFrame):
                 shares = {label: np.asarray(p, dtype=float) for label, p in result.items()}
@@ -105,11 +114,17 @@ class Call:
             ) from error
         for shape in shapes:
             self._check_shape("parameters", shape, len(codes))
-        return Parametric.of(result) or shares
+        if isinstance(result, Mapping | pd.DataFrame):
+            return shares
+        # A vague prior can take a parameter past what a float holds, which is no fault of the law.
+        stated = cast(Parametric, distribution)
+        return stated.within_floats() if overflows else stated
 
     def passable(self, codes: Array) -> tuple[Array, Array]:
         """The rows with `usual` in place of those that stand for no values, and which those are."""
-        labelled = np.array([bool(column.levels) for column in self.parents.columns], dtype=bool)
+        labelled = np.array(
+            [bool(c.levels) and not c.is_spaced for c in self.parents.columns], dtype=bool
+        )
         void = (~np.isfinite(codes) | (labelled & (codes == UNSEEN))).any(axis=1)
         return (np.where(void[:, None], self.usual, codes) if void.any() else codes), void
 
@@ -118,7 +133,7 @@ class Call:
         if not faulty.any():
             return
         for column, values in zip(self.parents.columns, codes.T, strict=True):
-            faulty = faulty & ~column.excludes(values)
+            faulty = faulty & (column.is_spaced | ~column.excludes(values))
         if not faulty.any():
             return
         pairs = zip(self.parents.names, self._arrays(codes[faulty][:1]), strict=True)
@@ -163,22 +178,26 @@ class FormulaFunction:
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionLaw:
+class FunctionLaw(ConditionalLaw):
     """A `kg.Law` over codes."""
 
     call: Call
     column: Column
 
-    takes_codes: ClassVar[bool] = True
+    def given(self, codes: Array) -> Batch:
+        spans = np.ones(codes.shape[1]) if self.call.spans is None else self.call.spans
+        support = Support(is_discrete=not isinstance(self.column.kind, Continuous))
+        return FunctionBatch(self._evaluate, codes, spans, support)
 
-    def given(self, codes: Array) -> ScalarBatch:
+    def _evaluate(self, codes: Array) -> tuple[Batch, Array]:
+        """The laws, and which rows have none."""
         if not len(codes):
-            return PointMass(np.zeros(1)).given(codes)
+            return PointMass(np.zeros(1)).given(codes), np.zeros(0, dtype=bool)
         codes, void = self.call.passable(codes)
         batch, faulty = self._levels(codes) if self.column.levels else self._numbers(codes)
         if faulty.any():
-            batch = self.given(np.where(faulty[:, None], self.call.usual, codes))
-        return Gapped(batch, void | faulty) if (void | faulty).any() else batch
+            batch = self._evaluate(np.where(faulty[:, None], self.call.usual, codes))[0]
+        return batch, void | faulty
 
     def _distribution(self, codes: Array) -> Parametric:
         law = self.call.law(codes)
@@ -189,14 +208,14 @@ class FunctionLaw:
             )
         return law
 
-    def _numbers(self, codes: Array) -> tuple[ScalarBatch, Array]:
+    def _numbers(self, codes: Array) -> tuple[Batch, Array]:
         law = self._distribution(codes)
         faulty = np.broadcast_to(np.isnan(law.support).any(axis=0), len(codes))
         remedy = "Keep each within its range: a scale above 0, a probability from 0 to 1"
         self.call.refuse(faulty, codes, "has NaN or invalid parameters", remedy)
         return ParametricBatch(law, len(codes), lambda r: self._distribution(codes[r])), faulty
 
-    def _levels(self, codes: Array) -> tuple[ScalarBatch, Array]:
+    def _levels(self, codes: Array) -> tuple[Batch, Array]:
         law, levels = self.call.law(codes), self.column.levels
         if isinstance(law, Parametric):
             numbers = np.array([*map(cells.number, levels)], dtype=float)
@@ -218,28 +237,14 @@ class FunctionLaw:
         if (faulty := invalid | (np.abs(sums - 1) > _SUM_TOLERANCE)).any():
             fault = f"has probabilities of {listing(levels)} that sum to {sums[faulty][0]:.7g}"
             self.call.refuse(faulty, codes, fault, "Make them sum to 1")
-        return level_batch(np.where(faulty[:, None], 1.0, np.maximum(table, 0.0))), faulty
+        return LevelBatch(np.where(faulty[:, None], 1.0, np.maximum(table, 0.0))), faulty
 
 
 def _caller(factor: Factor) -> FormulaFunction | FunctionLaw | None:
-    found = factor.law.function if isinstance(factor.law, Exact) else factor.law
+    found = formula.function if (formula := factor.law.formula) else factor.law
     return found if isinstance(found, FormulaFunction | FunctionLaw) else None
 
 
 def statement_of(factor: Factor) -> Statement | None:
     """The user's function behind a factor, if there is one."""
     return found.call.statement if (found := _caller(factor)) else None
-
-
-def with_numeric_parents(factor: Factor) -> Factor | None:
-    """The same statement, if the factor is one, taking any number in place of numeric levels."""
-    found: Any = _caller(factor)
-    if found is None:
-        return None
-    columns = factor.predictors.columns
-    rows = np.vstack([factor.ranges, found.call.usual])
-    rows = np.column_stack([*map(Column.numbers, columns, rows.T)])
-    parents = Schema(tuple(column.as_number() for column in columns))
-    found = replace(found, call=replace(found.call, parents=parents, usual=rows[2]))
-    law = replace(factor.law, function=found) if isinstance(factor.law, Exact) else found
-    return replace(factor, predictors=parents, ranges=rows[:2], law=law)

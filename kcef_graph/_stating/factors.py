@@ -18,9 +18,8 @@ from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.parametric import Family, Parametric
 from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.protocol import ConditionalLaw
-from kcef_graph._laws.recoded import reading
 from kcef_graph._laws.stated import Shares
-from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import InverseCDF, draw
 from kcef_graph._stating.calls import Call, FormulaFunction, FunctionLaw
 from kcef_graph._stating.forms import Constant, Form, Formula, Placed, columns_of
@@ -47,7 +46,7 @@ def _probes(parents: Schema, trial: Array) -> Iterator[Array]:
     for k, column in enumerate(parents.columns):
         if isinstance(kind := column.kind, Continuous | Integer):
             values = rows[:, k]
-            width = _STRETCH * (values.std() or abs(values[0]) or 1.0)
+            width = _STRETCH * (values.clip(-1e150, 1e150).std() or abs(values[0]) or 1.0)
             far = values + width * rng.standard_normal(len(rows))
             far = np.rint(far) if isinstance(kind, Integer) else far
             rows[:, k] = np.where(column.excludes(far), values, far)
@@ -151,6 +150,7 @@ def _law(call: Call, trial: Array, held: Column | None) -> _Built:
     column = _like(_column_of_laws(call.name, laws), held)
     law = FunctionLaw(call, column)
     batch = law.given(trial)
+    batch.quantile(np.full(len(trial), 0.5), np.arange(len(trial)))  # which checks every row
     if call.parents.columns:
         return column, law, "law"
     if column.levels:
@@ -168,9 +168,9 @@ def _require_rowwise(name: Hashable, law: ConditionalLaw, trial: Array) -> None:
     whole: Any = law.given(trial)
     part: Any = law.given(trial[some])
     q, rows = np.full(len(trial), 0.7), np.arange(len(trial))
-    y = whole.ppf(q, rows)
+    y = whole.quantile(q, rows)
     expected = y[some], whole.logpdf(y, rows)[some]
-    found = part.ppf(q[some], rows[: len(some)]), part.logpdf(y[some], rows[: len(some)])
+    found = part.quantile(q[some], rows[: len(some)]), part.logpdf(y[some], rows[: len(some)])
     if not np.allclose(found, expected, rtol=1e-5, atol=1e-6, equal_nan=True):
         raise DataError(
             f"Node {name!r} gives different results for the same parents. Its function must draw "
@@ -193,6 +193,13 @@ def draws_of(factor: Factor, parents: Array, rng: np.random.Generator) -> Array:
     return values
 
 
+def _spans(parents: Schema, ranges: Array) -> Array:
+    """The width of each parent's typical range, and NaN for a label."""
+    spans = ranges[1] - ranges[0]
+    spans = np.where(np.isfinite(spans) & (spans > 0), spans, 1.0)
+    return np.where([bool(column.levels) for column in parents.columns], np.nan, spans)
+
+
 def factor_for(
     name: Hashable,
     form: Form,
@@ -203,13 +210,13 @@ def factor_for(
 ) -> Factor:
     """`trial` has draws of the parents. `held` is a column whose levels the node must keep."""
     if isinstance(form, Placed):
-        return reading(_renamed(form.factor, name, columns_of(name, form)), parents)
+        return _renamed(form.factor, name, columns_of(name, form))
     law: ConditionalLaw
     if isinstance(form, Constant):
         column = _like(_column_of_values(name, pd.Series([form.value])), held)
         law, what = PointMass(column.encode(form.value, strict=True)), "constant"
     else:
-        call = Call(name, form, parents, trial[0])
+        call = Call(name, form, parents, trial[0], _spans(parents, ranges))
         if isinstance(form, Formula):
             column, law, what = _formula(call, form, trial, held)
         else:

@@ -112,7 +112,10 @@ class _Reader:
     def _instance(self, tag: str, content: dict[str, Any]) -> Any:
         values = {name: self._value(data) for name, data in content.items()}
         for translate in _READERS[self._version - 1 :]:
-            tag, values = translate(tag, values)
+            found, values = translate(tag, values)
+            if found is None:
+                return values
+            tag = found
         if tag not in RECORDS:
             raise ValueError(f"the tag {tag!r} is unknown")
         record = RECORDS[tag]

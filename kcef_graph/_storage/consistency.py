@@ -56,13 +56,12 @@ def _check_graph(network: Network) -> None:
     ):
         _require(set(parents) <= earlier.keys(), f"node {name!r} precedes one of its parents")
         offered = [column for parent in parents for column in earlier[parent]]
-        used = tuple(columns[k] for k in (*network.own[index], *network.inputs[index]))
         _require(
             name not in earlier
             and (node.name, node.columns) == (name, own)
             and set(node.parents) <= set(offered)
             and all(set(earlier[parent]) & set(node.parents) for parent in parents)
-            and node.response.columns + node.predictors.columns == used
+            and node.response.columns == tuple(columns[k] for k in network.own[index])
             and node.ranges.shape == (2, len(node.parents)),
             f"node {name!r} does not match the graph",
         )

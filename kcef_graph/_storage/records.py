@@ -23,16 +23,12 @@ from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.forest import Blend, Correction, Forest, Poll
 from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
-from kcef_graph._laws.inflated import Inflated
-from kcef_graph._laws.mixture import Mixture
-from kcef_graph._laws.multinomial import Multinomial
+from kcef_graph._laws.learned import Inflated, Mixture, Multinomial, Rounded
 from kcef_graph._laws.parametric import Family
 from kcef_graph._laws.point_mass import Exact, PointMass
-from kcef_graph._laws.recoded import Recoded
 from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
-from kcef_graph._laws.rounded import Rounded
+from kcef_graph._laws.rules import Breakable, Tabled
 from kcef_graph._laws.stated import Absent, Shares
-from kcef_graph._laws.tabled import Tabled
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
@@ -56,7 +52,7 @@ _BOUND = Real | None
 _KERNEL = GaussianKernel | CauchyKernel | RationalKernel
 _BASE = NormalBase | StudentBase
 _LAW = Mixture | Rounded | Inflated | Multinomial | Vector | PointMass | Exact | Tabled
-_PLACED = Shares | Family | Absent | Recoded
+_PLACED = Shares | Family | Absent | Breakable
 _BANDWIDTH: Any = Real | tuple | None
 _SWITCH = Real | np.bool_
 
@@ -90,6 +86,7 @@ RECORDS = {
         missing=tuple,
         knots=tuple | None,
         clock=Clock | None,
+        lenient=bool,
     ),
     "clock": Record(
         Clock,
@@ -156,9 +153,11 @@ RECORDS = {
     "shares": Record(Shares, probabilities=_ARRAY),
     "family": Record(Family, name=str, arguments=tuple, keywords=tuple),
     "absent": Record(Absent),
-    "recoded": Record(Recoded, node=Factor, parents=Schema),
+    "breakable": Record(
+        Breakable, kept=Exact | Tabled, exception=Mixture | Rounded | Shares, rate=Real
+    ),
     "exact": Record(
-        Exact, function=Bounded | Bands | Lookup | Recoded, step=Real, absolute=Real, relative=Real
+        Exact, function=Bounded | Bands | Lookup, step=Real, absolute=Real, relative=Real
     ),
     "tabled": Record(
         Tabled, exact=Exact, learned=Mixture | Rounded | Inflated | Multinomial, inputs=tuple
@@ -200,7 +199,7 @@ RECORDS = {
     "blend": Record(Blend, of_residuals=bool, robust=bool, share=Real, floor=Real),
     "poll": Record(Poll, forest=Forest, floor=Real),
     "forest": Record(
-        Forest, **dict.fromkeys(["axes", "roots", "columns", "cuts", "values"], _ARRAY)
+        Forest, **dict.fromkeys(["axes", "roots", "columns", "cuts", "values", "ramps"], _ARRAY)
     ),
     "kernel_sum": Record(KernelSum, term=Term, centres=_ARRAY, weights=_ARRAY),
     "term": Record(Term, kernel=_KERNEL, metric=_ARRAY, amplitude=Real),

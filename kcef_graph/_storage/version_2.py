@@ -5,12 +5,25 @@ It imports nothing from the package, so no later change there can alter what suc
 
 from typing import Any
 
+import numpy as np
+
 _IMPLIED: dict[str, dict[str, Any]] = {
     "model": {"roles": None},
     "clock": {"first_year": 1969},
+    "column": {"lenient": False},
 }
 """The fields that format 3 adds, with the values that keep a file's meaning."""
 
 
-def translate(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def translate(tag: str, fields: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """A record without a tag stays a mapping of its fields, for its owner to take apart."""
+    if tag == "recoded":  # a node inside one whose parents have other codes, which edges now handle
+        return None, fields
+    if tag == "exact" and isinstance(fields["function"], dict):
+        return None, fields["function"]
+    if tag == "node" and isinstance(fields["law"], dict):
+        inner = fields["law"]["node"]
+        return tag, fields | {"parents": inner.predictors, "ranges": inner.ranges, "law": inner.law}
+    if tag == "forest":
+        return tag, fields | {"ramps": np.zeros(len(fields["cuts"]), np.float32)}
     return tag, fields | _IMPLIED.get(tag, {})

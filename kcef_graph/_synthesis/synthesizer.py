@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.schema import Column
 from kcef_graph._fit.rows import Sample
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.multinomial import LevelBatch, Multinomial
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._queries.tables import with_gaps_drawn
 from kcef_graph._sampling.ancestral import exact_sampler
@@ -197,8 +195,9 @@ class Synthesizer:
         is_formula = self.network.nodes[index].is_formula
         limited = [k for k in own if not (is_formula and k in self.blanks)]
         rules = [rule for rule in self.steering if set(rule.columns) & set(own)]
-        if own[0] in self.shares and isinstance(self.network.nodes[index].law, Multinomial):
-            chances = cast(LevelBatch, self.network.batch(index, matrix)).probabilities
+        if own[0] in self.shares and not is_formula:
+            levels = np.arange(len(self.shares[own[0]]))
+            chances = np.exp(self.network.batch(index, matrix).log_table(levels))
             matrix[:, own[0]] = self._labels(own[0], chances, matrix, rules, rng)
         else:
             matrix[:, own] = _drawn(self.network, index, matrix, rng)

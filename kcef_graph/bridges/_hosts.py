@@ -13,8 +13,8 @@ from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS
+from kcef_graph._laws.protocol import EDGE
 from kcef_graph._model.node import require_present
-from kcef_graph._sampling.samplers import EDGE
 
 
 def encode_parent(column: Column, values: Any) -> Array:
@@ -43,7 +43,7 @@ def at_rows(
 def quantiles(factor: Factor, parents: Array, q: Array) -> Array:
     """A scalar node's codes at these ranks."""
     inner = np.clip(q, EDGE, 1 - EDGE)
-    return at_rows(factor, parents, inner, lambda batch, some, rows: batch.ppf(some, rows))
+    return at_rows(factor, parents, inner, lambda batch, some, rows: batch.quantile(some, rows))
 
 
 @contextmanager

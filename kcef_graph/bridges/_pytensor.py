@@ -15,7 +15,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing
 from kcef_graph._laws.factor import Factor
-from kcef_graph._sampling.hmc.sampler import HMC
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import draw
 from kcef_graph.bridges._hosts import quantiles
 from kcef_graph.bridges._slopes import formula_and_slopes, logpdf_and_slopes, valid_parents

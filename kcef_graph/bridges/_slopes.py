@@ -7,7 +7,6 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.point_mass import Exact
 from kcef_graph._numerics.differences import central_difference, steps_at
 from kcef_graph.bridges._hosts import quantiles
 
@@ -31,8 +30,17 @@ def logpdf_and_slopes(factor: Factor, points: Array) -> tuple[Array, Array]:
     valid = np.isfinite(points).all(axis=1) & valid_parents(factor, points[:, width:]).all(axis=1)
     y = points[valid, 0] if width == 1 else points[valid, :width]
     with np.errstate(all="ignore"):
-        logs[valid], d_y, d_parents = factor.logpdf_and_gradient(points[valid, width:], y)
-    slopes[valid] = np.column_stack([d_y, d_parents])
+        logs[valid], d_y, d_parents = factor.batch(points[valid, width:]).value_and_gradient(
+            y, np.arange(len(y))
+        )
+    slopes[valid] = np.column_stack(
+        [
+            d_y,
+            np.broadcast_to(d_parents, (len(y), points.shape[1] - width))
+            if points.shape[1] > width
+            else d_parents[:, :0],
+        ]
+    )
     return np.where(np.isnan(logs), -np.inf, logs), np.where(np.isfinite(slopes), slopes, 0.0)
 
 
@@ -50,15 +58,15 @@ def formula_and_slopes(factor: Factor, points: Array) -> tuple[Array, Array]:
     def moved(k: int, coordinate: Array) -> Array:
         at = points.copy()
         at[:, k] = coordinate
-        if isinstance(law, Exact):
-            return law.function(at[:, 1:])
+        if law.formula:
+            return law.formula.function(at[:, 1:])
         return quantiles(factor, at[:, 1:], at[:, 0])
 
     if len(points):
         numeric = [k + 1 for k in factor.operands if not factor.predictors.columns[k].levels]
         spans = np.r_[1.0, factor.ranges[1] - factor.ranges[0]]
         steps = steps_at(points, np.where(np.isfinite(spans) & (spans > 0), spans, 1.0))
-        movable = numeric if isinstance(law, Exact) else [0, *numeric]
+        movable = numeric if law.formula else [0, *numeric]
         with np.errstate(all="ignore"):
             values[valid] = quantiles(factor, points[:, 1:], points[:, 0])
             for k in movable if continuous else ():

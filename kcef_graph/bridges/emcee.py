@@ -2,7 +2,6 @@
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._model.model import Model, network_of
-from kcef_graph._queries.between import open_to
 from kcef_graph._queries.evidence import Given, parse_evidence
 from kcef_graph._sampling.posterior.ensemble import LogProb
 
@@ -29,7 +28,7 @@ def log_prob_fn(model: Model, given: Given = None) -> LogProb:
     >>> log_prob_fn(model, given={"y": 1.0}).ndim
     1
     """
-    network = open_to(network_of(model), given)
+    network = network_of(model)
     function = LogProb(network, parse_evidence(network, given))
     if not function.ndim:
         raise DataError("Every column is given or set, so none is left to sample. Use logpdf.")

@@ -16,7 +16,6 @@ from kcef_graph._data.names import listing, locate
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
-from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._sampling.export import labels
@@ -76,7 +75,7 @@ def _variable(name: str, fitted: Factor, parents: Parents, **kwargs: Any) -> Var
     inputs = [_parent(fitted, k, v) for k, v in enumerate(_ordered(fitted, parents))]
     if kwargs.get("observed") is not None:
         kwargs["observed"] = _observed(fitted, kwargs["observed"])
-        if isinstance(fitted.law, Exact) and _is_random([inputs[k] for k in fitted.operands]):
+        if fitted.law.formula and _is_random([inputs[k] for k in fitted.operands]):
             _require_mass(fitted)
     elif fitted.is_formula:
         return _formula(name, fitted, inputs, kwargs.get("shape"), kwargs.get("dims"))
@@ -110,7 +109,7 @@ def _formula(name: str, fitted: Factor, inputs: list[Any], shape: Any, dims: Any
     if shape is None and dims is not None:
         lengths = pm.modelcontext(None).dim_lengths
         rank = pt.full([lengths[dim] for dim in np.atleast_1d(dims)], rank)
-    if not isinstance(fitted.law, Exact):
+    if not fitted.law.formula:
         rank = pm.Uniform(f"{name}_rank", shape=pt.broadcast_arrays(rank, *inputs)[0].shape)
     value = formula(fitted, inputs, rank)
     value = value if isinstance(column.kind, Continuous) else value.astype("int64")
@@ -265,7 +264,7 @@ def _observed_vectors(fitted: Factor, value: Any) -> Array:
 
 def _require_movable(fitted: Factor) -> None:
     kind = fitted.column.kind
-    if isinstance(fitted.law, PointMass):
+    if fitted.law.setting is not None:
         raise DataError(f"An intervention has set {fitted.name!r}. Use its value as a constant.")
     if fitted.is_formula:
         raise DataError(f"Node {fitted.name!r} is a formula. Observe it in every row, or in none.")

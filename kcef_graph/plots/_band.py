@@ -12,8 +12,6 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.numbered import reading_numbers
-from kcef_graph._laws.recoded import reading
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots._panels import GRID, Entries, heights, likeliest
@@ -37,7 +35,7 @@ def counterparts(factor: Factor, replicates: Iterable[Model | Node] | None) -> l
             f"A replicate of {factor.name!r} has other parents or columns. Use bootstrap on the "
             "model that this node is from."
         )
-    return [reading(reading_numbers(other), factor.predictors) for other in found]
+    return [other.offered(factor.predictors.columns) for other in found]
 
 
 def _band(

@@ -12,13 +12,11 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
-from kcef_graph._laws.averaged import Averaged
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph._queries import marginal as query
-from kcef_graph._queries.between import open_to
 from kcef_graph._queries.evidence import Given, parse_evidence
 from kcef_graph._queries.interventions import Do, intervene
 from kcef_graph.plots import _panels as panels
@@ -29,19 +27,18 @@ _MOST_ATOMS = 5
 
 
 def _law(network: Network, column: Hashable, given: Given, rng: np.random.Generator) -> Factor:
-    network = open_to(network, given)
     evidence = parse_evidence(network, given)
     return single_threaded(query.marginal, network, column, evidence, None, rng, False)
 
 
 def _with_points(law: Factor) -> Column:
     """The column, with any few values that the query has given a probability of their own."""
-    column = law.column
-    if not (isinstance(law.law, Averaged) and isinstance(column.kind, Continuous)):
+    column, batch = law.column, law.batch(np.zeros((1, 1)))
+    if not isinstance(column.kind, Continuous):
         return column
-    points = law.law.cases[0].points
-    atoms = (*column.kind.atoms, *points.rows[points.weights > 0.005].ravel())
-    if len(set(atoms)) > _MOST_ATOMS or not points.weights.size:
+    points = np.unique(batch.support.atoms)
+    atoms = (*column.kind.atoms, *points[batch.log_table(points)[0] > np.log(0.005)])
+    if len(set(atoms)) > _MOST_ATOMS or not points.size:
         return column
     if column.excludes(np.array(atoms)).any():
         return replace(column, kind=Continuous(atoms=atoms))

@@ -13,8 +13,6 @@ from kcef_graph._data.names import listing, locate, suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.numbered import reading_numbers
-from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots._panels import GRID
 from kcef_graph.plots._profile import Profile, information, neighbour_weights
@@ -48,7 +46,7 @@ class View:
     ) -> "View":
         if not isinstance(node, Node):
             raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")
-        factor = reading_numbers(factor_of(node))
+        factor = factor_of(node).interpolating
         held = _held(factor, at)
         own = 0 if column is None else _position(factor, column, factor.columns, "column")
         rows = _complete_rows(factor, _response(factor, own), held, data)
@@ -92,8 +90,8 @@ def _position(factor: Factor, name: Hashable, names: tuple[Hashable, ...], noun:
 def _response(factor: Factor, own: int) -> Column:
     """The column to show. A number that an intervention has set is an atom."""
     column = factor.response.columns[own]
-    if isinstance(factor.law, PointMass) and not (column.levels or factor.columns[1:]):
-        return replace(column, kind=Continuous(atoms=(factor.law.value[0],)))
+    if (setting := factor.law.setting) is not None and not (column.levels or factor.columns[1:]):
+        return replace(column, kind=Continuous(atoms=(setting[0],)))
     return column
 
 

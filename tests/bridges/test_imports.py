@@ -17,7 +17,7 @@ def modules_after(code):
 def test_the_package_loads_no_host():
     loaded = modules_after("import kcef_graph as kg, kcef_graph.bridges.emcee; kg.fit, kg.Emcee()")
     assert "kcef_graph" in loaded
-    assert not loaded & {*HOSTS, "emcee", "pytensor", "numba", "arviz", "matplotlib"}
+    assert not loaded & {*HOSTS, "emcee", "pytensor", "arviz", "matplotlib"}
 
 
 def test_fitting_and_sampling_load_no_slow_part_of_scipy():

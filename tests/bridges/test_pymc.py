@@ -167,7 +167,8 @@ def test_variables_hold_numeric_levels_as_they_are(mixed):
         node("dose", mixed["dose"], observed=data)
         node("share", mixed["share"], {"arm": pm.Data("arm", 1), "dose": data}, observed=[0.5] * 3)
     of_dose, of_share = host.compile_logp(sum=False)({})
-    np.testing.assert_allclose(of_dose, [*mixed["dose"].given().logpdf(doses[:2]), -np.inf])
+    np.testing.assert_allclose(of_dose[:2], mixed["dose"].given().logpdf(doses[:2]))
+    assert of_dose[2] <= np.log(1e-6)
     expected = mixed["share"].given({"arm": "b", "dose": doses[:2]}).logpdf(0.5)
     np.testing.assert_allclose(of_share, [*expected, -np.inf])
 

@@ -75,10 +75,10 @@ def test_scores_are_the_library_s(run, model_file, data_file, cli_table):
 
 
 @pytest.mark.filterwarnings("default::kcef_graph.DataWarning")
-def test_an_unseen_level_scores_minus_infinity_and_is_named(run, model_file, cli_table):
+def test_an_unseen_level_is_very_unlikely_and_is_named(run, model_file, cli_table):
     cli_table.head(2).assign(größe=["klein", "riesig"]).to_csv("new.csv", index=False)
     result = run("score", model_file, "new.csv")
-    assert list(np.isneginf(result.table["logpdf"])) == [False, True]
+    assert -np.inf < result.table["logpdf"][1] < result.table["logpdf"][0] - 10
     assert "Warning: Column 'größe'" in result.err
 
 

@@ -109,10 +109,10 @@ def test_pvalues_are_uniform_at_a_boundary_null():
 
 def test_models_are_sampled_from_the_seed(models):
     data, (worse, better) = dependent(400, 1).assign(unused=0.0), models.values()
-    result = kg.relative_similarity(data, worse, better, draws=400)
+    result = kg.relative_similarity(data, worse, better, draws=800)
     assert result.pvalue < 1e-3
-    assert result == kg.relative_similarity(data, worse, better, draws=400)
-    assert result != kg.relative_similarity(data, worse, better, draws=400, rng=1)
+    assert result == kg.relative_similarity(data, worse, better, draws=800)
+    assert result != kg.relative_similarity(data, worse, better, draws=800, rng=1)
     assert kg.mmd(data, worse, draws=400) > kg.mmd(data, better, draws=400)
 
 

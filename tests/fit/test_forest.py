@@ -118,8 +118,10 @@ def test_near_copies_promise_nothing_once_they_are_grouped(of_residuals):
 
 def test_a_tree_that_leads_backwards_is_refused():
     columns = np.array([0, LEAF, LEAF, 0, LEAF])
-    forest = Forest(np.zeros((1, 0)), np.array([0]), columns, np.zeros(2), np.zeros((3, 1)))
-    with pytest.raises(ValueError, match="leads back"):
+    forest = Forest(
+        np.zeros((1, 0)), np.array([0]), columns, np.zeros(2), np.zeros((3, 1)), np.zeros(2)
+    )
+    with pytest.raises(ValueError, match="do not make trees"):
         forest.votes(np.zeros((1, 1)))
 
 
@@ -179,9 +181,12 @@ def test_the_density_has_mass_one_and_draws_follow_it(model):
 @pytest.mark.parametrize("node", ["y", "label"])
 def test_gradients_match_finite_differences_between_cuts(model, node):
     rows, step = stepped(40, 2), 5e-5
-    found = factor_of(model[node]).logpdf_and_gradient(
-        rows[PARENTS].to_numpy(), rows[node].to_numpy(float)
-    )[2]
+    found = (
+        factor_of(model[node])
+        .batch(rows[PARENTS].to_numpy())
+        .value_and_gradient(rows[node].to_numpy(float), np.arange(40))
+        .d_x
+    )
     for gradient, name in zip(found.T, PARENTS, strict=True):
         up, here, down = (
             model[node].given(rows.assign(**{name: rows[name] + s})).logpdf(rows[node])

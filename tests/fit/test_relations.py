@@ -131,7 +131,7 @@ def test_shares_rounded_afterwards_accept_their_usual_error():
     assert search(table[:400]).description == "100 - a - b - c"
     law = node_of(table[:400]).given(table)
     assert (law.logpdf(table.d) == 0).all()
-    assert np.isinf(law.logpdf(table.d + 0.4)).all()
+    assert (law.logpdf(table.d + 0.4) < np.log(1e-6)).all()
 
 
 def test_parents_rounded_far_more_coarsely_leave_a_density():

@@ -1,8 +1,6 @@
 """What every kind of scalar node promises."""
 
 import pickle
-from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +9,9 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import kcef_graph as kg
-from kcef_graph._laws.component import ComponentBatch
 from kcef_graph._model.node import factor_of
+
+from .reference import Reference
 
 ROWS = 300
 PARENTS = pd.DataFrame({"x": [-1.2, 0.1, 1.4], "group": ["a", "b", "a"]})
@@ -169,7 +168,6 @@ def test_a_large_batch_agrees_with_a_small_one(model, law):
 @pytest.mark.filterwarnings("ignore::kcef_graph.DataWarning")
 @pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
 def test_a_few_rows_score_as_they_do_among_many(model, described):
-    """Few rows take one pass over all nodes, and many go node by node."""
     rows = model.sample(100, rng=1)
     rows.loc[:5, "x"] = [-1e9, -30, -6, 6, 30, 1e9]
     if not described.levels:
@@ -185,12 +183,13 @@ def gradient_errors(factor, parents, y):
 
     The best of many steps counts: a kink or a bound may lie within one, and rounding swamp another.
     """
-    logs, d_y, d_parents = factor.logpdf_and_gradient(parents, y)
     rows, width = np.arange(len(y)), y[0].size
+    logs, d_y, d_parents = factor.batch(parents).value_and_gradient(y, rows)
+    d_parents = np.broadcast_to(d_parents, parents.shape)
     np.testing.assert_allclose(logs, factor.batch(parents).logpdf(y, rows), atol=1e-6)
     points, slopes = np.c_[y, parents], np.c_[d_y, d_parents]
     columns = factor.response.columns + factor.predictors.columns
-    atoms = factor.batch(parents).is_atom(y) if width == 1 else np.zeros(len(y), bool)
+    atoms = factor.batch(parents).support.has_mass(y) if width == 1 else np.zeros(len(y), bool)
     errors = np.zeros(points.shape)
 
     def moved(k, shift):
@@ -216,7 +215,7 @@ def spread_out(factor, count=60):
     rng = np.random.default_rng(2)
     parents = np.c_[rng.normal(0, 2, count), rng.integers(2, size=count)]
     ranks = rng.permutation(np.r_[1e-5, 1e-3, rng.random(count - 4), 1 - 1e-4, 1 - 1e-7])
-    return parents, factor.batch(parents).ppf(ranks, np.arange(count))
+    return parents, factor.batch(parents).quantile(ranks, np.arange(count))
 
 
 def test_gradients_match_differences(model):
@@ -224,17 +223,47 @@ def test_gradients_match_differences(model):
     assert gradient_errors(factor, *spread_out(factor)).max() < 1e-3
 
 
-@pytest.mark.parametrize("model", ["continuous", "bounded", "count", "paper"], indirect=True)
-def test_gradients_without_the_normaliser_do_not(model, monkeypatch):
-    factor, whole = factor_of(model["y"]), ComponentBatch.normaliser_pullback
-    monkeypatch.setattr(ComponentBatch, "normaliser_pullback", lambda self, w: whole(self, 0 * w))
-    assert gradient_errors(factor, *spread_out(factor)).max() > 1e-2
+def test_the_gradients_of_a_mass_match_differences(model):
+    factor, step = factor_of(model["y"]), 1e-7
+    parents, rows = spread_out(factor, 20)[0].clip(-2, 2), np.arange(20)
+    batch = factor.batch(parents)
+    ends = [batch.quantile(np.full(20, q), rows) + 1e-9 for q in (0.55, 0.97)]
+    logs, d_ends, d_parents = batch.mass_and_gradient(*ends, rows)
+    np.testing.assert_array_equal(logs, batch.log_mass(*ends, rows))
+    up, down = (
+        factor.batch(parents + np.array([h, 0])).log_mass(*ends, rows) for h in (step, -step)
+    )
+    some = np.isfinite(up) & np.isfinite(down)
+    expected = (up[some] - down[some]) / (2 * step)
+    assert np.isclose(d_parents[some, 0], expected, rtol=1e-3, atol=1e-3).sum() >= 0.9 * some.sum()
+    if not batch.support.is_discrete:
+        heights = np.exp([batch.logpdf(end, rows) - logs for end in ends]).T
+        np.testing.assert_allclose(d_ends[some], heights[some] * (-1, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("model", [name for name in CASES if name != "constant"], indirect=True)
+def test_the_core_agrees_with_the_reference(model):
+    factor = factor_of(model["y"])
+    parents, ranks = spread_out(factor, 6)[0], np.array([1e-7, 0.02, 0.4, 0.9, 1 - 1e-7])
+    for parent in parents:
+        batch, reference, rows = (
+            factor.batch(parent[None]),
+            Reference(factor, parent),
+            np.zeros(5, int),
+        )
+        y = batch.quantile(ranks, rows)
+        np.testing.assert_allclose(batch.logpdf(y, rows), reference.logpdf(y), atol=2e-6)
+        np.testing.assert_allclose(batch.cdf(y, rows), reference.mass(-np.inf, y), rtol=1e-5)
+        np.testing.assert_allclose(batch.sf(y, rows), reference.mass(y, np.inf), rtol=1e-5)
+        steps = np.exp(reference.logpdf(y)) * batch.support.has_mass(y)
+        assert (reference.mass(-np.inf, y) >= ranks * (1 - 1e-5)).all()
+        assert (reference.mass(-np.inf, y) - steps <= ranks * (1 + 1e-5)).all()
 
 
 def test_an_impossible_value_has_no_gradient(model):
-    # A stated law's log-density is still a number at 1e300.
-    y = np.array([-np.inf, np.inf if factor_of(model["y"]).stated else 1e300])
-    logs, d_y, d_parents = factor_of(model["y"]).logpdf_and_gradient(np.ones((2, 2)), y)
+    y = np.array([-np.inf, np.inf])
+    batch = factor_of(model["y"]).batch(np.ones((2, 2)))
+    logs, d_y, d_parents = batch.value_and_gradient(y, np.arange(2))
     assert (logs == -np.inf).all()
     assert not d_y.any()
     assert not d_parents.any()
@@ -257,24 +286,6 @@ def test_gradients_of_vectors_and_of_other_kernels(width, kernel):
     estimator = kg.KCEF(x_kernel=kernel, x_bandwidth=1.5, y_bandwidth=2.0, regularization=0.02)
     factor = factor_of(kg.fit_conditional(x, y, estimator=estimator))
     assert gradient_errors(factor, factor.predictors.encode(x)[:9], y[:9]).max() < 1e-3
-
-
-@pytest.mark.parametrize("model", ["constant"], indirect=True)
-def test_a_law_without_a_gradient_is_differenced(model):
-    class Cauchy:
-        takes_codes = True
-
-        def given(self, codes):
-            centre = np.sin(codes[:, 0]) + codes[:, 1]
-            return SimpleNamespace(
-                logpdf=lambda y, rows: stats.cauchy.logpdf(y, centre[rows]),
-                grad_logpdf=lambda y, rows: -2 * (y - centre) / (1 + (y - centre) ** 2),
-            )
-
-    parents, y = np.array([[0.0, 1], [0.3, 0], [-40, 1]]), np.array([0.2, -1, 3])
-    factor = replace(factor_of(model["y"]), law=Cauchy())
-    _, d_y, d_parents = factor.logpdf_and_gradient(parents, y)
-    np.testing.assert_allclose(d_parents, np.c_[-d_y * np.cos(parents[:, 0]), [0] * 3], atol=1e-7)
 
 
 def test_the_densest_region_holds_its_share(model, described):

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kcef_graph._laws.features import Features
 from kcef_graph._laws.regression import KernelSum, Location, Term
 from kcef_graph._numerics.kernels import (
     CauchyKernel,
@@ -32,17 +31,6 @@ def test_derivatives_match_finite_differences(kernel, order):
     s, step = np.array([0.1, 1.0, 7.0]), 1e-5
     rise = kernel.profile(s + step, order - 1) - kernel.profile(s - step, order - 1)
     assert kernel.profile(s, order) == pytest.approx(rise / (2 * step), rel=1e-6)
-
-
-@pytest.mark.parametrize("centres", [0, 400])
-@pytest.mark.parametrize("kernel", FORMULAS, ids=repr)
-def test_the_blocked_product_is_the_whole_one(kernel, centres):
-    rng = np.random.default_rng(0)
-    features = Features(
-        kernel, np.ones(2), rng.normal(size=(centres, 2)), np.zeros(2), np.ones(2), 4.0
-    )
-    inputs, matrix = rng.normal(size=(300, 2)), rng.normal(size=(5, centres + 3))
-    assert features.times(matrix, inputs) == pytest.approx(matrix @ features(inputs).T, abs=1e-10)
 
 
 @pytest.mark.parametrize("weight", [1, 30, 1e5])

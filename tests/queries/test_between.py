@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import kcef_graph as kg
-from kcef_graph._laws.numbered import reading_numbers
 from kcef_graph._model.node import factor_of
 
 EDGES = [("dose", "y"), ("x", "y"), ("dose", "load"), ("x", "load"), ("dose", "high")]
@@ -92,15 +91,15 @@ def test_an_intervened_model_is_saved_and_refitted(trial, tmp_path):
 
 
 def test_the_gradient_follows_the_indicators(model):
-    factor, y = reading_numbers(factor_of(model["y"])), np.array([0.2, 2.0, 6.5, 10.0])
-    parents = np.column_stack([[3.0, 19.0, 70.0, 104.0], [0.1, -0.2, 0.3, 0.0]])
+    factor, y = factor_of(model["y"]), np.array([0.2, 2.0, 6.5, 10.0])
+    parents = np.column_stack([[0.3, 1.6, 3.8, 5.2], [0.1, -0.2, 0.3, 0.0]])
     assert factor.parents == ("dose", "x")
     ahead, behind = (
         factor.batch(parents + np.array([step, 0])).logpdf(y, np.arange(4))
-        for step in (1e-3, -1e-3)
+        for step in (1e-5, -1e-5)
     )
-    slopes = factor.logpdf_and_gradient(parents, y).d_x[:, 0]
-    np.testing.assert_allclose(slopes, (ahead - behind) / 2e-3, rtol=1e-3, atol=1e-5)
+    slopes = factor.batch(parents).value_and_gradient(y, np.arange(4)).d_x[:, 0]
+    np.testing.assert_allclose(slopes, (ahead - behind) / 2e-5, rtol=1e-3, atol=1e-5)
 
 
 def test_arbitrary_codes_lose_nothing():
@@ -127,9 +126,9 @@ def test_labels_stay_labels(trial, form):
 def test_what_has_no_meaning_between_levels_is_refused(trial):
     table = trial.assign(arm=trial["dose"].map({0: "a", 10: "b", 25: "a", 100: "c"}).fillna("b"))
     model = kg.fit(table, [("x", "dose"), ("dose", "arm")])
-    with pytest.raises(kg.DataError, match=r"probability zero. Set the value with do="):
+    with pytest.raises(kg.DataError, match=r"no law for other numbers. Set the value with do="):
         model.sample(1, given={"dose": 60})
-    with pytest.raises(kg.DataError, match=r"'arm' was fitted with the levels .* can be 60"):
+    with pytest.raises(kg.DataError, match=r"'arm' is a lookup .* no value between"):
         model.sample(1, do={"dose": 60})
 
 

@@ -6,7 +6,10 @@ import pytest
 from scipy import stats
 
 import kcef_graph as kg
-from kcef_graph._laws.component import ComponentBatch
+from kcef_graph._laws.compiled import CompiledBatch
+from kcef_graph._model.node import factor_of
+
+from ..laws.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::kcef_graph.ExtrapolationWarning")
 
@@ -99,14 +102,19 @@ def test_calibration_passes(models):
 
 @pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
 def test_dropping_the_normaliser_fails_both_checks(models, monkeypatch):
-    model, normalised = models["plain"], ComponentBatch.logpdf
+    model, normalised = models["plain"], CompiledBatch.logpdf
+    grid = np.linspace(-5, 5, 41)
+    parts = [Reference(factor_of(model["c"]), np.array([a])).parts[0][1] for a in grid]
+    log_normalisers = [part.top + np.log(part.normaliser) for part in parts]
     expected = marginals(model, 1.0)
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) < 0.03
 
     def unnormalised(self, y, rows):
-        return normalised(self, y, rows) + self.density.log_normaliser[self.source[..., rows]]
+        parents = self._codes[rows]
+        dropped = np.interp(parents[:, 0], grid, log_normalisers) if parents.size else 0.0
+        return normalised(self, y, rows) + dropped
 
-    monkeypatch.setattr(ComponentBatch, "logpdf", unnormalised)
+    monkeypatch.setattr(CompiledBatch, "logpdf", unnormalised)
     assert distance(model.sample(DRAWS, given={"c": 1.0}, rng=0), expected) > 0.03
     assert calibration_pvalue(model) < 1e-3
 
@@ -126,10 +134,16 @@ def test_discrete_evidence_matches_rejection(mixed, given):
     )
 
 
-@pytest.mark.parametrize(
-    "given",
-    [{"dose": -1.0}, {"visits": 2.5}, {"group": "east"}, {"visits": kg.Between(0.2, 0.8)}],
-)
+@pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
+@pytest.mark.parametrize(("name", "value"), [("dose", -1.0), ("visits", 2.5)])
+def test_evidence_outside_an_inferred_kind_is_taken_with_a_warning(mixed, name, value):
+    with pytest.warns(kg.DataWarning, match=name):
+        draws = mixed.sample(10, given={name: value}, rng=0)
+    assert (draws[name] == value).all()
+    assert draws.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("given", [{"group": "east"}, {"visits": kg.Between(0.2, 0.8)}])
 def test_impossible_evidence_is_refused_by_name(mixed, given):
     with pytest.raises(kg.DataError, match=next(iter(given))):
         mixed.sample(10, given=given)

@@ -55,9 +55,18 @@ def test_imputed_cells_follow_their_posterior(mixed):
 
 
 @pytest.mark.parametrize(("name", "value"), [("group", "east"), ("dose", -1.0)])
-def test_an_impossible_cell_is_named_and_never_nan(mixed, name, value):
+def test_a_cell_outside_an_inferred_kind_is_named_and_very_unlikely(mixed, name, value):
     with pytest.warns(kg.DataWarning, match=name):
-        assert mixed.logpdf(ROW | {name: value})[0] == -np.inf
+        assert -np.inf < mixed.logpdf(ROW | {name: value})[0] < np.log(1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(kg.Continuous(0, None), -1.0), (kg.Integer(), 0.5), (kg.Categorical(), 99)]
+)
+def test_a_declared_kind_is_strict(kind, value):
+    model = kg.fit({"y": np.random.default_rng(0).poisson(3, 200)}, columns={"y": kind})
+    with pytest.warns(kg.DataWarning, match="'y'"):
+        assert model.logpdf({"y": value})[0] == -np.inf
 
 
 def test_explain_blames_the_unusual_node(mixed):

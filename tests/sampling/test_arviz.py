@@ -114,7 +114,9 @@ class TestRecords:
     def test_each_posterior_draw_has_its_own(self, normal):
         records, moved = walkers(normal, kg.HMC(transitions=1), {"y": 1.0})
         rates = records["acceptance_rate"].values
-        assert len(np.unique(records["energy_error"])) > 0.8 * rates.size
+        errors = records["energy_error"].values
+        np.testing.assert_allclose(rates, np.exp(-np.maximum(errors, 0)))
+        assert len(np.unique(errors)) > 0.8 * np.count_nonzero(errors) > 1000
         assert moved[rates == 1].all()
         assert not moved.all()
         assert rates.mean() == pytest.approx(moved.mean(), abs=0.03)
@@ -124,10 +126,9 @@ class TestRecords:
         assert np.array_equal(records["acceptance_rate"], moved)
         assert 0.1 < moved.mean() < 0.7
 
-    def test_rejections_at_a_bound_count(self, normal):
-        sampler = kg.HMC(steps=4, step_size=0.5, transitions=1, jumps=False)
+    def test_paths_within_a_range_have_their_own_acceptance(self, normal):
+        sampler = kg.HMC(steps=4, step_size=2.5, transitions=1, jumps=False)
         records, moved = walkers(normal, sampler, {"x": kg.Between(0, 0.1)})
-        assert records["energy_error"].values.max() < 0.1  # so the bounds alone reject
         assert records["acceptance_rate"].values.mean() == pytest.approx(moved.mean(), abs=0.02)
         assert moved.mean() < 0.7
 

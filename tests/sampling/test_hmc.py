@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import kcef_graph as kg
-from kcef_graph._sampling.hmc import transition as moves
-from kcef_graph._sampling.hmc.integrator import leapfrog
+from kcef_graph._numerics.hmc import transition as moves
+from kcef_graph._numerics.hmc.integrator import leapfrog
 
 ROWS = 20_000
 
@@ -15,26 +15,20 @@ ROWS = 20_000
 class Logistic:
     """A target whose cdf is known, and on which leapfrog is not exact."""
 
-    def log_density(self, position):
-        return stats.logistic.logpdf(position).sum(axis=1)
-
-    def gradient(self, position):
-        return -np.tanh(position / 2)
-
-    def contains(self, position):
-        return np.ones(len(position), dtype=bool)
+    def value_and_force(self, position):
+        return stats.logistic.logpdf(position).sum(axis=1), -np.tanh(position / 2)
 
 
 TARGET = Logistic()
 
 
 def path(position, momentum, step, steps):
-    start = TARGET.gradient(position)
-    return leapfrog(TARGET.gradient, position, momentum, start, np.array(step), steps)[:2]
+    start = TARGET.value_and_force(position)[1]
+    return leapfrog(TARGET.value_and_force, position, momentum, start, np.array(step), steps)[:2]
 
 
 def energy(position, momentum):
-    return 0.5 * (momentum**2).sum(axis=1) - TARGET.log_density(position)
+    return 0.5 * (momentum**2).sum(axis=1) - TARGET.value_and_force(position)[0]
 
 
 @pytest.fixture
@@ -81,10 +75,35 @@ def test_the_target_is_reached_from_a_poor_start():
 
 def test_a_nan_energy_is_a_rejected_divergence(monkeypatch):
     state = moves.State.at(TARGET, np.zeros((5, 1)))
-    monkeypatch.setattr(TARGET, "gradient", lambda position: np.full(position.shape, np.nan))
+    monkeypatch.setattr(TARGET, "value_and_force", lambda x: (x[:, 0] * np.nan, x * np.nan))
     after, record = moves.transition(TARGET, state, np.ones((5, 1)), 3, np.random.default_rng(0))
     assert (after.position == 0).all()
     assert record["diverging"].all()
+
+
+@pytest.fixture(scope="module")
+def node():
+    return kg.fit({"y": np.random.default_rng(0).logistic(size=400)})
+
+
+def compiled_records(node, **settings):
+    sampler = kg.HMC(transitions=1, **settings)
+    idata = node.sample_chains(ROWS // 4, sampler=sampler, rng=0)
+    return idata["posterior"]["y"].values.ravel(), idata["sample_stats"]
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
+def test_the_compiled_leapfrog_is_of_second_order(node):
+    records = [compiled_records(node, steps=n, step_size=1 / n)[1] for n in (10, 20)]
+    errors = [float(np.abs(own["energy_error"]).mean()) for own in records]
+    assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::kcef_graph.SamplingWarning")
+def test_the_compiled_chain_keeps_its_law_at_a_step_that_is_often_rejected(node):
+    draws, records = compiled_records(node, steps=3, step_size=2.0)
+    assert 0.2 < float(records["acceptance_rate"].mean()) < 0.7
+    assert stats.kstest(draws, node["y"].given().cdf).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("bad", [{"steps": 0}, {"step_size": -1}, {"transitions": 1.5}])

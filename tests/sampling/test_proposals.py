@@ -11,13 +11,11 @@ from scipy import stats
 
 import kcef_graph as kg
 from kcef_graph._model.model import network_of
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.posterior import imputing
-from kcef_graph._sampling.posterior.donors import donated
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.jumps import by_jumps
-from kcef_graph._sampling.posterior.single import Posterior
-from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import ceiling
+from kcef_graph._sampling.posterior.independence import by_jumps, ceiling
+from kcef_graph._sampling.posterior.search import Posterior
 
 GRID = np.linspace(-6, 6, 24_001)
 
@@ -33,17 +31,17 @@ def distance(draws, mean, deviation, y):
 
 
 @pytest.mark.parametrize("shift", [0.0, 0.5])
-def test_jumps_are_exact_even_with_a_wrong_sketch(shift):
+def test_jumps_are_exact_even_with_a_shifted_proposal(shift):
     rng, network = np.random.default_rng(0), network_of(observed_through(np.tanh, 0.3))
-    posterior = Posterior.of(Cases.of(network, Evidence.of(np.array([[np.nan, 0.6]]))), rng)
-    sketch = replace(posterior.sketch, centres=posterior.sketch.centres + shift)
-    blocks = by_jumps(replace(posterior, sketch=sketch), 1, 4, 3000, rng)
+    posterior = Posterior.of(Joint.of(network, Evidence.of(np.array([[np.nan, 0.6]]))), rng)
+    (stratum,) = posterior.strata
+    mixtures = replace(stratum.proposal.mixtures, means=stratum.proposal.mixtures.means + shift)
+    stratum = stratum._replace(proposal=replace(stratum.proposal, mixtures=mixtures))
+    blocks = by_jumps(replace(posterior, strata=(stratum,)), 1, 4, 10_000, rng)
     matrix, records = (np.hstack(part) for part in zip(*blocks, strict=True))
     x = matrix[:, :, 0]
-    assert x.shape == (4, 3000)
+    assert x.shape == (4, 10_000)
     assert distance(x, np.tanh, 0.3, 0.6) < 0.02
-    joint = stats.norm.logpdf(x) + stats.norm.logpdf(0.6, np.tanh(x), 0.3)
-    np.testing.assert_allclose(records["energy"], -joint)
     moved = np.mean(x[:, 1:] != x[:, :-1])
     assert records["acceptance_rate"].mean() == pytest.approx(moved, abs=0.01)
 
@@ -54,26 +52,6 @@ def test_the_ceiling_leaves_the_excess_that_was_asked_for():
     log_ceiling, passing = ceiling(logs, np.ones(len(logs)), 0.04, 0.01)
     assert (np.exp(log_ceiling), passing) == pytest.approx((0.8, 0.6), abs=1e-3)
     assert ceiling(logs, np.ones(len(logs)), 0.04, 0.9)[1] == pytest.approx(0.9, abs=1e-3)
-
-
-def test_donors_are_the_other_records_of_a_unit():
-    rng = np.random.default_rng(0)
-    units = rng.normal(size=(200, 5))
-    table = np.vstack([units, units[:100]])
-    table[:200, 0] = np.nan
-    guesses = donated(table)
-    np.testing.assert_array_equal(guesses[:100, 0], units[:100, 0])
-    assert np.isnan(guesses[100:]).all()
-
-
-def test_a_wrong_donor_does_not_move_the_posterior():
-    nodes = {"x": stats.norm(), "y": kg.Law(lambda x: stats.norm(x, 1.0))}
-    model = kg.define(nodes | dict.fromkeys("abc", stats.norm()))
-    rows = model.sample(700, rng=0)
-    gapped = pd.concat([rows.assign(x=np.nan), rows.assign(x=rows.y / 2 + 0.5)], ignore_index=True)
-    assert np.isfinite(donated(gapped.to_numpy())[:700]).sum() == 700
-    errors = [model.impute(gapped, rng=seed).x[:700] - rows.y / 2 for seed in range(4)]
-    assert stats.kstest(np.ravel(errors), stats.norm(0, 0.5**0.5).cdf).statistic < 0.035
 
 
 def spike(x):
@@ -136,7 +114,7 @@ def test_a_large_table_without_spikes_is_right(mean, deviation):
 
 @pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
 def test_a_large_table_covers_a_thin_ridge(monkeypatch):
-    monkeypatch.setattr(imputing, "_SHARED_EFFORT", 1)
+    monkeypatch.setattr(imputing, "_SHARED_PROBLEMS", 1)
     y = kg.Law(lambda x, z: stats.norm(x + z, 1e-3))
     model = kg.define({"x": stats.norm(), "z": stats.norm(), "y": y})
     filled = model.impute(near_copies(200, 1.0).assign(z=np.nan), rng=0)

@@ -95,7 +95,7 @@ def test_draws_pass_every_check(mixed):
 def test_gradients_match_differences(mixed, name, parent):
     rows, node = mixed.sample(20, rng=0), mixed[name]
     factor, y = factor_of(node), rows[name].to_numpy()
-    slopes = factor.logpdf_and_gradient(factor.predictors.encode(rows), y).d_x
+    slopes = factor.batch(factor.predictors.encode(rows)).value_and_gradient(y, np.arange(20)).d_x
     up, down = (node.given(rows.assign(**{parent: rows[parent] + h})) for h in (1e-2, -1e-2))
     expected = (up.logpdf(y) - down.logpdf(y)) / 2e-2
     assert slopes[:, node.parents.index(parent)] == pytest.approx(expected, abs=1e-2)

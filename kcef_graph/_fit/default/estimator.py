@@ -31,7 +31,7 @@ from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._fit.scaling import magnifier, snap, standardiser
 from kcef_graph._laws.component import Bounds
-from kcef_graph._laws.mixture import Mixture
+from kcef_graph._laws.learned import Mixture
 from kcef_graph._numerics.warps import Warp
 
 

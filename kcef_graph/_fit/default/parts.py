@@ -15,7 +15,7 @@ from kcef_graph._fit.features import Basis, build_basis
 from kcef_graph._fit.likelihood import Choice, Problem, follow_path
 from kcef_graph._fit.protocol import Design
 from kcef_graph._fit.rows import Folds, Rows, Sample
-from kcef_graph._laws.component import Bounds, Component, within_reach
+from kcef_graph._laws.component import Bounds, Component
 from kcef_graph._laws.regression import Regression
 from kcef_graph._numerics.bases import StudentBase
 from kcef_graph._numerics.warps import Warp
@@ -25,8 +25,8 @@ def _standardised(
     warp: Warp, response: Array, location: Array, scale: Array, bounds: Bounds
 ) -> tuple[Array, Array]:
     """The warped response and its bounds, in scales from the location."""
-    location = within_reach(location, c.REACH * scale, warp, bounds)
-    ends = np.array([[end if np.isinf(end) else warp(np.array(end))] for end in bounds])
+    ends = warp.at_bounds(bounds)[:, None]
+    location = location.clip(ends[0] - c.REACH * scale, ends[1] + c.REACH * scale)
     limits = ends if np.isinf(ends).all() else (ends - location) / scale
     return (response - location) / scale, limits
 
@@ -69,8 +69,10 @@ def problems_on(parts: list[Unfinished], sample: Sample) -> list[Problem]:
     for _, regression, component, transform, bounds, problem in parts:
         prediction, warp = predictions[regression], regression.y_warp
         features = component.features(prediction.inputs)
-        place = component.place(prediction, features @ component.log_scale, warp, bounds)
-        z, limits = _standardised(warp, warp(sample.y), *place, bounds)
+        log_scale = (features @ component.log_scale).clip(*component.log_scale_range)
+        scale = np.hypot(np.exp(log_scale), component.widening * prediction.excess)
+        location = prediction.location * component.centred
+        z, limits = _standardised(warp, warp(sample.y), location, scale, bounds)
         problems.append(
             TiltProblem(problem.settings, features @ transform, z, limits, sample.weight)
         )

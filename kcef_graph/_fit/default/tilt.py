@@ -16,7 +16,6 @@ from kcef_graph._fit.score import score_sums
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.ridge import ridge_path
-from kcef_graph._numerics.spline_density import SplineDensity
 from kcef_graph._numerics.warps import Warp
 
 
@@ -79,18 +78,11 @@ class TiltProblem:
         """The log-density of z, by the checked quadrature that the fitted node will use, less the
         charge for mass beyond the bounds."""
         axis, shapes = self.settings[:2]
-        if coefficients.any() and not self.is_common:
-            distinct, index = rows, np.arange(len(rows))
-        else:  # the rows share one density
-            distinct, index = rows[:1], np.zeros(len(rows), dtype=np.intp)
+        distinct = rows if coefficients.any() and not self.is_common else rows[:1]
         tilts = self.features[distinct] @ coefficients @ shapes.T
-        density, kept = SplineDensity(axis, axis.coefficients(tilts)), np.ones(len(rows))
-        for upper in (False, True):
-            if np.isfinite(self.limits[int(upper), 0]):
-                lost = density.tail(self._u_limits[int(upper), rows], index, upper)
-                kept -= (1 - c.OUTSIDE_SHARE) * lost
-        slope = axis.stretch.with_slope(self.z[rows])[1]
-        return np.asarray(density.logpdf(self._u[rows], index) + np.log(slope / kept.clip(1e-15)))
+        limits = self._u_limits if self._u_limits.shape[1] == 1 else self._u_limits[:, rows]
+        logs = axis.tilted_logpdf(tilts, self._u[rows], limits, c.OUTSIDE_SHARE)
+        return np.asarray(logs + np.log(axis.stretch.with_slope(self.z[rows])[1]))
 
     @cached_property
     def likelihood(self) -> Likelihood:

@@ -17,7 +17,7 @@ from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._fit.scaling import plain_units
 from kcef_graph._fit.score import Family
 from kcef_graph._laws.component import Bounds
-from kcef_graph._laws.mixture import Mixture
+from kcef_graph._laws.learned import Mixture
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.bases import NormalBase
 from kcef_graph._numerics.kernels import GaussianKernel

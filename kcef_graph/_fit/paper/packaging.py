@@ -8,7 +8,7 @@ from kcef_graph._laws.component import Bounds, Component
 from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion
 from kcef_graph._laws.features import Features
-from kcef_graph._laws.mixture import Mixture
+from kcef_graph._laws.learned import Mixture
 from kcef_graph._laws.regression import Location, Regression
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis

@@ -13,12 +13,13 @@ from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.relations.evidence import ERROR_SHARE, Evidence, Relation
+from kcef_graph._fit.relations.exceptions import exception_law
 from kcef_graph._fit.relations.formulas import find_formula
 from kcef_graph._fit.relations.tables import find_bands, find_lookup
 from kcef_graph._fit.rows import Rows, Sample, Sums
 from kcef_graph._laws.functions import Lookup
 from kcef_graph._laws.point_mass import Exact
-from kcef_graph._laws.tabled import Tabled
+from kcef_graph._laws.rules import Breakable, Tabled
 
 _LEAST_ROWS = 20
 _SEARCH_ROWS = 100_000
@@ -32,7 +33,7 @@ class NoRelationError(Exception):
 class RelationSettings(Settings):
     """The law, the number of rows that have its columns, and how many of them break it."""
 
-    law: Exact | Tabled
+    law: Breakable
     rows: int
     broken: int
 
@@ -63,11 +64,12 @@ class RelationEstimator:
             count, broken = map(int, rows.total(partial(self._tally, relation)))
             # The margin is for the luck of a sample, so that it and the whole table seldom differ.
             if broken <= np.ceil(1.25 * ERROR_SHARE * count):
-                law = self._completed(relation.law, rng)
+                exception = exception_law(evidence, relation)
+                law = Breakable(self._completed(relation.law, rng), exception, broken / count)
                 return RelationSettings(np.nan, relation.text, np.empty(0), law, count, broken)
         raise NoRelationError
 
-    def fit(self, rows: Rows, settings: RelationSettings) -> Exact | Tabled:
+    def fit(self, rows: Rows, settings: RelationSettings) -> Breakable:
         """No weighting of the rows moves an exact relation."""
         return settings.law
 

@@ -18,7 +18,7 @@ from kcef_graph._fit.categorical import CategoricalEstimator, CategoricalSetting
 from kcef_graph._fit.protocol import Settings
 from kcef_graph._fit.relations.evidence import ERROR_SHARE
 from kcef_graph._fit.rows import Rows, Sample, Sums
-from kcef_graph._laws.multinomial import Multinomial
+from kcef_graph._laws.learned import Multinomial
 
 _SEARCH_ROWS = 20_000
 _SET_NATS = np.log(1e4)

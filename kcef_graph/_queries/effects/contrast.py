@@ -16,7 +16,7 @@ from kcef_graph._data.names import listing
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.protocol import ScalarBatch
+from kcef_graph._laws.protocol import Batch
 from kcef_graph._queries.effects.study import Outcome, Split, Study
 from kcef_graph._queries.estimate import Estimate
 
@@ -117,7 +117,7 @@ class _Contrast:
     among_treated: bool
     q: float | None
 
-    def _predicted(self, split: Split, code: float, what: Callable[[ScalarBatch], Array]) -> Array:
+    def _predicted(self, split: Split, code: float, what: Callable[[Batch], Array]) -> Array:
         result = np.empty(len(split.values))
         for rows, _, outcome in split.folds:
             for block, batch in self.study.batches(outcome, split.values[rows], code):
@@ -193,11 +193,11 @@ class _Contrast:
         return second - first, float(study.variance(after - before)), poor
 
     def _per_row(self, node: Factor, values: Array, code: float) -> Array:
-        def summary(batch: ScalarBatch) -> Array:
+        def summary(batch: Batch) -> Array:
             if self.q is None:
                 return self.outcome.mean(batch)
             rows = np.arange(batch.size)
-            return self.outcome.observed(batch.ppf(np.full(batch.size, self.q), rows))
+            return self.outcome.observed(batch.quantile(np.full(batch.size, self.q), rows))
 
         return np.concatenate([summary(b) for _, b in self.study.batches(node, values, code)])
 

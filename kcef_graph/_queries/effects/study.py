@@ -27,7 +27,7 @@ from kcef_graph._fit.plan import FitPlan
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS
-from kcef_graph._laws.protocol import ScalarBatch
+from kcef_graph._laws.protocol import Batch
 from kcef_graph._queries.effects.adjustment import adjustment_set
 from kcef_graph._queries.tables import with_gaps_drawn
 
@@ -149,13 +149,13 @@ class Study:
 
     def batches(
         self, node: Factor, values: Array, dose: float | None = None
-    ) -> Iterator[tuple[slice, ScalarBatch]]:
+    ) -> Iterator[tuple[slice, Batch]]:
         """A node at blocks of rows, with the treatment set to `dose` if that is given."""
         positions = [self.schema.index(name) for name in node.parents]
         for block in blocks(len(values), BLOCK_ROWS):
             rows = values[block].copy()
             rows[:, self.treatment] = rows[:, self.treatment] if dose is None else dose
-            yield block, cast(ScalarBatch, node.batch(rows[:, positions]))
+            yield block, node.batch(rows[:, positions])
 
     def variance(self, influence: Array) -> Array:
         """Of a weighted mean, from each row's influence on it, allowing for the groups."""
@@ -252,16 +252,16 @@ class Outcome(NamedTuple):
     def observed(self, codes: Array) -> Array:
         return codes if self.numbers is None else self.numbers[codes.astype(np.intp)]
 
-    def _chances(self, batch: ScalarBatch) -> Array:
+    def _chances(self, batch: Batch) -> Array:
         rows, levels = np.arange(batch.size), range(len(cast(Array, self.numbers)))
         return np.exp([batch.logpdf(np.full(batch.size, code + 0.0), rows) for code in levels])
 
-    def mean(self, batch: ScalarBatch) -> Array:
+    def mean(self, batch: Batch) -> Array:
         if self.numbers is not None:
             return np.asarray(self.numbers @ self._chances(batch))
         return np.asarray(np.clip(batch.moments()[0], *self.span))
 
-    def cdf(self, batch: ScalarBatch, value: float) -> Array:
+    def cdf(self, batch: Batch, value: float) -> Array:
         if self.numbers is not None:
             return np.asarray((self.numbers <= value) @ self._chances(batch))
         return batch.cdf(np.full(batch.size, value), np.arange(batch.size))

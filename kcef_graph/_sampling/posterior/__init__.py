@@ -1,1 +1,1 @@
-"""The posterior engine: rows with some cells known in, weighted completions out. See `engine`."""
+"""Kernels that draw a `Joint`'s unknown cells. `choice` says which one serves when."""

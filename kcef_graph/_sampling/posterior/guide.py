@@ -1,7 +1,11 @@
-"""A Gaussian mixture fitted to a model's own draws, which proposes for any pattern of blanks."""
+"""A first proposal for any pattern of blanks, from a simple model of the model's own draws.
+
+Each column is mapped to normal scores by its margin. The scores get a mixture of linear Gaussian
+networks on the same graph. Given a row's known cells, that is a Gaussian mixture again.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,18 +14,27 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.ancestral import complete, exact_sampler
-from kcef_graph._sampling.posterior.evidence import few_values
+from kcef_graph._sampling.ancestral import complete
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.problems import RANGED
+from kcef_graph._sampling.posterior.importance import Proposal
 from kcef_graph._sampling.posterior.mixtures import Mixtures
-from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import normalised
+from kcef_graph._sampling.samplers import InverseCDF
+from kcef_graph._sampling.weights import log_sum
 
-_DRAWS, _COMPONENTS, _ROUNDS = 6000, 24, 12
-_KEPT, _BROAD_SHARE = 6, 0.25
-"""Given a row's observed cells, a few components hold most of the mass. One Gaussian for all of the
-draws covers the rest, even along a ridge that plain sweeps never meet."""
-_SPIKES, _SPIKE_SHARE = np.array([0.001, 0.007, 0.05]), 0.35
-"""The widths, in normal scores, of the components at a guess, and their share of the mixture."""
+_DRAWS = 4000
+_LEAST_DRAWS = 1000
+"""A model with more columns than `_MIXED_COLUMNS` gets one Gaussian, which needs fewer draws."""
+_MIXED_COLUMNS = 30
+_COMPONENTS = 16
+_FITTING_ROUNDS = 8
+_KEPT_COMPONENTS = 4
+"""Given a row's known cells, a few components hold most of the mass."""
+_BROAD_SHARE = 0.25
+_BROAD_SCALE = 1.4
+"""One Gaussian for all of the draws, this much wider, covers the rest."""
+_FLATTENING = 0.7
+"""The shares of the components are raised to this power, to make up for the mixture's errors."""
 _SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
 
 
@@ -40,161 +53,179 @@ class _Margin(NamedTuple):
     def of(cls, column: Column, values: Array, rng: np.random.Generator) -> "_Margin":
         atoms = np.array(column.kind.atoms) if isinstance(column.kind, Continuous) else None
         margin = cls(atoms, float(np.abs(values - np.median(values)).mean()) or 1.0, np.empty(0))
-        line = margin._filled(values, rng.random(len(values)))[0]
-        knots = np.quantile(line, special.ndtr(_SCORES[1:-1]))
-        knots = knots + np.arange(len(knots)) * 1e-9 * (
-            np.ptp(knots) + np.abs(knots).max() * 1e-5 or 1
+        knots = np.quantile(
+            margin._line(values, rng.random(len(values))), special.ndtr(_SCORES[1:-1])
         )
+        least_gap = 1e-9 * (np.ptp(knots) + np.abs(knots).max() * 1e-5 or 1)
+        knots = knots + least_gap * np.arange(len(knots))
         ends = knots[[0, -1]] + 5e3 * (knots[[0, -1]] - knots[[1, -2]])
         return margin._replace(knots=np.r_[ends[0], knots, ends[1]])
 
-    def _filled(self, values: Array, uniform: Array | float) -> tuple[Array, Array | float]:
-        """The place on the line, and the log of the length that the value fills."""
+    def _line(self, values: Array, uniform: Array | float) -> Array:
         if self.atoms is None:
-            return values + uniform - 0.5, 0.0
-        at_atom = np.isin(values, self.atoms)
-        passed = np.searchsorted(self.atoms, values) + at_atom * uniform
-        return values + self.width * passed, at_atom * np.log(self.width)
+            return np.asarray(values + uniform - 0.5)
+        passed = np.searchsorted(self.atoms, values) + np.isin(values, self.atoms) * uniform
+        return np.asarray(values + self.width * passed)
 
-    def scores(self, values: Array, uniform: Array | float) -> Array:
-        return np.asarray(np.interp(self._filled(values, uniform)[0], self.knots, _SCORES))
+    def scores(self, values: Array, uniform: Array | float = 0.5) -> Array:
+        return np.asarray(np.interp(self._line(values, uniform), self.knots, _SCORES))
 
-    def values(self, scores: Array) -> Array:
+    def values(self, scores: Array) -> tuple[Array, Array]:
+        """The values, and the log of what turns their density into one of the scores."""
         line = np.interp(scores, _SCORES, self.knots)
+        slopes = np.log(np.diff(self.knots) / np.diff(_SCORES))
+        log_slope = slopes[np.searchsorted(_SCORES[1:-1], scores)]
         if self.atoms is None:
-            return np.asarray(np.round(line) + 0.0)
+            return np.round(line) + 0.0, log_slope
         for atom in self.atoms:
+            log_slope -= np.log(self.width) * ((line >= atom) & (line <= atom + self.width))
             line = np.where(line > atom + self.width, line - self.width, np.minimum(line, atom))
-        return np.asarray(line)
+        return line, log_slope
 
-    def logpdf(self, values: Array, scores: Array) -> Array:
-        """The density, or the probability, that a standard normal score gives a value."""
-        slopes = np.log(np.diff(_SCORES) / np.diff(self.knots))
-        cell = np.searchsorted(_SCORES[1:-1], scores)
-        normal = -0.5 * (scores**2 + np.log(2 * np.pi))
-        return np.asarray(normal + slopes[cell] + self._filled(values, 0.0)[1])
+
+def _regressions(network: Network, means: Array, covariances: Array) -> list[Array]:
+    """For each node and component, the coefficients of its parents, itself and a constant in its
+    standardised residual."""
+    found = []
+    for own, inputs in zip(network.own, network.inputs, strict=True):
+        family = np.r_[inputs, own]
+        block = covariances[:, family[:, None], family] + 1e-6 * np.eye(len(family))
+        coefficients = np.linalg.inv(np.linalg.cholesky(block))[:, -1]
+        found.append(np.column_stack([coefficients, -np.vecdot(coefficients, means[:, family])]))
+    return found
 
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """The last component of its `mixture` is the broad one."""
+    """The last component is one Gaussian for all of the draws. As `Coordinates`, a point holds the
+    margin's score of each cell that has many values, and the sweep's score of any other."""
 
     margins: list[_Margin]
-    mixture: Mixtures
+    log_shares: Array
+    regressions: list[Array]
+    is_guided: ClassVar[bool] = True
+
+    @staticmethod
+    def suits(joint: Joint) -> bool:
+        network = joint.network
+        is_plain = len(network.nodes) == len(network.owner) and not network.policies
+        return is_plain and joint.evidence.homes is None
 
     @classmethod
     def of(cls, network: Network) -> "Guide":
         """It depends on the model alone, and so is made once and kept with it."""
         if cls not in network.memo:
-            rng, columns = np.random.default_rng(0), network.schema.columns
-            blank = np.tile(network.fixed, (_DRAWS, 1))
-            draws = complete(network, blank, exact_sampler(network), rng, progress=False).matrix
-            margins = [
-                _Margin.of(c, values, rng) for c, values in zip(columns, draws.T, strict=True)
-            ]
-            scores = [
-                m.scores(v, rng.random(_DRAWS)) for m, v in zip(margins, draws.T, strict=True)
-            ]
-            points, used = np.clip(scores, -5, 5).T[None], np.ones((1, len(columns)), bool)
-            weights = np.full((1, _DRAWS), 1 / _DRAWS)
-            fine, broad = (
-                Mixtures.fit(points, weights, used, most, _ROUNDS) for most in (_COMPONENTS, 1)
-            )
-            network.memo[cls] = cls(margins, fine.beside(broad, _BROAD_SHARE))
+            network.memo[cls] = cls._fitted(network, np.random.default_rng(0))
         guide: Guide = network.memo[cls]
         return guide
 
+    @classmethod
+    def _fitted(cls, network: Network, rng: np.random.Generator) -> "Guide":
+        columns = network.schema.columns
+        is_mixed = len(columns) <= _MIXED_COLUMNS
+        count = _DRAWS if is_mixed else max(_LEAST_DRAWS, 10 * max(map(len, network.inputs)))
+        blank = np.tile(network.fixed, (count, 1))
+        draws = complete(network, blank, InverseCDF(), rng, n_jobs=1, progress=False).matrix.T
+        margins = [_Margin.of(column, own, rng) for column, own in zip(columns, draws, strict=True)]
+        scores = [m.scores(own, rng.random(count)) for m, own in zip(margins, draws, strict=True)]
+        points = np.clip(scores, -5, 5).T
+        log_shares, means = np.zeros(1), points.mean(axis=0)[None]
+        covariances = np.atleast_2d(np.cov(points.T))[None]
+        if is_mixed:
+            weights, used = np.full((1, count), 1 / count), np.ones((1, len(columns)), dtype=bool)
+            mixed = Mixtures.fit(points[None], weights, used, _COMPONENTS, _FITTING_ROUNDS)
+            log_shares = np.r_[mixed.log_shares[0], log_shares]
+            means = np.vstack([mixed.means[0], means])
+            covariances = np.vstack([mixed.roots[0] @ mixed.roots[0].mT, covariances])
+        return cls(margins, log_shares, _regressions(network, means, covariances))
+
+    def used(self, joint: Joint) -> Array:
+        return joint.is_random
+
+    def take(self, problems: Array) -> "Guide":
+        return self
+
     @staticmethod
-    def _cells(cases: Cases) -> Array:
-        """The free cells that it proposes. Those with few values keep their own law's scores."""
-        columns = range(len(cases.network.owner))
+    def _is_guided(joint: Joint) -> Array:
+        """The slots whose coordinate is the margin's score."""
+        is_computed = np.array([node.is_formula for node in joint.network.nodes])
         return np.asarray(
-            cases.free & [few_values(cases.network, cases.evidence, k) is None for k in columns]
+            np.isinf(joint.value_counts) & ~is_computed[joint.network.owner[joint.columns]]
         )
 
-    def conditioned(self, cases: Cases) -> Mixtures:
-        """Each case's mixture over its free cells, given those observed."""
-        known, (log_shares,), (means,), (roots,) = (
-            cases.evidence.known,
-            *vars(self.mixture).values(),
-        )
-        blank = np.isnan(known)
+    def place(self, joint: Joint, points: Array) -> tuple[Array, Array]:
+        preset, logs = np.full(points.shape, np.nan), -0.5 * points**2
+        is_guided = self._is_guided(joint)
+        for position in np.unique(joint.columns[is_guided]).tolist():
+            problems, slots = np.nonzero(is_guided & (joint.columns == position))
+            values, log_slopes = self.margins[position].values(points[problems, :, slots])
+            preset[problems, :, slots] = values
+            logs[problems, :, slots] = log_slopes + 0.5 * np.log(2 * np.pi)
+        return preset, logs.sum(axis=2)
+
+    def _row_logs(self, network: Network, known: Array) -> Array:
+        """Each component's log-density of each row's observed families, as (rows, components)."""
+        logs = np.zeros((len(known), len(self.log_shares)))
+        if logs.shape[1] == 1:
+            return logs
         scores = np.column_stack(
-            [m.scores(v, 0.5) for m, v in zip(self.margins, known.T, strict=True)]
+            [m.scores(own) for m, own in zip(self.margins, known.T, strict=True)]
         )
-        # Blank cells come first, and among them the free ones, in the order of their slots.
-        order = np.argsort(~blank * 1 + ~cases.free, axis=1, kind="stable")[:, : blank.sum(1).max()]
-        used, eye = np.take_along_axis(blank, order, axis=1), np.eye(order.shape[1])
-        precisions = np.linalg.inv(roots @ roots.mT + 1e-6 * np.eye(len(self.margins)))
-        gaps = np.where(blank, 0.0, np.clip(scores, -6, 6) - means[:, None])
-        pulls = gaps @ precisions
-        inner = precisions[:, order[:, :, None], order[:, None]]
-        covariances = np.linalg.inv(np.where(used[:, :, None] & used[:, None], inner, eye))
-        pull = np.take_along_axis(pulls, order[None], axis=2) * used
-        shifts = (covariances @ pull[..., None])[..., 0]
-        logs = np.linalg.slogdet(precisions)[1][:, None] + np.linalg.slogdet(covariances)[1]
-        logs = log_shares[:, None] + 0.5 * (logs - np.vecdot(gaps, pulls) + np.vecdot(pull, shifts))
-        kept = np.vstack([np.argsort(-logs[:-1], axis=0)[:_KEPT], np.full(len(known), -1)])
-        best = kept.T, np.arange(len(known))[:, None]
-        free, d = (
-            np.take_along_axis(self._cells(cases), order, axis=1)[:, None, : cases.width],
-            cases.width,
-        )
-        covariances = np.where(
-            free[..., None] & free[:, :, None], covariances[best][..., :d, :d], np.eye(d)
-        )
-        # Flatter shares make up for the mixture's own errors.
-        shares = (1 - _BROAD_SHARE) * normalised(0.7 * logs[best][:, :-1])[0] + 1e-300
-        log_shares = np.log(np.pad(shares, [(0, 0), (0, 1)], constant_values=_BROAD_SHARE))
-        centres = (means[:, order] - shifts)[best][..., :d] * free
-        return Mixtures(log_shares, centres, np.linalg.cholesky(covariances))
-
-    def spiked(self, cases: Cases, mixtures: Mixtures, guesses: Array) -> Mixtures:
-        """With further components at `guesses` of the cells, in the cases that have any."""
-        rows, positions = np.nonzero(self._cells(cases) & ~np.isnan(guesses))
-        if not rows.size:
-            return mixtures
-        low, high = (
-            np.column_stack(
-                [m.scores(v, end) for m, v in zip(self.margins, guesses.T, strict=True)]
+        for own, inputs, coefficients in zip(
+            network.own, network.inputs, self.regressions, strict=True
+        ):
+            residuals = scores[:, np.r_[inputs, own]].clip(-6, 6) @ coefficients[:, :-1].T
+            logs += np.nan_to_num(
+                np.log(coefficients[:, -2]) - 0.5 * (residuals + coefficients[:, -1]) ** 2
             )
-            for end in (0.0, 1.0)
-        )
-        at, cells = (rows, cases.slots[rows, positions]), (rows, positions)
-        centres, variances = np.zeros(cases.used.shape), np.full(cases.used.shape, np.inf)
-        centres[at], variances[at] = (low + high)[cells] / 2, (high - low)[cells] ** 2 / 8
-        shares = _SPIKE_SHARE * np.isin(np.arange(len(cases)), rows)
-        spikes = mixtures.measured(centres, variances[:, None] + _SPIKES[:, None] ** 2)
-        # Records of one unit differ in some columns, so each cell in turn goes without its guess.
-        doubts = np.where(np.eye(cases.width), np.inf, _SPIKES[1] ** 2)
-        spikes = spikes.beside(mixtures.measured(centres, variances[:, None] + doubts), 0.4)
-        return mixtures.beside(spikes, shares)
-
-    def values(self, cases: Cases, points: Array) -> Array:
-        """Rows of shape (cases, points, columns) with the free cells at these scores, else NaN."""
-        matrix = np.full((*points.shape[:2], len(self.margins)), np.nan)
-        for position, (margin, chosen) in enumerate(
-            zip(self.margins, self._cells(cases).T, strict=True)
-        ):
-            rows = np.flatnonzero(chosen)
-            matrix[rows, :, position] = margin.values(points[rows, :, cases.slots[rows, position]])
-        return matrix
-
-    def place(
-        self, cases: Cases, matrix: Array, points: Array, swept: Array, drawn: slice
-    ) -> Array:
-        """Turn the `drawn` particles' points into their scores, in place, and give the log-density
-        of every particle's cells under independent margins, less that under the sweep."""
-        cells = self._cells(cases)
-        nodes = np.column_stack([cells[:, own].any(axis=1) for own in cases.network.own])
-        logs = -swept.sum(axis=2, where=nodes[:, None])
-        for position, (margin, chosen) in enumerate(
-            zip(self.margins, self._cells(cases).T, strict=True)
-        ):
-            rows = np.flatnonzero(chosen)
-            values, slots = matrix[rows, :, position], cases.slots[rows, position]
-            # These digits of a rank are as good as a fresh uniform number.
-            uniform = special.ndtr(points[rows, drawn, slots]) * 2.0**20 % 1
-            points[rows, drawn, slots] = np.nan_to_num(margin.scores(values[:, drawn], uniform))
-            logs[rows] += margin.logpdf(values, points[rows, :, slots])
         return logs
+
+    def _quadratic(self, joint: Joint) -> tuple[Array, Array]:
+        """The sum of each problem's squared residuals, as a quadratic form in its slots and a last
+        1; and the log of its entries' heights. Both are by problem and then by component."""
+        width, count = joint.width, len(joint) * joint.width
+        known = joint.state(np.zeros((len(joint), 1, width)))[0]
+        form = np.zeros((len(joint), len(self.log_shares), width + 1, width + 1))
+        logs = np.zeros(form.shape[:2])
+        for term in (term for term in joint.terms if term.kind != RANGED):
+            family, coefficients = np.hstack([term.parents, term.own]), self.regressions[term.node]
+            positions = np.r_[joint.network.inputs[term.node], joint.network.own[term.node]]
+            scores = [
+                self.margins[k].scores(own)
+                for k, own in zip(positions, known[family.T], strict=True)
+            ]
+            given = np.where(family < count, 0.0, np.clip(scores, -6, 6).T)
+            residual = np.zeros((len(family), len(self.log_shares), width + 1))
+            residual[:, :, -1] = given @ coefficients[:, :-1].T + coefficients[:, -1]
+            entries, parents = np.nonzero(family < count)
+            residual[entries, :, family[entries, parents] % width] = coefficients[:, parents].T
+            form[term.problems] += residual[..., None] * residual[:, :, None]
+            logs[term.problems] += np.log(coefficients[:, -2])
+        return form, logs
+
+    def proposal(self, joint: Joint) -> "Proposal[Guide]":
+        """Each problem's mixture given its known cells."""
+        form, logs = self._quadratic(joint)
+        eye = np.eye(joint.width)
+        precisions = form[..., :-1, :-1] + (~joint.has_value[:, None, None] + 1e-9) * eye
+        covariances = np.linalg.inv(precisions)
+        means = -np.vecdot(covariances, form[..., -1:, :-1])
+        logs -= 0.5 * (form[..., -1, -1] + np.vecdot(means, form[..., -1, :-1]))
+        logs -= 0.5 * np.linalg.slogdet(precisions)[1]
+        logs += self.log_shares + self._row_logs(
+            joint.network, joint.evidence.take(joint.rows).known
+        )
+
+        best = np.argsort(-logs[:, :-1], axis=1)[:, :_KEPT_COMPONENTS]
+        chosen = np.arange(len(joint))[:, None], np.column_stack([best, np.full(len(joint), -1)])
+        is_guided = self._is_guided(joint)[:, None]
+        covariances = np.where(
+            is_guided[..., None] & is_guided[:, :, None], covariances[chosen], eye
+        )
+        roots = np.linalg.cholesky((covariances + covariances.mT) / 2 + 1e-12 * eye)
+        flat = _FLATTENING * logs[chosen]
+        log_shares = flat - log_sum(flat)[:, None]
+        mixtures = Mixtures(log_shares, means[chosen] * is_guided, roots)
+        broad = Mixtures(np.zeros((len(joint), 1)), mixtures.means[:, -1:], roots[:, -1:])
+        broad = broad.widened(is_guided[:, 0], _BROAD_SCALE ** min(1.0, 3 / joint.width))
+        return Proposal(joint, mixtures.beside(broad, _BROAD_SHARE), self)

@@ -11,166 +11,195 @@ from kcef_graph._common.errors import SamplingWarning, warn
 from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.donors import donated
-from kcef_graph._sampling.posterior.engine import (
+from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.joint.problems import ranks_within
+from kcef_graph._sampling.posterior.gibbs import Gibbs
+from kcef_graph._sampling.posterior.importance import Particles, latin
+from kcef_graph._sampling.posterior.incomplete import warn_poor
+from kcef_graph._sampling.posterior.tables import (
+    ADAPTED_WIDTH,
     TOO_FEW,
-    Completions,
     Effort,
-    complete,
+    completions,
     impossible,
-    latin,
 )
-from kcef_graph._sampling.posterior.incomplete import latent_cases, warn_poor
-from kcef_graph._sampling.posterior.sweep import Cases
-from kcef_graph._sampling.posterior.weights import resample
+from kcef_graph._sampling.weights import resample
 
-_LEAST = Effort(
-    (16, 32, 48, 64, 96, 128, 192, 256, 512), 6, guided=True, extend=8, afresh=(512,) * 8
-)
-_CLOSER = _LEAST._replace(counts=(64, 96, 128, 192), enough=16, extend=3)
-"""A check's effort. It has to meet a peak, and need not resolve it."""
-_ROWS_AT_ONCE = 20_000
-_POOLED = 32
-"""Up to so many copies of a row pool their particles, and find what a few would overlook."""
-_SHARED_EFFORT = 1024
-"""A table with fewer cases than this still gets the effort of so many."""
-_THOROUGH, _MOST = 16, 32
-"""Multiples of the least effort: cases that get under the first are checked."""
-_CHECKED, _REPEATS, _MOST_CHECKS = 24, 3, 4
-"""A check tries so many cases so many times."""
-_SOUND, _TOLERATED, _UNSOUND = 0.04, 0.07, 0.1
-"""Shares of a posterior that are overlooked. Chance alone gives up to the first, and between the
-first and the last another check is made."""
+LEAST_EFFORT = Effort((16, 16, 32, 64, 128), 5, is_guided=True)
 
+_CELLS_AT_ONCE = 400_000
+_SHARED_PROBLEMS = 1024
+"""A table with fewer problems than this still gets the effort of so many."""
+_MOST_FACTOR = 32
+_GUIDED_DRAWS = 32
+"""For more draws than this, a proposal that is fitted to the problem alone repays its cost."""
+_GIBBS_SWEEPS = 15
+_POOL_SIZES = np.array([1, 32, 256])
 
-class _Distinct(NamedTuple):
-    """Cases, with guesses of their cells. Each stands for one row of `copies`, a table of rows."""
-
-    cases: Cases
-    guesses: Array
-    copies: Array
-
-    def take(self, which: Array) -> "_Distinct":
-        return _Distinct(self.cases.take(which), self.guesses[which], self.copies[which])
-
-    def complete(self, effort: Effort, rng: np.random.Generator) -> Iterator[Completions]:
-        return complete(self.cases, effort, partial(latin, rng), self.guesses)
-
-    def log_evidence(self, effort: Effort, rng: np.random.Generator) -> Array:
-        logs = np.empty(len(self.cases))
-        for found in self.complete(effort, rng):
-            logs[found.rows] = np.logaddexp.reduce(found.log_weights, axis=1)
-        return logs
+_UNCHECKED_FACTOR = 16
+"""From this multiple of the least effort, a row gets about as many particles as a check gives."""
+_CHECKED_PROBLEMS = 48
+_CHECK_REPEATS = 3
+_CHECK_EFFORT = Effort((128, 64, 64), 24, is_guided=True)
+_MOST_RATIO = 1.5
+_TOLERATED_SHARE = 0.07
 
 
-def _pools(network: Network, matrix: Array, most: int) -> list[_Distinct]:
-    """The rows that have latent cells, in sets of up to `most` equal ones, by the sets' sizes."""
-    keys = np.nan_to_num(matrix, nan=np.inf)
-    _, first, labels = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    rows, cases = latent_cases(network, matrix)
-    if not rows.size:
-        return []
-    labels, guesses = labels.ravel()[rows], np.empty(matrix.shape)
-    guesses[np.sort(first)] = donated(matrix[np.sort(first)])
-    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
-    place = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-    starts = np.flatnonzero(place % most == 0)
-    sizes = np.diff(starts, append=len(order))
-    sets = (order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes))
-    return [_Distinct(cases.take(s[:, 0]), guesses[first[labels[s[:, 0]]]], rows[s]) for s in sets]
+class Filled(NamedTuple):
+    """Copies of each row, as (rows, draws, columns); and which rows are poor or impossible."""
+
+    matrix: Array
+    is_poor: Array
+    failure: Particles | None
 
 
-def _picked(found: Completions, copies: int, draws: int, rng: np.random.Generator) -> Array:
-    """Of shape (cases, copies, draws, columns). Even picks from a sum would tie its copies."""
-    if found.exact:
-        picks = np.hstack([resample(found.weights, draws, rng) for _ in range(copies)])
-    else:
-        picks = resample(found.weights, copies * draws, rng)
-    matrix = np.take_along_axis(found.matrix, picks[:, :, None], axis=1)
-    return matrix.reshape(len(picks), copies, draws, -1)
+def _picked(
+    found: Particles, copies: int, draws: int, sweeps: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draws for so many copies of each problem, and whether they rest on too few particles.
 
-
-def _overlooked(pool: _Distinct, factor: int) -> float:
-    """The mean share of a posterior that only many more particles find, in a sample of cases.
-
-    Particles that all miss a spike look healthy, but their weights sum to too little.
+    Where many unknowns leave too few, the draws go on as Markov chains.
     """
-    rng = np.random.default_rng(0)
-    order, shares = rng.permutation(len(pool.cases))[: _CHECKED * _MOST_CHECKS], np.empty(0)
-    for block in blocks(len(order), _CHECKED):
-        some, repeated = pool.take(order[block]), pool.take(order[block].repeat(_REPEATS))
-        thorough = some.log_evidence(_CLOSER.times(factor + 1), rng)
-        usual = repeated.log_evidence(_LEAST.times(factor), rng).reshape(-1, _REPEATS)
+    draws *= copies
+    picks = resample(found.weights, draws, rng, is_systematic=copies == 1)
+    values = np.take_along_axis(found.values, picks[:, :, None], axis=1)
+    is_poor = found.effective < max(draws / 5, TOO_FEW)
+    is_wide = (found.effective < LEAST_EFFORT.enough * draws) & (
+        found.joint.widths > ADAPTED_WIDTH / 4
+    )
+    if is_wide.any() and Gibbs.suits(wide := found.joint.take(np.flatnonzero(is_wide))):
+        values[is_wide] = Gibbs(wide, wide.has_value)(values[is_wide], sweeps, rng)
+        is_poor &= ~is_wide
+    return values, is_poor
+
+
+def _effort(draws: int, factor: int) -> Effort:
+    if draws <= _GUIDED_DRAWS:
+        return LEAST_EFFORT.times(factor)
+    first = 16 * -(-draws // 4)
+    return Effort(tuple(max(first, min(128 * 2**k, 1024)) for k in range(10)), 2 * draws, False)
+
+
+def _pools(joint: Joint) -> Iterator[Array]:
+    """Matrices of problems, in each row of which all are the same. A short row ends in -1."""
+    _, labels, counts = np.unique(joint.fingerprints, return_inverse=True, return_counts=True)
+    order = np.argsort(labels, kind="stable")
+    sizes = _POOL_SIZES[_POOL_SIZES.searchsorted(counts, "right") - 1][labels[order]]
+    for size in np.unique(sizes).tolist():
+        problems = order[sizes == size] if size > 1 else np.sort(order[sizes == size])
+        places = ranks_within(labels[problems]) % size if size > 1 else np.zeros_like(problems)
+        rows = np.cumsum(places == 0) - 1
+        pools = np.full((rows[-1] + 1, size), -1)
+        pools[rows, places] = problems
+        yield pools
+
+
+def fill(joint: Joint, draws: int, effort: Effort, rng: np.random.Generator, sweeps: int) -> Filled:
+    """Draw every problem of a joint. The cells of an impossible one stay NaN.
+
+    Many copies of one problem share their particles.
+    """
+    values = np.full((len(joint) + 1, draws, joint.width), np.nan)
+    is_poor = np.zeros(len(values), dtype=bool)
+    failure = None
+    for pools in _pools(joint):
+        size = pools.shape[1]
+        own = effort if size == 1 else _effort(size * draws, _MOST_FACTOR)
+        for numbers, found in completions(joint.take(pools[:, 0]), own, partial(latin, rng)):
+            if not found.effective.all():
+                failure = failure or found
+                numbers = numbers[found.effective > 0]
+                found = found.take(np.flatnonzero(found.effective))
+            if len(numbers):
+                picked, is_rough = _picked(found, size, draws, sweeps, rng)
+                shape = len(numbers), size, draws, found.joint.width
+                values[pools[numbers], :, : found.joint.width] = picked.reshape(shape)
+                is_poor[pools[numbers]] = is_rough[:, None]
+    matrix = joint.evidence.known[:, None].repeat(draws, axis=1)
+    problems, slots = np.nonzero(joint.has_value)
+    rows, positions = np.divmod(joint.cells[problems, slots], matrix.shape[2])
+    matrix[rows, :, positions] = values[problems, :, slots]
+    return Filled(matrix, np.bincount(joint.rows, is_poor[:-1], len(matrix)) > 0, failure)
+
+
+def _log_evidence(joint: Joint, effort: Effort, rng: np.random.Generator) -> Array:
+    logs = np.empty(len(joint))
+    for numbers, found in completions(
+        joint, effort._replace(is_unbiased=True), partial(latin, rng)
+    ):
+        logs[numbers] = found.log_evidence
+    return logs
+
+
+def _overlooked(joint: Joint, factor: int) -> float:
+    """The mean share of a posterior that only many more particles find, in a sample of problems.
+
+    Particles that all miss a spike look healthy, but their weights sum to too little. The check has
+    a seed of its own, so repeated imputations of a table share it.
+    """
+    memo, rng = joint.network.memo, np.random.default_rng(0)
+    key = factor, hashlib.sha256(joint.evidence.lower.tobytes()).digest()
+    if memo.get(_overlooked, (None,))[0] != key:
+        _, labels, counts = np.unique(joint.fingerprints, return_inverse=True, return_counts=True)
+        is_checked = (counts[labels] < _POOL_SIZES[1]) & (joint.widths <= ADAPTED_WIDTH / 4)
+        some = rng.permutation(np.flatnonzero(is_checked))[:_CHECKED_PROBLEMS]
+        thorough = _log_evidence(joint.take(some), _CHECK_EFFORT.times(factor), rng)
+        usual = _log_evidence(
+            joint.take(some.repeat(_CHECK_REPEATS)), LEAST_EFFORT.times(factor), rng
+        )
         with np.errstate(invalid="ignore", over="ignore"):
-            found = np.exp(usual - thorough[:, None]).mean(axis=1)
-        shares = np.r_[shares, np.fmax(1 - found, 0.0)]
-        if not _SOUND < shares.mean() < _UNSOUND:
-            break
-    return float(shares.mean())
-
-
-def _verdict(pool: _Distinct, factor: int) -> float:
-    """`_overlooked` has a seed of its own, so repeated imputations of a table share one check."""
-    memo, cells = pool.cases.network.memo, np.array([pool.cases.evidence.known, pool.guesses])
-    key = factor, hashlib.sha256(cells.tobytes()).digest()
-    if (last := memo.get(_verdict)) is None or last[0] != key:
-        last = memo[_verdict] = key, _overlooked(pool, factor)
-    return float(last[1])
+            found = np.exp(usual.reshape(-1, _CHECK_REPEATS) - thorough[:, None]).mean(axis=1)
+        # Noise alone gives as much too much as too little. A rare hit of a spike gives far more.
+        shortfalls = np.zeros(_CHECKED_PROBLEMS)
+        shortfalls[: len(found)] = np.nan_to_num(1 - np.minimum(found, _MOST_RATIO))
+        error = shortfalls.std() / np.sqrt(_CHECKED_PROBLEMS)
+        memo[_overlooked] = key, shortfalls.mean() * (shortfalls.mean() > 2.5 * error)
+    return float(memo[_overlooked][1])
 
 
 def _warn_if_rough(overlooked: float, what: str) -> None:
-    if overlooked > _TOLERATED:
+    if overlooked > _TOLERATED_SHARE:
         warn(
             f"The {what} of some incomplete rows is rough: a closer look at a few rows found that "
             f"the draws may overlook {overlooked:.0%} of a posterior, on average. Such narrow "
             "peaks often come from rows that repeat one unit; if so, fit with groups=. Otherwise "
-            f"fill the gaps by model.impute(data, effort={_THOROUGH}), which takes longer.",
+            f"fill the gaps by model.impute(data, effort={_UNCHECKED_FACTOR}), which takes longer.",
             SamplingWarning,
         )
 
 
-def _effort(draws: int, factor: int) -> Effort:
-    """For many draws, a proposal that is fitted to the case repays its cost."""
-    if draws <= _POOLED:
-        return _LEAST.times(factor)
-    first = 16 * -(-draws // 4)
-    counts = (max(first * 2 ** (k // 2), min(128 * 2**k, 1024)) for k in (*range(6), *[5] * 6))
-    return Effort(tuple(counts), 2 * draws, guided=False)
-
-
 def draw_latent(
     network: Network,
-    matrix: Array,
+    evidence: Evidence,
     draws: int,
     what: str,
     rng: np.random.Generator,
     progress: bool | None,
     effort: int = 1,
 ) -> Array:
-    """Copies of each row, as (rows, draws, columns), in which the missing cells with observed
-    descendants are drawn. A warning calls them `what`, and `effort` is the least multiple of the
-    least effort that a row gets."""
-    filled, poor = matrix[:, None].repeat(draws, axis=1), np.zeros(len(matrix), dtype=bool)
-    overlooked = 0.0
-    with progress_bar("Imputing", len(matrix), progress) as bar:
-        for block in blocks(len(matrix), _ROWS_AT_ONCE):
-            pools = _pools(network, matrix[block], max(_POOLED // draws, 1))
-            bar.update(block.stop - block.start - sum(pool.copies.size for pool in pools))
-            sizes = [len(pool.cases) for pool in pools]
-            for pool in pools:
-                copies = pool.copies.shape[1]
-                shared = min(_SHARED_EFFORT // sum(sizes), _MOST)
-                factor = max(-(-copies * draws // 3), shared, effort)
-                for found in pool.complete(_effort(draws, factor), rng):
-                    at = block.start + pool.copies[found.rows]
-                    if not found.effective.all():
-                        row = at[np.argmin(found.effective), 0]
-                        raise impossible(pool.cases, found, f"Row {row}")
-                    filled[at] = _picked(found, copies, draws, rng)
-                    poor[at] = found.effective[:, None] < max(copies * draws / 5, TOO_FEW)
-                    bar.update(at.size)
-                if draws <= _POOLED and factor < _THOROUGH and len(pool.cases) == max(sizes):
-                    overlooked = max(overlooked, _verdict(pool, factor))
-    warn_poor(poor, what)
+    """Copies of each row, as (rows, draws, columns), with a draw in each range and in each blank
+    that has a known descendant.
+
+    A warning calls them `what`. A row gets at least `effort` times the least effort.
+    """
+    filled = np.empty((len(evidence), draws, len(network.owner)))
+    is_poor, overlooked = np.zeros(len(evidence), dtype=bool), 0.0
+    size = len(evidence) if evidence.homes is not None else _CELLS_AT_ONCE // filled.shape[2]
+    with progress_bar("Imputing", len(evidence), progress) as bar:
+        for block in blocks(len(evidence), max(size, 1)):
+            own = evidence if evidence.homes is not None else evidence.take(block)
+            joint = Joint.of(network, own, own.informative, separate=True)
+            shared = min(_SHARED_PROBLEMS // max(len(joint), 1), _MOST_FACTOR)
+            factor = max(-(-draws // 3), shared, effort)
+            found = fill(joint, draws, _effort(draws, factor), rng, _GIBBS_SWEEPS * effort)
+            if (failure := found.failure) is not None:
+                row = block.start + failure.joint.rows[np.argmin(failure.effective)]
+                raise impossible(failure, f"Row {row}")
+            filled[block], is_poor[block] = found.matrix, found.is_poor
+            if not block.start and draws <= _GUIDED_DRAWS and factor < _UNCHECKED_FACTOR:
+                overlooked = _overlooked(joint, factor)
+            bar.update(block.stop - block.start)
+    warn_poor(is_poor, what)
     _warn_if_rough(overlooked, what)
     return filled

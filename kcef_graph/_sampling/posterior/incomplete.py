@@ -1,19 +1,17 @@
-"""Rows with missing cells: their density."""
+"""The density of rows that have blanks or ranges."""
 
 import numpy as np
 
 from kcef_graph._common.errors import SamplingWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.posterior.engine import (
-    Effort,
-    complete,
-    sobol,
-)
-from kcef_graph._sampling.posterior.evidence import Evidence
-from kcef_graph._sampling.posterior.sweep import Cases
+from kcef_graph._sampling.joint.density import Joint, observed_factors
+from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.posterior.importance import Particles, sobol
+from kcef_graph._sampling.posterior.tables import Effort, completions
+from kcef_graph._sampling.weights import log_sum
 
-SCORING = Effort((256, 256, 512, 512, 1024, 2048, 4096), 64, guided=False)
+SCORING = Effort((256, 256, 512, 512, 1024, 1024, 2048), 64, is_guided=False, is_unbiased=True)
 
 
 def warn_poor(poor: Array, what: str) -> None:
@@ -26,50 +24,41 @@ def warn_poor(poor: Array, what: str) -> None:
         )
 
 
-def observed_factors(network: Network, matrix: Array) -> Array:
-    """Each node's log-density where it and its parents are observed, and 0 elsewhere."""
-    matrix = np.asfortranarray(matrix)  # each node reads some of its columns
-    factors, missing = np.zeros((len(network.nodes), len(matrix))).T, np.isnan(matrix)
-    for index, (own, inputs) in enumerate(zip(network.own, network.inputs, strict=True)):
-        rows = ~missing[:, np.r_[own, inputs]].any(axis=1)
-        if rows.any():
-            factors[rows, index] = network.node_logpdf(
-                index, matrix if rows.all() else matrix[rows]
-            )
-    return factors
+def _add_increments(found: Particles, terms: Array) -> None:
+    """Give each entry that says something the log-density of that, given the entries before it."""
+    joint, entries = found.joint, found.joint.entries
+    first_columns = np.array([own[0] for own in joint.network.own])
+    says = joint.evidence.informative[entries.row, first_columns[entries.node]]
+    for index in np.flatnonzero([len(own) > 1 for own in joint.network.own]).tolist():
+        rows = entries.row[entries.node == index]
+        says[entries.node == index] = joint.evidence.informative[rows][
+            :, joint.network.own[index]
+        ].any(axis=1)
+    entries = entries.take(says)
+    is_counted = np.zeros((len(joint), 1, joint.depth), dtype=bool)
+    is_counted[entries.problem, 0, entries.place] = True
+    # Leaving the later factors out of a weight leaves the evidence so far.
+    said = np.where(is_counted, found.factors, 0.0)
+    with np.errstate(invalid="ignore"):
+        unsaid = np.where(is_counted, 0.0, found.factors).sum(axis=2) + found.offsets
+        running = log_sum(np.fmax(unsaid[:, :, None] + said.cumsum(axis=2), -np.inf), axis=1)
+        so_far = running[entries.problem, entries.place]
+        is_first = np.diff(entries.problem, prepend=-1) != 0
+        increments = so_far - np.where(is_first, 0.0, np.roll(so_far, 1))
+    terms[entries.row, entries.node] += np.nan_to_num(increments, nan=0.0, neginf=-np.inf)
 
 
-def latent_cases(network: Network, matrix: Array) -> tuple[Array, Cases]:
-    """The rows that have a missing cell with an observed descendant."""
-    rows = np.flatnonzero(np.isnan(matrix).any(axis=1))
-    cases = Cases.of(network, Evidence.of(matrix[rows]))
-    needed = np.flatnonzero(cases.latent.any(axis=1))
-    return rows[needed], cases.take(needed)
+def logpdf_by_node(network: Network, evidence: Evidence) -> tuple[Array, Array]:
+    """Each node's log-density given the known cells before it, and which rows are poor.
 
-
-def logpdf_by_node(network: Network, matrix: Array) -> tuple[Array, Array]:
-    """Each node's log-density given the observed cells before it, and which rows are poor.
-
-    The terms sum to the log-density of a row's observed cells. A missing cell's term is 0.
+    The terms sum to the log-density of a row's known cells. A blank cell's term is 0.
     """
-    terms, poor = observed_factors(network, matrix), np.zeros(len(matrix), dtype=bool)
-    if not np.isnan(matrix).any():
+    terms, poor = observed_factors(network, evidence), np.zeros(len(evidence), dtype=bool)
+    if evidence.observed.all():
         return terms, poor
-    rows, cases = latent_cases(network, matrix)
-    seen = np.column_stack([cases.evidence.observed[:, own].any(axis=1) for own in network.own])
-    for found in complete(cases, SCORING, sobol):
-        counted, factors = (cases.active & seen)[found.rows], found.factors
-        # A later node's factor is left out of a weight, so that the sum is the evidence so far.
-        with np.errstate(invalid="ignore"):
-            later = np.cumsum((factors * counted[:, None])[:, :, ::-1], axis=2)[:, :, ::-1]
-            running = found.log_weights[:, :, None] - np.pad(
-                later[:, :, 1:], [(0, 0), (0, 0), (0, 1)]
-            )
-        running = np.logaddexp.reduce(np.nan_to_num(running, nan=-np.inf, neginf=-np.inf), axis=1)
-        earlier = np.zeros(len(running))
-        for index in np.flatnonzero(counted.any(axis=0)):
-            now = counted[:, index] & (earlier > -np.inf)
-            terms[rows[found.rows[now]], index] += running[now, index] - earlier[now]
-            earlier[now] = running[now, index]
-        poor[rows[found.rows]] = (found.effective > 0) & (found.effective < SCORING.enough / 4)
+    for _, found in completions(Joint.of(network, evidence, separate=True), SCORING, sobol):
+        _add_increments(found, terms)
+        poor[found.joint.rows[(found.effective > 0) & (found.effective < SCORING.enough / 4)]] = (
+            True
+        )
     return terms, poor

@@ -23,6 +23,8 @@ NAMES += ["names_and_dtypes", "extreme_spreads", "integer_tails"]
 
 # Normalisers are summed in single precision, whose rounding differs between processors.
 ROUNDING = 5e-6
+# Release 0.1.0 cut log-densities at -60 as it summed them, so smaller tails were only that floor.
+LEAST_TAIL = 1e-23
 
 
 def allowed_error(method, answers):
@@ -32,7 +34,7 @@ def allowed_error(method, answers):
     if method == "grad_logpdf":
         return ROUNDING * (expected + np.median(expected, axis=0))
     if method in ("cdf", "sf"):
-        return 4 * ROUNDING * expected + 1e-300
+        return 4 * ROUNDING * expected + LEAST_TAIL
     quantiles = np.array(answers["ppf"])
     return 4 * ROUNDING * (quantiles[-2] - quantiles[1]) + ROUNDING * expected
 

@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo for many chains in lockstep, on targets that Python evaluates."""
