@@ -1,25 +1,27 @@
-"""Small runs of the simulation-based calibration in the benchmarks."""
+"""Simulation-based calibration, on enough cases to catch a planted bug."""
 
 import pytest
 from calibration import MODELS, calibration, coverage
 from scipy import stats
 
 import kcef_graph as kg
+from kcef_graph._sampling.posterior.mixtures import Mixtures
+
+CASES = {"sample": 60, "table": 120, "impute": 60}
 
 
-@pytest.mark.parametrize(("route", "rows"), [("sample", 6), ("table", 120)])
+@pytest.mark.parametrize("route", CASES)
 @pytest.mark.parametrize("name", MODELS)
-def test_hard_posteriors_are_right(name, route, rows):
-    pvalue, warned = calibration(name, route, rows)
+def test_hard_posteriors_are_right(name, route):
+    pvalue, warned = calibration(name, route, CASES[route])
     assert pvalue > 1e-3
     assert not warned
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_hard_imputations_are_right(name):
-    pvalue, warned = calibration(name, "impute", 4)
-    assert pvalue > 1e-3
-    assert not warned
+@pytest.mark.parametrize("route", CASES)
+def test_weights_that_forget_the_proposal_are_caught(route, monkeypatch):
+    monkeypatch.setattr(Mixtures, "logpdf", lambda self, points: -0.5 * (points**2).sum(axis=2))
+    assert calibration("far evidence", route, CASES[route])[0] < 1e-3
 
 
 @pytest.mark.parametrize(

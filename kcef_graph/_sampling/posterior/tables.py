@@ -82,7 +82,8 @@ def _sampled(joint: Joint, effort: Effort, is_guided: bool, uniforms: Uniforms) 
     counts = effort.counts if is_narrow else effort.counts[:2]
     proposal = Guide.of(joint.network).proposal(joint) if is_guided else Proposal.wide(joint)
     for numbers, found in _adapted(proposal, effort._replace(counts=counts), uniforms):
-        is_lost = found.effective < np.where(found.joint.widths <= ADAPTED_WIDTH, TOO_FEW, 1e-9)
+        too_few = max(TOO_FEW, effort.enough / 4)
+        is_lost = found.effective < np.where(found.joint.widths <= ADAPTED_WIDTH, too_few, 1e-9)
         if not (is_guided and is_lost.any()):
             yield numbers, found
             continue
