@@ -21,6 +21,8 @@ _IDENTIFYING = 0.95
 """Repeats are beyond chance if this share of records differ without some many-valued column."""
 _REPEATING = 0.8
 """Repeats in some columns matter once there are no more records than this share of the rows."""
+_CHANCE_TWINS = 0.05
+"""Numbers are fine if chance gives a twin to under this share of the distinct rows."""
 _MOST_CELLS = 20_000_000
 _KEY_COLUMNS = 8
 _FILLED_DESIGN = 0.5
@@ -58,6 +60,17 @@ def _are_records(hashes: Array, many: Array) -> bool:
     """
     repeated = pd.Series(hashes.sum(axis=1)).duplicated(keep=False).to_numpy()
     return _identified(hashes, many) and (not repeated.any() or _identified(hashes[repeated], many))
+
+
+def _are_counted_records(hashes: Array, many: Array) -> bool:
+    """Whether many rows have a count, though their numbers are too fine to agree by chance."""
+    _, first, sizes = np.unique(hashes.sum(axis=1), return_index=True, return_counts=True)
+    if many.sum() < 2 or np.count_nonzero(sizes > 1) < LEAST_RECORDS:
+        return False
+    pairs = math.comb(len(first), 2)
+    ties = (np.unique(column, return_counts=True)[1] for column in hashes[first].T)
+    twins = pairs * math.prod(float(own @ (own - 1)) / (2 * pairs) for own in ties)
+    return twins < _CHANCE_TWINS * len(first)
 
 
 def _repeating_columns(sample: Sample, hashes: Array, counts: Array) -> Array | None:
@@ -131,6 +144,8 @@ def with_copies_together(
     many = counts > FEW_VALUES
     repeated = _distinct(hashes.sum(axis=1)) < len(hashes)
     by_chance = repeated and not _are_records(hashes, many)
+    if by_chance and sample.count is not None:
+        by_chance = not _are_counted_records(hashes, many)
     if repeated and not by_chance:
         sample, first = _merged(sample, hashes.sum(axis=1))
         hashes = hashes[first]

@@ -127,3 +127,11 @@ def test_whole_weights_on_sampled_rows_are_no_counts():
     whole, scaled = (kg.fit(table, "markov", weights=w) for w in (weights, weights / 1024))
     np.testing.assert_allclose(whole.logpdf(table), scaled.logpdf(table))
     assert whole.summary().gain.max() < 0.1
+
+
+def test_counts_on_fine_numbers_are_not_memorised():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=150).repeat(2)
+    y = np.where(np.arange(300) % 6, rng.normal(x), np.nan)
+    model = kg.fit({"x": x, "y": y}, counts=rng.integers(1, 5, 300))
+    assert model.summary().gain["y"] < 0.05
