@@ -107,8 +107,7 @@ def compare(
     _check_comparable(models)
     frame = frame_for(next(iter(models.values())), data, encoding)
     marks = _recalled(Roles(weights, counts, groups), models, frame).marks(frame)
-    count = marks.count if marks.group is None else None
-    if not len(frame) or (units := Units.of(marks.weight, marks.group, count)).size < 2:
+    if not len(frame) or (units := Units.of(marks.weight, marks.group, marks.count)).size < 2:
         raise DataError(
             f"The table has {len(frame)} rows, and a standard error needs at least 2 that are "
             "independent."

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
+from kcef_graph._common.types import Array
 from kcef_graph._data.counts import refuse_frequencies
-from kcef_graph._data.dag import graph_over
+from kcef_graph._data.dag import graph_over, is_keyword
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.grouping import with_found_groups
 from kcef_graph._data.infer import infer_schema
@@ -36,6 +37,7 @@ class Intake:
         kinds: Those that the user declared, and that of the groups if they are a column.
         cluster: The position of the groups' column, if it is modelled. The model is then one of
             these very groups, so rows are held out singly, while errors still allow for groups.
+        keys: Those of the rows in the table's order; None if it was too long to hold.
     """
 
     schema: Schema
@@ -43,6 +45,7 @@ class Intake:
     roles: Roles
     kinds: Kinds
     cluster: int | None
+    keys: Array | None
 
     @classmethod
     def of(
@@ -67,15 +70,17 @@ class Intake:
             table = Partitioned.of(table, names, kinds, folding)
             folding = replace(folding, na_values=None)
         if isinstance(table, Partitioned):
+            keys = None
             schema, rows = table.survey(names, kinds, salt, rng)
         else:
-            schema, rows = _read(table, names, kinds, folding, salt, rng)
+            schema, rows, keys = _read(table, names, kinds, folding, salt, rng)
         intake = cls(
             _with_codes(schema, _codes(roles, columns), columns),
             rows,
             roles.remembered(),
             kinds,
             None if cluster is None else schema.index(cluster),
+            keys,
         )
         intake._check_groups()
         return intake
@@ -95,19 +100,27 @@ class Intake:
                 "none."
             )
 
+    def places(self, sample: Sample) -> Array:
+        """Where some of the rows stand among those of a table that is in memory."""
+        assert self.keys is not None
+        order = np.argsort(self.keys)
+        return np.asarray(order[np.searchsorted(self.keys[order], sample.key)])
+
     def units(self, sample: Sample) -> Units:
         """The independent units behind some of the rows."""
         if self.cluster is not None:
-            return Units.of(sample.weight, sample.values[:, self.cluster], None)
-        count = None if self.roles.has("groups") else sample.count
-        return Units.of(sample.weight, sample.group, count)
+            return Units.of(sample.weight, sample.values[:, self.cluster], sample.count)
+        # Counts say that rows are independent, even if copies are held out together.
+        is_independent = sample.count is not None and not self.roles.has("groups")
+        return Units.of(sample.weight, None if is_independent else sample.group, sample.count)
 
 
 def observed_graph(
     frame: pd.DataFrame, graph: Graph, kinds: Kinds, roles: Roles
 ) -> tuple[nx.DiGraph, list[Hashable]]:
     """A causal graph with a node for each column, and those of its nodes that the table has."""
-    graph = graph_over(graph, frame.drop(columns=roles.named(frame.columns)), kinds)
+    reserved = roles.named(frame.columns) if is_keyword(graph) else []
+    graph = graph_over(graph, frame.drop(columns=reserved), kinds)
     observed = list(locate(graph, frame.columns))
     _groups_among(observed, roles, list(frame.columns))
     return graph, observed
@@ -152,7 +165,7 @@ def _read(
     roles: Roles,
     salt: int,
     rng: np.random.Generator,
-) -> tuple[Schema, Rows]:
+) -> tuple[Schema, Rows, Array]:
     """A table that is in memory."""
     marks = roles.marks(frame, salt)
     reserved = roles.named(frame.columns)
@@ -170,4 +183,5 @@ def _read(
     recorded = Sample(schema.encode(cells), marks.weight, group, keys, marks.count)
     together = with_copies_together(schema, recorded, roles, rng)
     changed = together.values is not recorded.values or together.group is not recorded.group
-    return schema, replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)
+    rows = replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)
+    return schema, rows, keys

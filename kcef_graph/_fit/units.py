@@ -25,20 +25,23 @@ class Units:
         share: Each row's share of the total weight.
         unit: The index of each row's unit.
         count: For each unit, how many independent ones it stands for.
+        row_count: The same for each row.
     """
 
     share: Array
     unit: Array
     count: Array
+    row_count: Array
 
     @classmethod
     def of(cls, weight: Array, group: Array | None, count: Array | None) -> "Units":
-        """Rows with a `count` are independent of each other, whatever their `group`."""
+        """Without a `group`, each row is a unit."""
         share = weight / weight.sum()
-        if count is not None:
-            return cls(share, np.arange(len(weight)), count)
-        unit = np.arange(len(weight)) if group is None else pd.factorize(group)[0]
-        return cls(share, unit, np.ones(unit.max() + 1))
+        count = np.ones(len(weight)) if count is None else count
+        if group is None:
+            return cls(share, np.arange(len(weight)), count, count)
+        unit = pd.factorize(group)[0]
+        return cls(share, unit, np.ones(unit.max() + 1), count)
 
     @property
     def size(self) -> float:
@@ -48,6 +51,22 @@ class Units:
         """Each unit's part in the weighted mean of `values`, which have a row for each row."""
         rows = np.arange(len(self.unit))
         return np.asarray(sparse.csr_array((self.share, (self.unit, rows))) @ values)
+
+    def totals_without_each(self, values: Array) -> Array:
+        """The sum of `sums`, and after it the same without one of each unit in turn."""
+        sums = self.sums(values)
+        total = sums.sum(axis=0)
+        return np.vstack([total, total - sums / self.count[:, None]])
+
+    def effective_units(self, factor: Array) -> float:
+        """Kish's number, under the rows' weights times a factor."""
+        sums = self.sums(factor)
+        return float(sums.sum() ** 2 / (sums @ (sums / self.count)))
+
+    def effective_rows(self, factor: Array) -> float:
+        """The same, were the rows of a group independent."""
+        weight = self.share * factor
+        return float(weight.sum() ** 2 / (weight @ (weight / self.row_count)))
 
     def variance(self, influence: Array) -> Array:
         """Of a weighted mean, from each row's influence on it."""

@@ -6,6 +6,7 @@ regression being right is enough.
 """
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -24,14 +25,19 @@ from kcef_graph._data.types import Graph, Kinds, PerRow, Table
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import rank_waves
 from kcef_graph._fit.intake import Intake, observed_graph
-from kcef_graph._fit.rows import Sample
+from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._fit.scaling import commonest_levels
 from kcef_graph._numerics.landmarks import radial_landmarks
 from kcef_graph._numerics.ridge import Ridge
+from kcef_graph._structure.drift import Order, whitened_products
 
-_MOST_ROWS, _LEAST_ROWS, _MOST_TESTS = 5000, 30, 50_000
+_MOST_ROWS = 5000
+_LEAST_UNITS = 30
+_MOST_TESTS = 50_000
 _LEVEL = 0.05
-_WAVES, _MOST_LEVELS, _LANDMARKS = 3, 5, 150
+_WAVES = 3
+_MOST_LEVELS = 5
+_LANDMARKS = 150
 _PENALTIES = np.logspace(-1, -8, 8)
 _EXPLAINED = 1e-3
 """A function with under this share of its deviation left is one of the separating set."""
@@ -130,32 +136,54 @@ def _log_pvalue(products: Array, sample: Sample) -> float:
     return float(np.log(special.chdtrc(rank, statistic))) if statistic < 1000 else -statistic / 2
 
 
-def _test(own: Array, other: Array, sample: Sample) -> float:
+def _test(own: Array, other: Array, sample: Sample, pair: list[int], order: Order | None) -> float:
     """Bonferroni's bound over a test of the locations and a test of everything."""
     if not own.shape[1] or not other.shape[1]:
         return 0.0
-    products = (own[:, :, None] * other[:, None]).reshape(len(own), -1)
+    if order is None:
+        products = (own[:, :, None] * other[:, None]).reshape(len(own), -1)
+    else:
+        is_sorted = any(order.is_sorted_by(sample.values[:, k]) for k in pair)
+        products = whitened_products(own, other, order, is_sorted)
     tests = [_log_pvalue(products[:, :count], sample) for count in {1, products.shape[1]}]
     return min(min(tests) + float(np.log(len(tests))), 0.0)
 
 
+def _by_cluster(sample: Sample, cluster: int) -> Sample:
+    return Rows.of(replace(sample, group=sample.values[:, cluster])).held
+
+
 def _log_pvalues(
-    schema: Schema,
-    sample: Sample,
+    intake: Intake,
     pairs: list[tuple[Hashable, Hashable, tuple[Hashable, ...]]],
     rng: np.random.Generator,
     progress: bool | None,
 ) -> Array:
-    logs, last, seen = np.full(len(pairs), np.nan), None, ~np.isnan(sample.values)
+    """Groups allow for any drift within them, and counts say that the rows have no order.
+
+    Where the groups are a node, rows are independent in a test that involves it.
+    """
+    schema = intake.schema
+    single = intake.rows.split(_MOST_ROWS)[0]
+    grouped = single if intake.cluster is None else _by_cluster(single, intake.cluster)
+    order = None
+    if not (intake.roles.has("groups") or intake.roles.has("counts")):
+        order = Order.of(intake.places(single), single.values)
+    logs = np.full(len(pairs), np.nan)
+    last = None
     with progress_bar("Testing independences", len(pairs), progress) as bar:
         for k, (node, other, given) in enumerate(pairs):
-            own, second, *parents = map(schema.index, (node, other, *given))
-            rows = seen[:, [own, second, *parents]].all(axis=1)
-            if len(np.unique(sample.group[rows])) >= _LEAST_ROWS:
-                if (key := (node, given, rows.tobytes())) != last:
-                    last, regression = key, _Given.of(schema, sample[rows], parents, rng)
+            own, second, *parents = columns = [*map(schema.index, (node, other, *given))]
+            sample = single if intake.cluster in columns else grouped
+            rows = ~np.isnan(sample.values[:, columns]).any(axis=1)
+            if len(np.unique(sample.group[rows])) >= _LEAST_UNITS:
+                if (key := (node, given, sample, rows.tobytes())) != last:
+                    last = key
+                    regression = _Given.of(schema, sample[rows], parents, rng)
                     residuals = regression.unexplained(own)
-                logs[k] = _test(residuals, regression.unexplained(second), regression.sample)
+                theirs = regression.unexplained(second)
+                places = order and order[rows]
+                logs[k] = _test(residuals, theirs, regression.sample, [own, second], places)
             bar.update()
     return logs
 
@@ -174,9 +202,12 @@ def check_graph(
 ) -> pd.DataFrame:
     """Test each independence that a graph implies, on at most 5,000 random rows.
 
+    The tests allow for columns that drift along the rows, as series do.
+
     Args:
         data: A table, as in `kg.fit`. Each test uses the rows that have all of its columns.
-        graph: The graph to test. A node that the table lacks is unobserved.
+        graph: The graph to test. A node that the table lacks is unobserved, and `a <-> b` is a
+            hidden cause of both.
         columns: Column types by name, as in `kg.fit`.
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
@@ -187,8 +218,8 @@ def check_graph(
 
     Returns:
         One row for each pair without an edge: `node`, `other`, what they are independent `given`,
-        the `pvalue` (NaN with under 30 rows), and `ok`, by Holm's rule at 5%. The least p-value
-        comes first: if that row is not `ok`, `other -> node` is the edge most likely missing.
+        the `pvalue` (NaN with under 30 rows or groups), and `ok`, by Holm's rule at 5%. The least
+        p-value is first: if that row is not `ok`, `other -> node` is the edge most likely missing.
 
     Raises:
         GraphError: The graph has a cycle.
@@ -207,10 +238,9 @@ def check_graph(
     order, stream = streams(rng, 2)
     intake = Intake.of(frame, observed, columns, roles, order)
     pairs = list(_implied(graph, observed))
-    logs = single_threaded(
-        _log_pvalues, intake.schema, intake.rows.split(_MOST_ROWS)[0], pairs, stream, progress
-    )
-    ranked, tested = np.argsort(logs, kind="stable"), np.count_nonzero(~np.isnan(logs))
+    logs = single_threaded(_log_pvalues, intake, pairs, stream, progress)
+    ranked = np.argsort(logs, kind="stable")
+    tested = np.count_nonzero(~np.isnan(logs))
     result = pd.DataFrame([pairs[k] for k in ranked], columns=["node", "other", "given"])
     pvalues = np.exp(logs[ranked])
     failed = np.logical_and.accumulate(pvalues * (tested - np.arange(len(pairs))) < _LEVEL)
