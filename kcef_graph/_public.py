@@ -21,7 +21,7 @@ from kcef_graph._numerics.bases import BaseDensity, NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
 from kcef_graph._queries.effects.contrast import Effect, effect
 from kcef_graph._queries.effects.dose import dose_response
-from kcef_graph._queries.estimate import Estimate
+from kcef_graph._queries.estimate import Estimate, pool
 from kcef_graph._queries.evidence import Between, OneOf
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc import HMC
@@ -72,6 +72,7 @@ __all__ = [
     "learn_graph",
     "load",
     "mmd",
+    "pool",
     "read_graph",
     "relative_similarity",
     "synthesize",

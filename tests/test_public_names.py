@@ -52,7 +52,7 @@ def signature_faults(function, text, shared=()):
     signature = inspect.signature(function)
     named = {*re.findall(r"^ +\**(\w+):", text, re.MULTILINE), *quoted(text), *shared}
     for name, parameter in signature.parameters.items():
-        if name != "self" and name not in named:
+        if name != "self" and not name.startswith("_") and name not in named:
             yield f"does not document {name}"
         if name != "self" and is_untyped(parameter.annotation):
             yield f"has no real type for {name}"

@@ -64,7 +64,7 @@ def test_a_node_for_each_arm_sharpens_effects_per_row(monkeypatch):
         return np.mean((found - arms[1] + arms[0]) ** 2)
 
     with_arms = error()
-    monkeypatch.setattr("kcef_graph._queries.effects.contrast._SHARE_OF_ARMS", 0.0)
+    monkeypatch.setattr("kcef_graph._queries.effects.comparing._SHARE_OF_ARMS", 0.0)
     assert with_arms < error()
 
 

@@ -29,12 +29,16 @@ def _open_path(graph: nx.DiGraph, start: Hashable, end: Hashable, given: set[Has
 
 
 def adjustment_set(
-    graph: nx.DiGraph, treatment: Hashable, outcome: Hashable, observed: Collection[Hashable]
+    graph: nx.DiGraph,
+    treatment: Hashable,
+    outcome: Hashable,
+    observed: Collection[Hashable],
+    by: Hashable | None = None,
 ) -> list[Hashable]:
     """Observed nodes that block every back door, and that each tell something of the outcome.
 
     If any set will do, the observed ancestors of both nodes that the treatment does not affect
-    will (van der Zander, Liśkiewicz and Textor, UAI 2014).
+    will (van der Zander, Liśkiewicz and Textor, UAI 2014). The column `by` is among them.
     """
     for role, name in (("treatment", treatment), ("outcome", outcome)):
         if name not in graph:
@@ -47,17 +51,25 @@ def adjustment_set(
             f"The graph has no path from {treatment!r} to {outcome!r}, and so says that there is "
             "no effect. Add the edge to estimate one."
         )
-    back = nx.DiGraph(graph.subgraph(nx.ancestors(graph, outcome) | {outcome}))
+    if by == treatment or by in affected:
+        raise GraphError(
+            f"by= names {by!r}, which the treatment {treatment!r} decides or changes. Name a "
+            "column that was settled before it."
+        )
+    kept = set() if by is None else {by}
+    ends = {outcome, *kept}
+    back = nx.DiGraph(graph.subgraph(ends.union(*(nx.ancestors(graph, end) for end in ends))))
     back.remove_edges_from(list(back.out_edges(treatment)))
-    chosen = {node for node in back if node in observed} - affected - {treatment}
+    chosen = {node for node in back if node in observed} - affected - {treatment} | kept
     if not nx.is_d_separator(back, {treatment}, {outcome}, chosen):
+        within = "" if by is None else f" within the levels of {by!r}"
         raise GraphError(
             f"No columns of the table block {_open_path(back, treatment, outcome, chosen)}, so the "
-            f"effect of {treatment!r} cannot be told from confounding. Add a column for a node on "
-            "that path, if you have one."
+            f"effect of {treatment!r} cannot be told from confounding{within}. Add a column for a "
+            "node on that path, if you have one."
         )
     # What bears on the outcome only through the treatment or the others would only cost overlap.
-    for node in [node for node in graph if node in chosen]:
+    for node in [node for node in graph if node in chosen - kept]:
         if nx.is_d_separator(graph, {node}, {outcome}, chosen - {node} | {treatment}):
             chosen.remove(node)
     return [node for node in graph if node in chosen]

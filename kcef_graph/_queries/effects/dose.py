@@ -1,11 +1,11 @@
 """The mean outcome along a continuous dose (after Kennedy, Ma, McHugh and Small, JRSS B 2017)."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import single_threaded, streams
@@ -14,63 +14,157 @@ from kcef_graph._data.cells import numbers
 from kcef_graph._data.frames import as_series
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Graph, Kinds, PerRow, Table
-from kcef_graph._queries.effects.study import Outcome, Split, Study
+from kcef_graph._fit.units import Units
+from kcef_graph._queries.effects.overlap import warn_of_overlap
+from kcef_graph._queries.effects.question import Question
+from kcef_graph._queries.effects.study import Split, Study
+from kcef_graph._queries.estimate import critical_value, pooled_degrees
 
-_DOSES, _AVERAGED_ROWS = 15, 400
+_DOSES = 15
+_AVERAGED_ROWS = 400
 _BANDWIDTH = 1.0
 """In Silverman's units. Only the outcome node's errors are smoothed, so the bias is slight."""
-_LEAST_NEIGHBOURS, _MOST_WEIGHT = 20, 30.0
+_LEAST_NEIGHBOURS = 20
+_MOST_WEIGHT = 30.0
 _POOR_RATIO = 0.025
 
 
-def _curve(
-    study: Study, outcome: Outcome, doses: Array, rng: np.random.Generator, split: Split
-) -> tuple[Array, Array, Array]:
-    """The estimates, their variances, and the rows that had almost no chance of some dose."""
-    values, weight = split.values, study.sample.weight
-    taken, errors = values[:, study.treatment], outcome.observed(values[:, study.outcome]).copy()
-    density, chances = np.empty(len(values)), np.empty((len(doses), len(values)))
-    means = np.full(chances.shape, np.nan)
-    averaged = rng.permutation(len(values)) < _AVERAGED_ROWS
-    for rows, treatment, node in split.folds:
-        for block, batch in study.batches(node, values[rows]):
-            errors[rows[block]] -= outcome.mean(batch)
-        for block, batch in study.batches(treatment, values[rows]):
-            own, near = np.arange(batch.size), taken[np.abs(taken - doses[:, None]).argmin(axis=1)]
-            density[rows[block]] = np.exp(batch.logpdf(taken[rows[block]], own))
-            chances[:, rows[block]] = np.exp(
-                [batch.logpdf(np.full(batch.size, dose), own) for dose in near]
-            )
-        some = rows[averaged[rows]]
-        grid = np.tile(values[some], (len(doses), 1))
-        grid[:, study.treatment] = doses.repeat(len(some))
-        if len(some):
-            means[:, some] = np.concatenate(
-                [outcome.mean(b) for _, b in study.batches(node, grid)]
-            ).reshape(len(doses), -1)
+class _HeldOut(NamedTuple):
+    """What the nodes say of rows that they were not fitted to.
 
-    # The mean over a sample of rows, at each dose.
-    plug_in = np.average(means[:, averaged], axis=1, weights=weight[averaged])
-    influence = np.nan_to_num(means - plug_in[:, None]) * weight.sum() / weight[averaged].sum()
-    # A local line through the errors, in which a row counts by the inverse of its dose's density.
+    Attributes:
+        errors: Each row's outcome, less its predicted mean.
+        density: That of each row's own dose.
+        chances: That of each wanted dose in each row, of shape (doses, rows).
+        means: The predicted outcome likewise, in the rows that are averaged; NaN in the others.
+    """
+
+    errors: Array
+    density: Array
+    chances: Array
+    means: Array
+
+    @classmethod
+    def of(cls, study: Study, split: Split, doses: Array, averaged: Array) -> "_HeldOut":
+        values = split.values
+        taken = values[:, study.treatment]
+        nearest = taken[np.abs(taken - doses[:, None]).argmin(axis=1)]
+        errors = study.response.observed(values[:, study.outcome]).copy()
+        density = np.empty(len(values))
+        chances = np.empty((len(doses), len(values)))
+        means = np.full(chances.shape, np.nan)
+        for rows, treatment, outcome in split.folds:
+            for block, batch in study.batches(outcome, values[rows]):
+                errors[rows[block]] -= study.response.mean(batch)
+            for block, batch in study.batches(treatment, values[rows]):
+                own = np.arange(batch.size)
+                density[rows[block]] = np.exp(batch.logpdf(taken[rows[block]], own))
+                logs = [batch.logpdf(np.full(batch.size, dose), own) for dose in nearest]
+                chances[:, rows[block]] = np.exp(logs)
+            if len(some := rows[averaged[rows]]):
+                grid = np.tile(values[some], (len(doses), 1))
+                grid[:, study.treatment] = doses.repeat(len(some))
+                found = [study.response.mean(batch) for _, batch in study.batches(outcome, grid)]
+                means[:, some] = np.concatenate(found).reshape(len(doses), -1)
+        return cls(errors, density, chances, means)
+
+
+class _Curve(NamedTuple):
+    """At each dose; and `poor`, the rows that had almost no chance of many doses."""
+
+    values: Array
+    variances: Array
+    degrees: Array
+    poor: Array
+
+
+def _local_line(taken: Array, doses: Array, weight: Array, size: float) -> tuple[Array, Array]:
+    """For each dose, the rows' coefficients in a local linear fit, and their leverages."""
     gaps = taken - doses[:, None]
     spread = min(taken.std(), np.subtract(*np.quantile(taken, [0.75, 0.25])) / 1.35 or np.inf)
     nearest = np.sort(np.abs(gaps), axis=1)[:, min(_LEAST_NEIGHBOURS, len(taken) - 1)]
-    gaps /= np.maximum(_BANDWIDTH * spread * len(study.sample.starts) ** -0.2, nearest)[:, None]
-    marginal = np.average(chances, axis=1, weights=weight)[:, None]
-    kernel = weight * np.exp(-0.5 * gaps**2) / np.maximum(density / marginal, 1 / _MOST_WEIGHT)
+    gaps /= np.maximum(_BANDWIDTH * spread * size**-0.2, np.maximum(nearest, 1e-300))[:, None]
+    kernel = weight * np.exp(-0.5 * gaps**2)
     kernel /= kernel.sum(axis=1, keepdims=True)
     centre = np.vecdot(kernel, gaps)[:, None]
     tilt = (gaps - centre) / (np.vecdot(kernel, (gaps - centre) ** 2)[:, None] + 0.01)
-    smoother = kernel * (1 - centre * tilt)
+    return kernel * (1 - centre * tilt), kernel * (1 + (gaps - centre) * tilt)
+
+
+def _without_unit_effects(smoother: Array, taken: Array, units: Units) -> Array:
+    """Coefficients that sum to each unit's share, so that what its rows have in common cancels.
+
+    They also keep their mean dose, by a regression within the units.
+    """
+    totals = units.sums(np.ones(len(taken)))
+    excess = units.sums(smoother.T / units.share[:, None]).T - totals
+    centres = units.sums(taken) / totals
+    within = units.share * (taken - centres[units.unit])
+    restored = np.outer(excess @ centres, within / (within @ taken))
+    return np.asarray(smoother - (excess / totals)[:, units.unit] * units.share + restored)
+
+
+def _curve(study: Study, doses: Array, rng: np.random.Generator, split: Split) -> _Curve:
+    units = study.units
+    share = units.share
+    taken = split.values[:, study.treatment]
+    averaged = rng.permutation(len(taken)) < _AVERAGED_ROWS
+    errors, density, chances, means = _HeldOut.of(study, split, doses, averaged)
+
+    # The mean over a sample of rows, at each dose.
+    plug_in = np.average(means[:, averaged], axis=1, weights=share[averaged])
+    spread = np.nan_to_num(means - plug_in[:, None]) / share[averaged].sum()
+    # A row with a count is still drawn into that sample as one.
+    undrawn = (1 - averaged.mean()) * np.square(spread * share) @ (1 - 1 / units.count[units.unit])
+
+    # A local line through the errors, in which a row counts by the inverse of its dose's density.
+    marginal = (chances @ share)[:, None]
+    weight = share / np.maximum(density / marginal, 1 / _MOST_WEIGHT)
+    smoother, leverage = _local_line(taken, doses, weight, len(study.sample.starts))
+    if study.intake.cluster is not None:
+        smoother = _without_unit_effects(smoother, taken, units)
     correction = smoother @ errors
-    leverage = np.minimum(kernel * (1 + (gaps - centre) * tilt), 0.5)
-    influence += smoother * (errors - correction[:, None]) / (1 - leverage) * weight.sum() / weight
-    return (
-        plug_in + correction,
-        study.variance(influence.T),
-        (chances < _POOR_RATIO * marginal).mean(axis=0) > 0.25,
-    )
+    unit_leverage = units.sums((leverage / share).T).T / units.count
+    own_errors = (errors - correction[:, None]) / (1 - np.minimum(unit_leverage, 0.5))[
+        :, units.unit
+    ]
+    variances = units.variance((spread + smoother * own_errors / share).T) + undrawn
+
+    parts = np.square(units.sums((np.abs(smoother) / share).T).T / units.count)
+    degrees = np.maximum((parts @ units.count) ** 2 / (parts**2 @ units.count) - 1, 1.0)
+    poor = (chances < _POOR_RATIO * marginal).mean(axis=0) > 0.25
+    return _Curve(plug_in + correction, variances, degrees, poor)
+
+
+def _doses(study: Study, wanted: ArrayLike | None) -> Array:
+    name = study.schema.names[study.treatment]
+    taken = study.sample.values[:, study.treatment]
+    seen = ~np.isnan(taken)
+    taken = taken[seen]
+    if wanted is None:
+        weight = study.sample.weight[seen]
+        ends = np.quantile(taken, [0.05, 0.95], weights=weight, method="inverted_cdf")
+        low, high = ends if np.ptp(ends) else (taken.min(), taken.max())
+        return np.linspace(low, high, _DOSES)
+    doses = numbers(as_series(wanted, name), name)
+    if not doses.size or not ((doses >= taken.min()) & (doses <= taken.max())).all():
+        raise DataError(
+            f"The table has {name!r} from {taken.min():.4g} to {taken.max():.4g}, and says nothing "
+            "of other doses. Give doses within that range."
+        )
+    return doses
+
+
+def _pooled(curves: list[_Curve], imputed: bool) -> tuple[Array, Array]:
+    """The values and half-widths over the splits; by Rubin's rules if cells were `imputed`."""
+    values = np.array([curve.values for curve in curves])
+    within = np.mean([curve.variances for curve in curves], axis=0)
+    between = values.var(axis=0, ddof=1) * (imputed + 1 / len(curves))
+    degrees = np.mean([curve.degrees for curve in curves], axis=0)
+    if imputed:
+        degrees = np.vectorize(pooled_degrees)(within, between, len(curves), degrees)
+    critical = np.array([critical_value(0.95, own) for own in degrees])
+    return values.mean(axis=0), critical * np.sqrt(within + between)
 
 
 def dose_response(
@@ -94,7 +188,7 @@ def dose_response(
 
     Args:
         data: A table, as in `kg.effect`.
-        graph: What causes what. A node that the table lacks is unobserved.
+        graph: What causes what, as in `kg.effect`.
         treatment: A column of numbers.
         outcome: As in `kg.effect`.
         doses: Where to estimate; by default 15 steps over the middle 90% of the doses.
@@ -119,39 +213,16 @@ def dose_response(
     [-2.0, 2.0]
     """
     fitting, splitting, sampling = streams(rng, 3)
-    columns = Outcome.kinds(columns, outcome, level)
-    study = Study.of(
-        data,
-        graph,
-        (treatment, outcome),
-        columns,
-        Roles(weights, counts, groups, encoding=encoding),
-        False,
-        fitting,
-        n_jobs,
-        progress,
-    )
-    column, taken = study.schema.columns[study.treatment], study.sample.values[:, study.treatment]
-    if doses is None:
-        ends = np.nanquantile(taken, [0.05, 0.95])
-        low, high = ends if np.ptp(ends) else (np.nanmin(taken), np.nanmax(taken))
-        points = np.linspace(low, high, _DOSES)
-    else:
-        points = numbers(as_series(doses, treatment), treatment)
-    if not points.size or not ((points >= np.nanmin(taken)) & (points <= np.nanmax(taken))).all():
-        raise DataError(
-            f"The table has {column.name!r} from {np.nanmin(taken):.4g} to {np.nanmax(taken):.4g}, "
-            "and says nothing of other doses. Give doses within that range."
-        )
-    response, results = Outcome.of(study, level), []
+    question = Question(graph, treatment, outcome, columns, True, level)
+    roles = Roles(weights, counts, groups, encoding=encoding)
+    study = Study.of(data, question, roles, fitting, n_jobs, progress)
+    points = _doses(study, doses)
+    curves = []
     for split in study.splits(splitting, n_jobs, progress):
-        results.append(single_threaded(_curve, study, response, points, sampling, split))
-    estimates, variances, poor = map(np.array, zip(*results, strict=True))
-    study.warn_of_overlap(
-        poor.mean(axis=0) > 0.5, split.values, f"many of these doses of {treatment!r}"
-    )
-    value, error = study.pooled(estimates, variances)
-    half = special.ndtri(0.975) * error
+        curves.append(single_threaded(_curve, study, points, sampling, split))
+    poor = np.mean([curve.poor for curve in curves], axis=0) > 0.5
+    warn_of_overlap(study, poor, split.values, f"many of these doses of {treatment!r}")
+    value, half = _pooled(curves, study.imputer is not None)
     curve = pd.DataFrame(
         {"dose": points, "value": value, "lower": value - half, "upper": value + half}
     )
