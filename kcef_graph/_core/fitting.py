@@ -42,16 +42,16 @@ def _tilted_logpdf(packed: Array, tilts: Array, points: Array, outside: float) -
     return logs
 
 
-def _votes(packed: Array, x: Array, trees: Array) -> Array:
-    """For each row of x, the votes of the trees in its row of `trees`, one after another."""
+def _votes(packed: Array, x: Array, roots: Array) -> Array:
+    """For each row of x, the votes of the trees in its row of `roots`, one after another."""
     workspace = np.zeros(int(packed[0]))
     forest = _open_forest(as_vector(packed), as_vector(workspace))
-    votes = np.zeros((len(x), trees.shape[1] * forest.outputs))
+    trees = roots.shape[1]
+    votes = np.zeros((len(x), trees * forest.outputs))
     for row in range(len(x)):
         forests.project(forest, as_vector(x) + row * x.shape[1], 0, 1)
-        for k in range(trees.shape[1]):
-            own = as_vector(votes) + (row * votes.shape[1] + k * forest.outputs)
-            forests.add_vote(forest, int(trees[row, k]), 1, own, 0)
+        own = as_vector(votes) + row * votes.shape[1]
+        forests.add_votes(forest, as_vector(roots) + row * trees, trees, forest.outputs, 1, own, 0)
     keep_alive(workspace)
     return votes
 

@@ -6,11 +6,19 @@ So a vote is continuous in the parents, and has a gradient.
 
 import math
 
-import numpy as np
-
 from kcef_graph._core.arithmetic import multiply
 from kcef_graph._core.compiler import kernel, routine
-from kcef_graph._core.lanes import WIDTH, fill, load, total, where_less
+from kcef_graph._core.lanes import (
+    WIDTH,
+    fill,
+    gather,
+    load,
+    maximum,
+    positions,
+    store_chosen,
+    total,
+    where_less,
+)
 from kcef_graph._core.layout import Correction, Forest, Poll
 from kcef_graph._core.structs import Vector
 
@@ -22,39 +30,65 @@ def project(forest: Forest, inputs: Vector, stride: int, duals: int) -> None:
         multiply(inputs + t * stride, forest.axes, forest.points + t * forest.stride)
 
 
+@kernel
+def _descend(forest: Forest, start: int, count: int, duals: int) -> tuple[int, int]:
+    """Replace the `count` branches from `start` by the children that they reach, and move those at
+    leaves to `forest.reached`. It returns how many children and leaves there are."""
+    pending, reached, room = forest.pending + start, forest.reached, forest.room
+    is_used = where_less(positions(), count, 1.0, 0.0)
+    nodes = where_less(positions(), count, load(pending), 0.0)
+    columns = gather(forest.nodes, nodes)
+    steepness = gather(forest.nodes + 2, nodes)
+    following = gather(forest.nodes + 3, nodes)
+    place = (gather(forest.points, columns) - gather(forest.nodes + 1, nodes)) * steepness
+    place = where_less(place, 1.0, maximum(place, -1.0), 1.0)
+    above = 0.5 + place * (0.75 - 0.25 * place * place)
+    rate = 0.75 * (1 - place * place) * steepness * load(pending + 2 * room)
+    is_cut = where_less(0.0, steepness, is_used, 0.0)
+    goes_below, goes_above, is_leaf = is_cut * (1 - place), is_cut * (1 + place), is_used - is_cut
+
+    leaves = store_chosen(reached, following, is_leaf)
+    lower = store_chosen(pending, following, goes_below)
+    upper = store_chosen(pending + lower, following + 4, goes_above)
+    for row in range(1, 2 + duals):
+        own = pending + row * room
+        whole = part = load(own)
+        if row > 1:
+            part = whole * above
+        if row > 2:
+            part += rate * gather(forest.points + (row - 2) * forest.stride, columns)
+        store_chosen(reached + row * WIDTH, whole, is_leaf)
+        store_chosen(own, whole - part if row > 1 else whole, goes_below)
+        store_chosen(own + lower, part, goes_above)
+    return lower + upper, leaves
+
+
 @routine
-def add_vote(forest: Forest, tree: int, duals: int, votes: Vector, stride: int) -> None:
-    """Add one tree's vote on the projected row. A pending branch is its node and dual weight."""
-    nodes, points, branch = forest.nodes, forest.points, forest.pending
-    branch[0] = forest.roots[tree]
-    for t in range(duals):
-        branch[1 + t] = 1.0 if t == 0 else 0.0
-    waiting = 1
-    while waiting:
-        branch = forest.pending + (waiting - 1) * (1 + duals)
-        node = nodes + 4 * int(branch[0])
-        while node[0] >= 0:
-            column, ramp = int(node[0]), node[2]
-            gap = (points[column] if ramp else float(np.float32(points[column]))) - node[1]
-            if abs(gap) < ramp:
-                place = gap / ramp
-                above = 0.5 + place * (0.75 - 0.25 * place * place)
-                rate = 0.75 * (1 - place * place) / ramp * branch[1]
-                other = branch + (1 + duals)
-                for t in range(duals):
-                    moved = rate * points[t * forest.stride + column] if t else 0.0
-                    other[1 + t] = branch[1 + t] * above + moved
-                    branch[1 + t] -= other[1 + t]
-                branch[0] = node[3]
-                branch = other
-                waiting += 1
-                gap = 1.0
-            node = nodes + 4 * (int(node[3]) + (gap > 0))
-        leaf = forest.leaves + int(node[3]) * forest.outputs
+def add_votes(
+    forest: Forest, roots: Vector, trees: int, spacing: int, duals: int, votes: Vector, stride: int
+) -> None:
+    """Add the dual votes of some trees on the projected row, `spacing` numbers apart.
+
+    Branches descend side by side, so that none waits for memory alone. Each is a column of
+    `forest.pending`: its node, the place of its tree's vote, and its dual weight.
+    """
+    pending, reached, room = forest.pending, forest.reached, forest.room
+    for tree in range(trees):
+        pending[tree] = 4 * roots[tree]
+        pending[room + tree] = tree * spacing
         for t in range(duals):
-            for k in range(forest.outputs):
-                votes[t * stride + k] += branch[1 + t] * leaf[k]
-        waiting -= 1
+            pending[(2 + t) * room + tree] = 0.0 if t else 1.0
+    waiting = trees
+    while waiting:
+        start = max(waiting - WIDTH, 0)
+        children, leaves = _descend(forest, start, waiting - start, duals)
+        waiting = start + children
+        for k in range(leaves):
+            leaf, vote = forest.leaves + int(reached[k]), votes + int(reached[WIDTH + k])
+            for t in range(duals):
+                weight = reached[(2 + t) * WIDTH + k]
+                for output in range(forest.outputs):
+                    vote[t * stride + output] += weight * leaf[output]
 
 
 @routine
@@ -91,8 +125,7 @@ def correct(own: Correction, inputs: Vector, columns: int, stride: int, duals: i
         for t in range(duals):
             votes[t * own.stride + i] = 0.0 if i < size else math.inf
         gaps[i] = math.inf
-    for tree in range(size):
-        add_vote(forest, tree, duals, votes + tree, own.stride)
+    add_votes(forest, forest.roots, size, 1, duals, votes, own.stride)
     _median(votes, size, own.stride, duals, median)
     for t in range(duals):
         row = votes + t * own.stride
@@ -100,9 +133,8 @@ def correct(own: Correction, inputs: Vector, columns: int, stride: int, duals: i
         for i in range(size):
             mean[t] += row[i] / size
         for i in range(size):
-            gaps[t * own.stride + i] = math.copysign(1.0, votes[i] - median[0]) * (
-                row[i] - median[t]
-            )
+            side = math.copysign(1.0, votes[i] - median[0])
+            gaps[t * own.stride + i] = side * (row[i] - median[t])
             deviation[t] += (votes[i] - mean[0]) * (row[i] - mean[t]) / size
     root = math.sqrt(deviation[0]) + 1e-300
     for t in range(duals):
@@ -126,8 +158,7 @@ def poll(own: Poll, inputs: Vector, columns: int, stride: int, duals: int) -> No
     for t in range(duals):
         for k in range(forest.outputs):
             shares[t * stride + k] = 0.0
-    for tree in range(forest.trees):
-        add_vote(forest, tree, duals, shares, stride)
+    add_votes(forest, forest.roots, forest.trees, 0, duals, shares, stride)
     for k in range(forest.outputs):
         votes = shares[k] + own.floor * forest.trees
         shares[k] = math.log(votes / forest.trees)

@@ -133,6 +133,36 @@ def store(_: Any, vector: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, vector: Any, places: Any) -> Any:
+    """The vector's numbers at these places."""
+
+    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        indices, lanes = builder.fptosi(values[1], _POSITIONS), _DOUBLES(None)
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            number = builder.load(builder.gep(values[0], [builder.extract_element(indices, lane)]))
+            lanes = builder.insert_element(lanes, number, lane)
+        return lanes
+
+    return _LANES(VECTOR, _LANES), generate
+
+
+@intrinsic
+def store_chosen(_: Any, vector: Any, lanes: Any, marks: Any) -> Any:
+    """Store the lanes whose marks are positive one after another, and return how many."""
+
+    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        is_chosen = builder.fcmp_ordered(">", values[2], _DOUBLES(None))
+        arguments = values[1], values[0], is_chosen
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        name = f"llvm.masked.compressstore.v{WIDTH}f64"
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        count = builder.ctpop(builder.bitcast(is_chosen, ir.IntType(WIDTH)))
+        return builder.zext(count, ir.IntType(64))
+
+    return types.int64(VECTOR, _LANES, _LANES), generate
+
+
+@intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def build(builder: Any, *lanes: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *lanes[:2]), *lanes[2:])

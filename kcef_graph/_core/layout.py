@@ -85,8 +85,8 @@ class Location(Struct):
 
 
 class Forest(Struct):
-    """Each node is four numbers: its column, its cut, the half-width of its ramp and its first
-    child. A leaf has the column -1, and its row of `leaves` in place of a child."""
+    """Each node is four numbers: its column, its cut, 1 over the half-width of its ramp, and where
+    its first child starts. A leaf has three zeros, and then where its values start in `leaves`."""
 
     axes: Matrix
     trees: int
@@ -96,7 +96,9 @@ class Forest(Struct):
     outputs: int
     stride: int
     points: Room
+    room: int
     pending: Room
+    reached: Room
 
 
 class Correction(Struct):

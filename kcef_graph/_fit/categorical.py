@@ -20,6 +20,7 @@ from kcef_graph._fit.likelihood import Choice, Likelihood, Problem, finish, foll
 from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample, Sums
 from kcef_graph._fit.scaling import snap, standardiser, straighten_all
+from kcef_graph._fit.trees import Targets
 from kcef_graph._laws.forest import Poll
 from kcef_graph._laws.learned import Multinomial
 from kcef_graph._numerics.warps import Warp
@@ -53,7 +54,8 @@ class _Polling(NamedTuple):
 
     def poll(self, rows: Rows) -> Poll:
         sample = forest_rows(rows)
-        return Poll(self.growth.forest(sample, _indicators(sample, self.levels)), c.POLL_FLOOR)
+        targets = Targets.of_levels(sample.y, self.levels)
+        return Poll(self.growth.forest(sample, targets), c.POLL_FLOOR)
 
     def beside(self, poll: Poll, sample: Sample) -> Sample:
         """The rows with further inputs, from the trees that never saw them."""
@@ -111,7 +113,7 @@ class _Tuner:
         linear[: self.design.width] = 1 / np.sqrt(max(self.design.parents, 1))
         padded = None if scales is None else np.pad(scales, (0, len(linear) - len(scales)))
         landmarks, folds = c.RESPONSE.landmarks(self.rows.count), Folds.of(sample)
-        basis, values = build_basis(sample.x, padded, linear, landmarks, self.rng)
+        basis, values = build_basis(sample.x, sample.group, padded, linear, landmarks, self.rng)
         problem = _Logistic.of(values, sample, self.offsets)
         choice = frequencies = Choice.of_zero((values.shape[1], len(self.offsets)), problem, folds)
         if scales is not None:
@@ -123,10 +125,11 @@ class _Tuner:
         sample, common = self.sample, self._common
         logits = plain.problem.likelihood.features @ np.mean(plain.choice.coefficients, axis=0)
         fitted = special.softmax(logits + self.offsets, axis=1)[:, common]
-        if promise(sample, _indicators(sample, common), fitted, False, self.rng) > c.LEVEL_PROMISE:
+        targets = Targets.of_levels(sample.y, common)
+        if promise(sample, targets, targets.matrix - fitted, fitted, self.rng) > c.LEVEL_PROMISE:
             everyone = forest_rows(self.rows)
             finest = ForestSettings.finest(everyone, self.rng)
-            for growth, forest in finest.prunings(everyone, _indicators(everyone, common)):
+            for growth, forest in finest.prunings(everyone, Targets.of_levels(everyone.y, common)):
                 polling, poll = _Polling(common, growth), Poll(forest, c.POLL_FLOOR)
                 trial = self._trial(polling.beside(poll, sample), scales)
                 yield trial._replace(polling=polling, poll=poll)
@@ -139,8 +142,13 @@ class _Tuner:
         targets = (marks - marks.mean(axis=0)) / np.maximum(marks.std(axis=0), 0.1)
         scales = tune_shape(sample.having(sample.x), targets, self.design.parent)
         plain = self._trial(sample, scales)
-        trials = [plain, *(self._polled(plain, scales) if forest else ())]
-        return trials[np.argmax([t.gain - k * c.FINER_PRICE for k, t in enumerate(trials)])]
+        best, best_gain = plain, c.FOREST_PRICE
+        for trial, grain in zip(
+            self._polled(plain, scales) if forest else (), c.GRAINS, strict=False
+        ):
+            if (gain := grain.worth * (trial.gain - plain.gain)) > best_gain:
+                best, best_gain = trial, gain
+        return best
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,6 +35,8 @@ WARP_ROWS, WARP_GAIN = 1000, 0.01
 BOTH_WARPS_ROWS, BOTH_WARPS_CELLS, CLOSE_SKETCHES = 400, 2000, 50.0
 """Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
 it the worse one would double a large cost, and must be within this many nats of the better."""
+SECOND_OPINION_ROWS = 1500
+"""Up to this size, the warp that is behind still gives a tilt of the response."""
 WHOLE_WARP_ROWS, WHOLE_WARP_GAIN = 10, 0.7
 """A response's warp is not made straight if a line explains this many nats a row (R² of 0.75),
 given so many rows for each column and for ten more."""
@@ -72,8 +74,14 @@ SEARCH_GAIN = 1e-3
 """A search for bandwidths ends when its next step promises under this many nats a row."""
 
 # Location
-EXACT_ROWS, CENTRES = 1500, Growth(1500, 400, 44_000, 625_000)
+CENTRES = Growth(1500, 400, 44_000, 625_000)
 """Every draw pays for every centre, and so does every row of a pass over a large table."""
+CANDIDATES_A_CENTRE = 3
+"""Centres are picked from among so many times as many points."""
+CENTRE_GAIN = 4e-3
+"""One more centre must explain this share of the noise's variance, over the root of the rows."""
+UNEXPLAINED_SHARE = 0.25
+"""So much of the variance that the centres leave unexplained in a row counts as its noise."""
 SLOPE_SHRINKAGE, SLOPE_ROWS = 0.03, 40
 """Given this many rows for each parent, a slope is shrunk by no more than this share, so a weak,
 real effect survives. An irrelevant parent then costs at most 1/80 of a nat."""
@@ -93,12 +101,40 @@ FOREST_ROUNDS, FOREST_PARTS = Growth(16, 10, 5000, 50_000), 4
 """Their product is the number of trees, for each of which every draw pays."""
 TRIES = Growth(4, 1, 5000, 50_000)
 """More cuts in each column find an edge sooner, which matters where trees are shallow."""
-NODE_ROWS, FINER_PRICE = (32, 8, 2), 0.005
-"""The least rows in a node that is cut. Each finer forest must gain this many nats a row more,
-since it is larger, and remembers more of single rows."""
+
+
+class Grain(NamedTuple):
+    """How finely a forest follows its rows.
+
+    Attributes:
+        least: The rows that a node needs to be cut.
+        softness: The half-width of a ramp as a share of its node's extent, times √rows.
+        trusts_rows: Whether a leaf of one row may vote as that row does.
+        worth: The share of its held-out gain that counts. A finer forest is larger, and rougher for
+            a sampler that follows its gradient.
+    """
+
+    least: int
+    softness: float
+    trusts_rows: bool
+    worth: float
+
+
+GRAINS = (
+    Grain(32, 0.5, False, 1.0),
+    Grain(8, 0.35, False, 0.9),
+    Grain(2, 0.25, False, 0.8),
+    Grain(2, 0.0, True, 0.75),
+)
+MEDIAN_WORTH = 0.85
+"""The same for the votes' median in place of their mean, since it has kinks."""
+FOREST_PRICE = 0.005
+"""The nats a row that any forest must gain."""
+ANOMALY_RATIO = 2.5
+"""A row is an anomaly if its nearest vote is this many times further off than nine in ten are."""
 OBLIQUE_VARIANCE = 0.05
 """Trees also cut along principal axes if the last has under this share of the first's variance."""
-PILOT_ROUNDS, PILOT_NODE_ROWS, PILOT_REACH = 4, 8, 6.0
+PILOT_ROUNDS, PILOT_GRAIN, PILOT_REACH = 4, Grain(8, 0.0, False, 1.0), 6.0
 """A few coarse trees, each on half of the rows, with errors cut at so many deviations."""
 PILOT_SCORE, NUMBER_PROMISE, LEVEL_PROMISE = 2.5, 0.1, 0.05
 """A forest is grown if those trees foresee a fit's errors by so many standard errors, and with this
@@ -194,7 +230,7 @@ HEAP_DISTINCT, MOST_HEAPS = 0.8, 200
 """A column with more distinct values a row has no heaps; only so many cells get their own cuts."""
 SPIKE_ROWS, SPIKE_SHARE, SPIKE_RATIO = 10, 0.02, 3
 """A heap of so many rows, and so many times its neighbours', would be a spike in the density."""
-MARGIN_QUANTILES, LEAST_QUANTILES = 4, 4000
+MARGIN_QUANTILES, LEAST_QUANTILES = 4, 16_000
 """Quantiles of each row, and in all, that stand for a law's margin. Being evenly spread, they err
 far less than the rows themselves do."""
 

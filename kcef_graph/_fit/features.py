@@ -7,12 +7,15 @@ from scipy import linalg
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
+from kcef_graph._fit.concealing import centres_near
 from kcef_graph._laws.features import Features
 from kcef_graph._numerics.landmarks import radial_landmarks
 
 CONSTANT_WEIGHT = 2.0
 _FARTHEST = 100.0
 """No landmark lies further out, since distances to it would lose all of their digits."""
+_SHIFT_STEPS = 8
+"""A median is one row's value, so it is rounded to this part of a deviation."""
 
 
 class Basis(NamedTuple):
@@ -32,6 +35,7 @@ class Basis(NamedTuple):
 
 def build_basis(
     inputs: Array,
+    groups: Array,
     inverse_bandwidths: Array | None,
     linear_weights: Array,
     landmarks: int,
@@ -44,8 +48,11 @@ def build_basis(
     else:
         points = np.clip(inputs, -_FARTHEST, _FARTHEST) * inverse_bandwidths
         found = radial_landmarks(c.SMOOTH_KERNEL, points, landmarks, 2e-5, rng)
-        centres, whitener = points[found.rows], found.whitener()
-    shift, gain = np.median(inputs, axis=0), np.ones(inputs.shape[1])
+        near = centres_near(points, found.rows, groups, np.eye(points.shape[1]), rng)
+        found = radial_landmarks(c.SMOOTH_KERNEL, near, landmarks, 0.0, rng)
+        centres, whitener = near[found.rows], found.whitener()
+    shift = np.round(np.median(inputs, axis=0) * _SHIFT_STEPS) / _SHIFT_STEPS
+    gain = np.ones(inputs.shape[1])
     features = Features(c.SMOOTH_KERNEL, inverse_bandwidths, centres, shift, gain, c.LINEAR_LIMIT)
     transform = linalg.block_diag(whitener, np.diag(np.r_[CONSTANT_WEIGHT, linear_weights]))
     values = features(inputs) @ transform

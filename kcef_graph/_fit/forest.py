@@ -1,6 +1,6 @@
 """Growing a forest so that every group of rows has trees that never saw it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.rows import Rows, Sample
-from kcef_graph._fit.trees import Nodes, grow
+from kcef_graph._fit.trees import Targets, Trees
 from kcef_graph._laws.forest import Forest
 
 
@@ -34,21 +34,20 @@ class ForestSettings(NamedTuple):
 
     Attributes:
         tries: The random cuts that a node tries in each column.
-        least: The rows that a node needs to be cut.
     """
 
     axes: Array
     rounds: int
     parts: int
     tries: int
-    least: int
+    grain: c.Grain
     seed: int
 
     @classmethod
     def finest(cls, sample: Sample, rng: np.random.Generator) -> "ForestSettings":
         axes, size = _principal_axes(sample.x[: c.WARP_ROWS]), len(sample)
         rounds, tries, seed = c.FOREST_ROUNDS(size), c.TRIES(size), int(rng.integers(2**63))
-        return cls(axes, rounds, c.FOREST_PARTS, tries, min(c.NODE_ROWS), seed)
+        return cls(axes, rounds, c.FOREST_PARTS, tries, c.GRAINS[-1], seed)
 
     def voters(self, sample: Sample) -> Array:
         """Of shape (rounds, rows): the trees that leave out each row's group, in any partition."""
@@ -57,35 +56,51 @@ class ForestSettings(NamedTuple):
         part = pd.util.hash_array(keys.ravel(), categorize=False).reshape(keys.shape) % self.parts
         return np.asarray(self.parts * np.arange(self.rounds)[:, None] + part.astype(np.intp))
 
-    def _nodes(self, sample: Sample, targets: Array) -> Nodes:
+    def trees(self, sample: Sample, targets: Targets) -> Trees:
         bags = np.ones((self.rounds * self.parts, len(sample)), dtype=bool)
         bags[self.voters(sample), np.arange(len(sample))] = False
         rng = np.random.default_rng(self.seed + 1)
-        return grow(sample.x, self.axes, targets, sample.weight, bags, self.least, self.tries, rng)
+        return Trees.grow(sample, self.axes, targets, bags, self.tries, rng)
 
-    def forest(self, sample: Sample, targets: Array) -> Forest:
-        return self._nodes(sample, targets).pruned(self.axes, self.least)
+    def _without_anomalies(self, sample: Sample, trees: Trees) -> Trees:
+        """A number far from every vote on it takes the nearest vote, so no leaf can hide it."""
+        if trees.targets.outputs > 1:
+            return trees
+        values = trees.targets.values
+        votes = trees.forest(c.GRAINS[-1]).votes(sample.x, self.voters(sample))[..., 0]
+        nearest = votes[np.abs(votes - values).argmin(axis=0), np.arange(len(values))]
+        misses = np.abs(nearest - values)
+        is_anomaly = misses > c.ANOMALY_RATIO * np.quantile(misses, 0.9)
+        return trees._replace(targets=Targets.of_numbers(np.where(is_anomaly, nearest, values)))
 
-    def prunings(self, sample: Sample, targets: Array) -> Iterator[tuple["ForestSettings", Forest]]:
-        """One forest at each size of node, from the coarsest."""
-        nodes = self._nodes(sample, targets)
-        for least in c.NODE_ROWS:
-            yield self._replace(least=least), nodes.pruned(self.axes, least)
+    def forest(self, sample: Sample, targets: Targets) -> Forest:
+        return next(self.prunings(sample, targets, [self.grain]))[1]
+
+    def prunings(
+        self, sample: Sample, targets: Targets, grains: Iterable[c.Grain] = c.GRAINS
+    ) -> Iterator[tuple["ForestSettings", Forest]]:
+        """One forest of each grain."""
+        trees = self._without_anomalies(sample, self.trees(sample, targets))
+        for grain in grains:
+            yield self._replace(grain=grain), trees.forest(grain)
 
 
 def promise(
-    sample: Sample, targets: Array, fitted: Array, of_residuals: bool, rng: np.random.Generator
+    sample: Sample,
+    targets: Targets,
+    errors: Array,
+    baseline: Array | float,
+    rng: np.random.Generator,
 ) -> float:
-    """The correlation of a fit's errors with the moves that a few trees propose; 0 if in doubt."""
+    """The correlation of a fit's errors with the moves from `baseline` that a few trees propose.
+
+    It is 0 if in doubt.
+    """
     if len(sample.starts) < c.FOREST_GROUPS:
         return 0.0
-    pilot = ForestSettings.finest(sample, rng)._replace(
-        rounds=c.PILOT_ROUNDS, parts=2, tries=1, least=c.PILOT_NODE_ROWS
-    )
-    errors, weight = targets - fitted, sample.weight
-    forest = pilot.forest(sample, errors if of_residuals else targets)
-    votes = forest.votes(sample.x, pilot.voters(sample)).mean(axis=0)
-    moves = votes if of_residuals else votes - fitted
+    pilot = ForestSettings.finest(sample, rng)._replace(rounds=c.PILOT_ROUNDS, parts=2, tries=1)
+    forest, weight = pilot.trees(sample, targets).forest(c.PILOT_GRAIN), sample.weight
+    moves = forest.votes(sample.x, pilot.voters(sample)).mean(axis=0) - baseline
     products = np.add.reduceat(weight * np.vecdot(moves, errors), sample.starts)
     if not products.sum() > c.PILOT_SCORE * np.linalg.norm(products):
         return 0.0

@@ -108,6 +108,10 @@ def _matching_cuts(margin: Margin, sample: Sample) -> tuple[Array, Array]:
     surprise = np.square(wanted - expected) / (wanted + expected + 1)
     cells = np.r_[0, np.argsort(-surprise, kind="stable")[: c.MOST_HEAPS], len(edges)]
     kept = np.unique(np.r_[cells - 1, cells].clip(0, len(edges) - 1))
+    # An edge shows the value beside it, which must not be one row's alone.
+    units = np.unique(sample.key + 1j * sample.y).imag
+    shared = values[np.bincount(values.searchsorted(units)) > 1]
+    kept = kept[np.isin(edges[kept], np.r_[shared - 0.5, shared + 0.5])]
     cuts = np.interp(wanted.cumsum()[kept] / wanted.sum(), below, points)
     distinct = np.diff(cuts, prepend=-np.inf) > 0
     return edges[kept][distinct], cuts[distinct]

@@ -14,6 +14,7 @@ from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.schema import Schema
 from kcef_graph._fit.categorical import CategoricalEstimator
 from kcef_graph._fit.columns import estimator_for
+from kcef_graph._fit.concealing import rounded_ranges
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
@@ -146,7 +147,7 @@ class NodeTask:
             found = task.learn(completed or table, rng)
         response, parents = self._columns(self.outputs), self._columns(self.inputs)
         report = Report(count, recorded.size - count, np.nan, "", (), extra)
-        ranges = table.ranges(self.inputs)
+        ranges = rounded_ranges(parents, table.ranges(self.inputs))
         options = self.options
         if options and response.columns[0].levels:
             options = None if options.forest else KCEF(forest=False)

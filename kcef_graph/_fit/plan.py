@@ -12,6 +12,7 @@ from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Kinds
+from kcef_graph._fit.concealing import rounded_ranges
 from kcef_graph._fit.intake import Intake
 from kcef_graph._fit.node import NodeTask
 from kcef_graph._fit.options import KCEF
@@ -52,7 +53,7 @@ class FitPlan(Intake):
 
     @cached_property
     def ranges(self) -> Array:
-        return self.rows.ranges(list(range(len(self.schema.columns))))
+        return rounded_ranges(self.schema, self.rows.ranges(list(range(len(self.schema.columns)))))
 
     def network(self, factors: Sequence[Factor]) -> Network:
         """Of a factor for every node."""

@@ -7,10 +7,13 @@ from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
+from kcef_graph._fit.concealing import blurred_ends
 from kcef_graph._numerics.bases import StudentBase
 from kcef_graph._numerics.warps import Warp
 
 _SMOOTHED_ROWS = 250
+_CENTRE_STEPS = 8
+"""A quantile may be one row's value, so a warp's centre is rounded to this part of the spread."""
 
 
 def fence(values: Array, reach: float = 2.0) -> Array:
@@ -52,12 +55,14 @@ def plain_units(values: Array, standardize: bool = True) -> Warp:
 
 def straighten(column: Array) -> Warp | None:
     """The asinh warp that makes a standardised column most Gaussian, if it gains anything."""
-    lower, upper = fence(column)
-    values = np.clip(column, lower, upper)[: c.WARP_ROWS]
-    quantiles = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
-    spread = (quantiles[3] - quantiles[1]) / 1.35 or values.std()
+    limits = fence(column[:, None])
+    values = np.clip(column, *limits)[: c.WARP_ROWS]
     if len(np.unique(values)) < 3:
         return None
+    lower, upper = blurred_ends(column[:, None], limits)[:, 0]
+    quantiles = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    spread = (quantiles[3] - quantiles[1]) / 1.35 or values.std()
+    quantiles = np.round(quantiles * (_CENTRE_STEPS / spread)) * (spread / _CENTRE_STEPS)
     gaps, sizes = spread * np.array([0.0, 0.1, 0.3, 1.0, 3.0]), spread * np.array([0.25, 0.5, 1, 2])
     # A centre beyond the data makes a logarithm; one within them pulls in both tails.
     centres = np.r_[lower - gaps, upper + gaps, np.repeat(quantiles, len(sizes))]
@@ -113,6 +118,7 @@ def magnifier(column: Array, bound: float) -> Warp:
     knees = np.r_[np.quantile(distances, [0.5, 0.75, 0.9]), np.sort(distances)[-c.CROWD_ROWS]]
     knees = np.r_[knees, knees[-1] * np.array([0.01, 0.03, 0.1, 0.3])]
     width = max(np.quantile(distances, 0.002), knees.max() * 10.0**-c.MOST_DECADES, 1e-300)
+    width, *knees = np.exp2(np.round(4 * np.log2([width, *knees])) / 4)  # so that none is a row's
     warps = [Warp(bound, width, *sorted([bound, bound + side * knee])) for knee in knees]
 
     def likelihood(warp: Warp) -> float:

@@ -7,16 +7,12 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._core import layout
 from kcef_graph._core.fitting import VOTES
-from kcef_graph._core.lanes import padded_size
+from kcef_graph._core.lanes import WIDTH, padded_size
 from kcef_graph._core.structs import pack
 from kcef_graph._numerics.kernels import side_by_side
 
 LEAF = -1
-
-
-def with_axes(x: Array, axes: Array) -> Array:
-    """The columns that a tree may cut."""
-    return np.ascontiguousarray(np.hstack([x, x @ axes]), np.float32)
+_NARROWEST_RAMP = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +41,16 @@ class Forest:
         earlier = np.cumsum(splits) - splits
         children = np.searchsorted(self.roots, numbers, "right") + 2 * earlier
         nodes = np.zeros((len(numbers), 4))
-        nodes[:, 0] = self.columns
+        nodes[splits, 0] = self.columns[splits]
         nodes[splits, 1] = self.cuts
-        nodes[splits, 2] = self.ramps
-        nodes[:, 3] = np.where(splits, children, numbers - earlier)
+        nodes[splits, 2] = 1 / np.maximum(self.ramps, _NARROWEST_RAMP, dtype=float)
+        nodes[:, 3] = np.where(splits, 4 * children, self.values.shape[1] * (numbers - earlier))
         is_sound = (
             0 <= self.roots.min() <= self.roots.max() < len(numbers)
             and LEAF <= self.columns.min() <= self.columns.max() < sum(self.axes.shape)
             and ((children > numbers) & (children + 1 < len(numbers)))[splits].all()
+            and np.isfinite(nodes).all()
+            and nodes[splits, 2].all()
             and self.values.shape[:-1] == (len(numbers) - splits.sum(),)
         )
         if not is_sound:
@@ -67,6 +65,7 @@ class Forest:
         nodes, depth = self._nodes()
         axes = layout.Matrix.of(np.hstack([np.eye(len(self.axes)), self.axes]))
         stride = padded_size(axes.width)
+        room = len(self.roots) + 2 * WIDTH * (depth + 1)  # for the branches that wait
         return layout.Forest(
             axes=axes,
             trees=len(self.roots),
@@ -76,14 +75,16 @@ class Forest:
             outputs=self.values.shape[1],
             stride=stride,
             points=duals * stride,
-            pending=(depth + 1) * (1 + duals),
+            room=room,
+            pending=room * (2 + duals),
+            reached=WIDTH * (2 + duals),
         )
 
     def votes(self, x: Array, trees: Array | None = None) -> Array:
         """Of shape (trees, rows, outputs). `trees` may say which ones vote on each row."""
         if trees is None:
             trees = np.arange(len(self.roots))[:, None].repeat(len(x), axis=1)
-        x, chosen = np.ascontiguousarray(x, float), np.ascontiguousarray(trees.T, float)
+        x, chosen = np.ascontiguousarray(x, float), np.ascontiguousarray(self.roots[trees].T, float)
         votes = VOTES.compiled(pack(self.layout(1)), x, chosen)
         return np.asarray(votes.reshape(len(x), len(trees), self.values.shape[1]).swapaxes(0, 1))
 

@@ -25,5 +25,8 @@ def translate(tag: str, fields: dict[str, Any]) -> tuple[str | None, dict[str, A
         inner = fields["law"]["node"]
         return tag, fields | {"parents": inner.predictors, "ranges": inner.ranges, "law": inner.law}
     if tag == "forest":
-        return tag, fields | {"ramps": np.zeros(len(fields["cuts"]), np.float32)}
+        # Its cuts were sharp, and met values that had been rounded to single precision.
+        cuts = fields["cuts"]
+        halfway = (cuts.astype(float) + np.nextafter(cuts, np.inf)) / 2
+        return tag, fields | {"cuts": halfway, "ramps": np.zeros(len(cuts), np.float32)}
     return tag, fields | _IMPLIED.get(tag, {})

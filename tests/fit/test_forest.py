@@ -9,10 +9,14 @@ from scipy import integrate, special, stats
 
 import kcef_graph as kg
 from kcef_graph._fit import constants
+from kcef_graph._fit.constants import Grain
 from kcef_graph._fit.forest import ForestSettings, promise
 from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._fit.trees import Targets
 from kcef_graph._laws.forest import LEAF, Forest
 from kcef_graph._model.node import factor_of
+
+from ..laws import reference
 
 ROWS, PARENTS = 2000, ["a", "b", "c"]
 EDGES = [(parent, child) for parent in PARENTS for child in ("y", "label")]
@@ -53,64 +57,76 @@ def sample_of(values, groups=None):
     return Rows.of(sample if groups is None else replace(sample, group=sample.group[groups])).held
 
 
-def walk(forest, tree, point):
-    """The leaf's number, by a plain queue of the tree's nodes."""
-    node = root = forest.roots[tree]
-    while forest.columns[node] != LEAF:
-        cuts_before = np.count_nonzero(forest.columns[:node] != LEAF)
-        within = np.count_nonzero(forest.columns[root:node] != LEAF)
-        node = root + 1 + 2 * within + (point[forest.columns[node]] > forest.cuts[cuts_before])
-    return np.count_nonzero(forest.columns[:node] == LEAF)
+def grown(sample, values, grain, rounds=2):
+    axes = np.random.default_rng(0).normal(size=(sample.x.shape[1], 1))
+    settings = ForestSettings(axes, rounds, 3, 2, grain, 0)
+    return settings, settings.trees(sample, Targets.of_numbers(values)).forest(grain)
 
 
 @pytest.mark.parametrize("least", [2, 20])
-def test_a_vote_is_the_weighted_mean_of_the_rows_that_share_its_leaf(least):
+def test_a_vote_is_the_weighted_mean_of_two_or_more_rows(least):
     rng = np.random.default_rng(0)
     values = np.column_stack([rng.normal(size=(80, 2)), rng.integers(2, size=80), np.ones(80)])
     sample = replace(sample_of(values), weight=rng.uniform(0.5, 2, 80))
-    targets, axes = rng.normal(size=(80, 2)), rng.normal(size=(3, 1))
-    settings = ForestSettings(axes, 2, 3, 2, least, 0)
-    forest = settings.forest(sample, targets)
-    votes, points = forest.votes(sample.x), np.hstack([sample.x, sample.x @ axes])
-    for tree in range(6):
-        leaves = np.array([walk(forest, tree, point) for point in points])
+    targets = rng.uniform(size=80)
+    settings, forest = grown(sample, targets, Grain(least, 0.0, False, 0.0))
+    for tree, votes in enumerate(forest.votes(sample.x)[..., 0]):
         inside = (settings.voters(sample) != tree).all(axis=0)
-        shared = (leaves[:, None] == leaves) * inside * sample.weight
-        assert votes[tree] == pytest.approx(shared @ targets / shared.sum(1)[:, None], abs=1e-6)
-        assert 0 < np.bincount(leaves[inside]).max() < least
+        shared = (votes[:, None] == votes) * inside * sample.weight
+        is_pooled = inside & (np.count_nonzero(shared, axis=1) > 1)
+        means = shared[is_pooled] @ targets / shared[is_pooled].sum(axis=1)
+        assert votes[is_pooled] == pytest.approx(means, abs=1e-6)
+        assert len(np.unique(votes)) > inside.sum() / least / 2
 
 
-def test_a_pruned_forest_is_its_coarser_self():
+@pytest.mark.parametrize("grain", constants.GRAINS)
+def test_no_leaf_holds_one_rows_value(grain):
     sample = sample_of(stepped(300, 0).to_numpy(float)[:, :4])
-    finest = ForestSettings.finest(sample, np.random.default_rng(0))
-    for settings, forest in finest.prunings(sample, sample.values[:, -1:]):
-        inside = (settings.voters(sample) != 0).all(axis=0)
-        votes = forest.votes(sample.x)[0, inside, 0]
-        means = pd.Series(sample.y[inside]).groupby(votes).transform("mean")
-        assert votes == pytest.approx(means.to_numpy(), abs=1e-6)
-        assert len(np.unique(votes)) > inside.sum() / settings.least
+    _, forest = grown(sample, sample.y, grain)
+    assert not np.isin(sample.y.astype(np.float32), forest.values).any()
+
+
+def test_votes_match_a_plain_recursion_and_are_continuous():
+    sample = sample_of(stepped(300, 0).to_numpy(float)[:, :4])
+    _, forest = grown(sample, sample.y, Grain(2, 0.5, False, 0.0))
+    line = np.linspace([-1, -0.5, 1], [1, 0.5, -1], 20_001)
+    votes = forest.votes(line)
+    for row in range(0, len(line), 500):
+        assert votes[:, row] == pytest.approx(reference.votes(forest, line[row]), abs=1e-12)
+    assert np.abs(np.diff(votes, axis=1)).max() < np.ptp(votes) / 100
 
 
 def test_a_group_has_no_say_in_the_votes_on_it():
     rng, groups = np.random.default_rng(0), np.arange(200) // 4
     sample = sample_of(rng.normal(size=(50, 4))[groups], groups)
-    settings = ForestSettings.finest(sample, rng)
     for group in sample.group[[0, 100]]:
         own = sample.group == group
-        forest = settings.forest(sample, 1.0 * own[:, None])
-        assert forest.votes(sample.x[own], settings.voters(sample[own])) == pytest.approx(
-            0, abs=1e-6
-        )
-        assert forest.votes(sample.x[own]).mean() == pytest.approx(0.75, abs=0.02)
+        settings, forest = grown(sample, 1.0 * own, Grain(2, 0.0, False, 0.0), 10)
+        assert not forest.votes(sample.x[own], settings.voters(sample[own])).any()
+        assert forest.votes(sample.x[own]).mean() == pytest.approx(2 / 3)
 
 
-@pytest.mark.parametrize("of_residuals", [False, True])
-def test_near_copies_promise_nothing_once_they_are_grouped(of_residuals):
+@pytest.mark.parametrize("twins", [False, True])
+def test_anomalies_in_the_training_table_are_found(twins):
+    """A row and its twin that disagree are both unlikely."""
+    table = stepped(ROWS, 0)
+    if twins:
+        table["y"] += np.random.default_rng(1).normal(0, 0.3, ROWS)
+        table[1000:] = table[:1000]
+        table[[*PARENTS, "y"]] += np.random.default_rng(2).normal(0, 1e-3, (ROWS, 4))
+    table.loc[:19, "y"] += np.tile([-1, 1], 10) * (3.0 if twins else 0.6)
+    node = kg.fit_conditional(table[PARENTS], table["y"], groups=False)
+    assert "forest" in factor_of(node).report.settings
+    lowest = np.argsort(node.given(table).logpdf(table["y"]))[: 40 if twins else 20]
+    assert (np.unique(lowest % 1000 if twins else lowest) < 20).sum() >= 14
+
+
+def test_near_copies_promise_nothing_once_they_are_grouped():
     rng, groups = np.random.default_rng(0), np.arange(1200) // 4
     values = rng.normal(size=(300, 4))[groups] + rng.normal(0, 0.01, (1200, 4))
 
     def promised(sample):
-        return promise(sample, sample.values[:, -1:], np.zeros((1200, 1)), of_residuals, rng)
+        return promise(sample, Targets.of_numbers(sample.y), sample.values[:, -1:], 0.0, rng)
 
     assert promised(sample_of(values)) > 0.3
     assert promised(sample_of(values, groups)) == 0
@@ -179,22 +195,13 @@ def test_the_density_has_mass_one_and_draws_follow_it(model):
 
 
 @pytest.mark.parametrize("node", ["y", "label"])
-def test_gradients_match_finite_differences_between_cuts(model, node):
-    rows, step = stepped(40, 2), 5e-5
-    found = (
-        factor_of(model[node])
-        .batch(rows[PARENTS].to_numpy())
-        .value_and_gradient(rows[node].to_numpy(float), np.arange(40))
-        .d_x
-    )
-    for gradient, name in zip(found.T, PARENTS, strict=True):
-        up, here, down = (
-            model[node].given(rows.assign(**{name: rows[name] + s})).logpdf(rows[node])
-            for s in (step, 0, -step)
-        )
-        # A cut may lie within the step, seldom on both sides. The normaliser is rounded at 5e-7.
-        slopes = np.array([up - here, here - down, (up - down) / 2]) / step
-        assert np.isclose(slopes, gradient, rtol=3e-3, atol=5e-7 / step).any(axis=0).mean() >= 0.95
+def test_the_gradient_integrates_to_the_density_across_every_cut(model, node):
+    factor, count = factor_of(model[node]), 100_001
+    ends = np.array([[-0.9, -0.5, 0.9], [0.9, 0.8, -0.9]])
+    batch = factor.batch(np.linspace(*ends, count))
+    logs, _, d_x = batch.value_and_gradient(np.ones(count), np.arange(count))
+    rises = integrate.cumulative_trapezoid(d_x @ (ends[1] - ends[0]), dx=1 / (count - 1))
+    assert np.abs(rises - (logs[1:] - logs[0])).max() < 0.01 * np.ptp(logs)
 
 
 @pytest.mark.parametrize("y", [0.25, 2.25])

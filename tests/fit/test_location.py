@@ -39,11 +39,10 @@ def test_only_a_parent_with_detail_gets_a_large_effect_of_its_own():
     assert np.delete(variances, 2).max() < 0.005
 
 
-@pytest.mark.parametrize("exact_rows", [1500, 0])
-def test_a_process_with_own_effects_is_the_closed_form(monkeypatch, exact_rows):
-    monkeypatch.setattr(constants, "EXACT_ROWS", exact_rows)
+def test_a_process_with_own_effects_is_the_closed_form(monkeypatch):
+    monkeypatch.setattr(constants, "CENTRE_GAIN", 1e-6)
     monkeypatch.setattr(constants, "TREND_ERROR", 1e-9)
-    sample, new = rippled(400), rippled(450)[:50].x
+    sample, new = rippled(400), rippled(450)[:50].x.clip(-1.5, 1.5)
     covariance = Covariance(SMOOTH.terms, 0.1, 0.04, own=own_effects(SMOOTH, sample))
     fit = gaussian_process(covariance, sample, None, np.random.default_rng(0))
     matrix = between(covariance, sample.x, sample.x)

@@ -76,12 +76,10 @@ def grouped_sample(size):
     return Sample(np.column_stack([x, y]), rng.uniform(0.5, 1.5, size), group, rng.random(size))
 
 
-@pytest.mark.parametrize(("size", "sharpness"), [(60, 2.0), (400, 0.1)], ids=["exact", "low rank"])
-def test_the_process_leaves_each_group_out(size, sharpness):
-    sample, term = grouped_sample(size), Term(constants.SMOOTH_KERNEL, sharpness * np.eye(2), 1.0)
+def test_the_process_leaves_each_group_out():
+    sample, term = grouped_sample(400), Term(constants.SMOOTH_KERNEL, 0.1 * np.eye(2), 1.0)
     covariance = Covariance((term, term), 0.2, 0.1)
     fit = gaussian_process(covariance, sample, None, np.random.default_rng(0))
-    assert (len(fit.centres) == size) == (sharpness > 1)
     for group in sample.group[::20]:
         own, others = sample[sample.group == group], sample[sample.group != group]
         matrix = between(covariance, others.x, others.x) + np.diag(0.1 / others.weight)
@@ -89,11 +87,19 @@ def test_the_process_leaves_each_group_out(size, sharpness):
         np.testing.assert_allclose(fit.held_out[sample.group == group], expected, atol=2e-3)
 
 
-def test_a_row_has_no_say_in_its_groups_linear_prediction():
+def sharp_process(sample):
+    term = Term(constants.SMOOTH_KERNEL, 2 * np.eye(2), 1.0)
+    return gaussian_process(
+        Covariance((term, term), 0.2, 1e-3), sample, None, np.random.default_rng(0)
+    )
+
+
+@pytest.mark.parametrize("regression", [straight_line, sharp_process])
+def test_a_row_has_no_say_in_its_groups_prediction(regression):
     sample = grouped_sample(90)
     own = sample.group == sample.group[40]
     moved = sample.having(np.column_stack([sample.x, sample.y + 0.01 * own]))
-    before, after = (straight_line(rows).held_out for rows in (sample, moved))
+    before, after = (regression(rows).held_out for rows in (sample, moved))
     np.testing.assert_allclose(after[own], before[own], atol=1e-9)
     assert np.abs(after - before).max() > 1e-5
 

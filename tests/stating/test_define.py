@@ -110,7 +110,7 @@ def test_a_stated_node_never_extrapolates(mixed):
 
 
 def test_a_fitted_node_keeps_its_training_range(mixed):
-    with pytest.warns(kg.ExtrapolationWarning, match=r"'dose' was trained on 0.0\d+ to 5.9"):
+    with pytest.warns(kg.ExtrapolationWarning, match=r"'dose' was trained on 0 to 6 "):
         mixed.sample(5, do={"dose": 9})
     with pytest.warns(kg.ExtrapolationWarning, match="Node 'response' was trained on 'dose'"):
         mixed.replace({"dose": stats.uniform(0, 20)})

@@ -24,9 +24,10 @@ _SIZES = np.logspace(-2.5, 1.5, 17)
 def _unit_effects(x: Array) -> Iterator[OwnEffect]:
     """One of variance 1 for each column with many values. Few have indicators of their own."""
     for column, axis in zip(x.T, np.eye(x.shape[1]), strict=True):
-        ranks = (np.arange(c.OWN_KNOTS) + 0.5) / c.OWN_KNOTS
-        knots = np.unique(np.quantile(column, ranks, method="nearest"))[:, None]
         if len(np.unique(column)) > FEW_VALUES:
+            knots = np.unique([run.mean() for run in np.array_split(np.sort(column), c.OWN_KNOTS)])[
+                :, None
+            ]
             values, vectors = np.linalg.eigh(gram(c.LOCAL_KERNEL, *[c.OWN_SHARPNESS * knots] * 2))
             root = vectors[:, values > 1e-3] / np.sqrt(values[values > 1e-3])
             term = Term(c.LOCAL_KERNEL, c.OWN_SHARPNESS * axis[:, None], 1.0)
@@ -44,8 +45,9 @@ def _best_size(features: Array, y: Array, sizes: Array) -> tuple[float, float]:
 def own_effects(covariance: Covariance, sample: Sample) -> tuple[OwnEffect, ...]:
     """Those that raise the marginal likelihood of a process with this covariance."""
     sample = sample[: c.OWN_ROWS]
-    effects = list(_unit_effects(sample.x))
-    if not effects or sample.x.shape[1] < 2 or len(sample.starts) < c.OWN_GROUPS:
+    if sample.x.shape[1] < 2 or len(sample.starts) < c.OWN_GROUPS:
+        return ()
+    if not (effects := list(_unit_effects(sample.x))):
         return ()
     joint, noise = Gram(covariance, sample.x), covariance.noise / sample.weight
     matrix = joint.upper(float if covariance.shared else joint.precision(noise))

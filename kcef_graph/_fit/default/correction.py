@@ -11,6 +11,7 @@ from kcef_graph._fit import constants as c
 from kcef_graph._fit.default.location import Located, LocationSettings, locate, robust_spread
 from kcef_graph._fit.forest import ForestSettings, forest_rows, promise
 from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._fit.trees import Targets
 from kcef_graph._laws.forest import Blend, Correction, Forest
 
 _SHARES = np.linspace(0.1, 1.2, 12)
@@ -33,8 +34,9 @@ class _Plain(NamedTuple):
         warped[:, -1] = warped[:, -1].clip(*settings.box[:, -1])
         return cls(located, sample.having(warped), location)
 
-    def targets(self, of_residuals: bool) -> Array:
-        return np.asarray(self.sample.y - of_residuals * self.location)[:, None]
+    def targets(self, of_residuals: bool) -> Targets:
+        values = self.sample.y - of_residuals * self.location
+        return Targets.of_numbers(values)
 
     def votes(self, forest: Forest, growth: ForestSettings) -> Array:
         """For each tuning row, those of the trees that never saw it."""
@@ -83,15 +85,19 @@ class _Trial(NamedTuple):
 
 
 def _trials(plain: _Plain, finest: ForestSettings, of_residuals: bool) -> Iterator[_Trial]:
-    """The mean at each size of node and then the finest's median, each at a higher price."""
-    price = 0.0
-    for growth, forest in finest.prunings(plain.sample, plain.targets(of_residuals)):
+    """The votes' mean at each grain, and at the finest their median too.
+
+    A single row's residual is never trusted. Two twins have the same error in their left-out
+    locations, so it would foresee its twin's far better than a new row's.
+    """
+    grains = [grain for grain in c.GRAINS if not (of_residuals and grain.trusts_rows)]
+    for growth, forest in finest.prunings(plain.sample, plain.targets(of_residuals), grains):
         votes = plain.votes(forest, growth)
-        for robust in (False, True) if growth.least == finest.least else (False,):
+        for robust in (False, True) if growth.grain.least == finest.grain.least else (False,):
             floor = c.VOTE_FLOORS[robust] * plain.located.spread
             gain, blend = plain.best_share(Blend(of_residuals, robust, 1.0, floor), votes)
-            price += c.FINER_PRICE
-            yield _Trial(gain - price, growth, Correction(forest, blend), votes)
+            worth = growth.grain.worth * (c.MEDIAN_WORTH if robust else 1.0)
+            yield _Trial(worth * gain - c.FOREST_PRICE, growth, Correction(forest, blend), votes)
 
 
 def tune_correction(
@@ -99,10 +105,14 @@ def tune_correction(
 ) -> CorrectedSettings | None:
     """The forest that best corrects a location, if a few trees show that one might."""
     located = locate(rows, settings)
-    fitted, reach = located.location[:, None], c.PILOT_REACH * located.spread
-    y = fitted + located.residuals[:, None].clip(-reach, reach)
+    errors = located.residuals.clip(*c.PILOT_REACH * located.spread * np.array([-1, 1]))
     parents = located.sample.having(located.sample.values[:, :-3])
-    kinds = [k for k in (False, True) if promise(parents, y, fitted, k, rng) > c.NUMBER_PROMISE]
+    kinds = []
+    for of_residuals in (False, True):
+        baseline = located.location * (not of_residuals)
+        targets = Targets.of_numbers(baseline + errors)
+        if promise(parents, targets, errors[:, None], baseline[:, None], rng) > c.NUMBER_PROMISE:
+            kinds.append(of_residuals)
     if not kinds:
         return None
     plain = _Plain.of(rows, settings)

@@ -79,7 +79,7 @@ class DefaultEstimator:
             location, sketch, behind = candidate
             if behind and not candidate.evens_noise(sample, locate(tuner.rows, parts[-1].location)):
                 # With few rows a second opinion on the shape still pays, and this needs no process.
-                if len(sample) <= c.EXACT_ROWS:
+                if len(sample) <= c.SECOND_OPINION_ROWS:
                     parts.append(tuner.part("response", location, c.RESPONSE))
                 break
             parts.append(tuner.part("linear", location, c.RESIDUAL, tilted=False))

@@ -9,6 +9,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import location_parameters, tune_location
+from kcef_graph._fit.concealing import blurred_ends
 from kcef_graph._fit.default.additive import own_effects
 from kcef_graph._fit.default.process import gaussian_process, straight_line
 from kcef_graph._fit.marginal import Covariance
@@ -142,7 +143,8 @@ def _locate(sample: Sample, rest: Rows | None, settings: LocationSettings) -> Lo
         if (foreseen := _foreseen(warped, inliers, fit.location)).size:
             inliers = np.union1d(inliers, foreseen)
             fit = gaussian_process(settings.covariance, warped[inliers], rest, rng)
-    y_warp, box = settings.warp.columns(-1), settings.box[:, :-1].copy()
+    y_warp = settings.warp.columns(-1)
+    box = blurred_ends(warped.x, settings.box)
     regression = Regression(x_warp, y_warp, box, fit.location, c.FARTHEST)
     inputs = regression(sample.x, (sample.group, sample.group[inliers[fit.centres]])).inputs
     inputs[inliers, -3] = fit.held_out

@@ -189,7 +189,9 @@ class PartTuner:
         parents = np.full(self.design.width, 0.5 / np.sqrt(max(self.design.parents, 1)))
         linear, landmarks = np.r_[parents, 0.7, 3.0, 0.7], prior.landmarks(count)
         linear *= self.design.width > 0  # with no parents, every row has the same law
-        basis, values = build_basis(located.sample.x, scales, linear, landmarks, self.rng)
+        basis, values = build_basis(
+            located.sample.x, located.sample.group, scales, linear, landmarks, self.rng
+        )
         scale = fit_scale(located, basis, values) if prior is c.RESIDUAL else None
         z, limits = _placed(located, scale, self.bounds)
         degrees = c.PLAIN_DEGREES if located.regression.y_warp.straight else c.WARPED_DEGREES

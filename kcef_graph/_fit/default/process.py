@@ -5,15 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
+from kcef_graph._fit.concealing import centres_near
 from kcef_graph._fit.marginal import Covariance, Gram
 from kcef_graph._fit.rows import Rows, Sample, Sums, add
 from kcef_graph._laws.regression import KernelSum, Location
 from kcef_graph._numerics.landmarks import (
-    Landmarks,
     inverse_cholesky,
     pivot,
     radial_landmarks,
@@ -28,7 +27,7 @@ class LocationFit(NamedTuple):
     """Each row's prediction from the other groups."""
     leverage: Array
     centres: Array
-    """The rows that are centres."""
+    """The row that each centre lies near."""
 
 
 def _shortened(full: KernelSum, allowed: float, rng: np.random.Generator) -> KernelSum:
@@ -55,16 +54,6 @@ def _location(covariance: Covariance, centres: Array, weights: Array) -> Locatio
     return Location(intercept, slope, sums, covariance.noise, c.LEAST_COUNT)
 
 
-def _exact(covariance: Covariance, sample: Sample, matrix: Array) -> LocationFit:
-    x, y, noise = sample.x, sample.y, covariance.noise / sample.weight
-    matrix.flat[:: len(x) + 1] += noise
-    root = inverse_cholesky(matrix)
-    weights = (root.T @ (root @ y.astype(root.dtype))).astype(float)
-    errors = solve_by_group(root.T, 1, np.zeros(len(x)), sample.starts, weights)
-    leverage = 1 - noise * np.vecdot(root.T, root.T)
-    return LocationFit(_location(covariance, x, weights), y - errors, leverage, np.arange(len(x)))
-
-
 def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
     roots = np.sqrt(variance).astype(features.dtype)
     scaled = features / roots[:, None]
@@ -72,27 +61,35 @@ def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
     return (scaled.T @ scaled).astype(float), (response @ scaled).astype(float)
 
 
-def _sums(
-    covariance: Covariance, centres: Array, whitener: Array, dtype: DTypeLike, sample: Sample
-) -> Sums:
-    gram = Gram(covariance, sample.x)
-    kernel = gram.between(slice(None), Gram(covariance, centres)).astype(dtype, copy=False)
-    features = times_lower_transposed(kernel, whitener.T)
-    unexplained = np.maximum(gram.diagonal - np.vecdot(features, features), 0)
-    variance = (covariance.noise + unexplained) / sample.weight
-    return _weighted_sums(features.astype(float), sample.y, variance)
+class _Projection(NamedTuple):
+    """Features whose inner products are the covariance, as far as some centres can explain it."""
+
+    covariance: Covariance
+    centres: Array
+    root: Array
+
+    def __call__(self, sample: Sample) -> tuple[Array, Array]:
+        """The features, and each row's noise, with some of what they leave unexplained."""
+        gram = Gram(self.covariance, sample.x)
+        kernel = gram.between(slice(None), Gram(self.covariance, self.centres))
+        features = times_lower_transposed(kernel.astype(self.root.dtype, copy=False), self.root)
+        unexplained = np.maximum(gram.diagonal - np.vecdot(features, features), 0)
+        return features, (self.covariance.noise + c.UNEXPLAINED_SHARE * unexplained) / sample.weight
+
+    def sums(self, sample: Sample) -> Sums:
+        features, variance = self(sample)
+        return _weighted_sums(features.astype(float), sample.y, variance)
 
 
 def _low_rank(
-    covariance: Covariance, sample: Sample, landmarks: Landmarks, rest: Rows | None
-) -> LocationFit:
-    """The variance that the landmarks leave unexplained counts as noise in its row."""
-    features, whitener, y = landmarks.features, landmarks.whitener(), sample.y
-    centres = sample.x[landmarks.rows]
-    variance = (covariance.noise + landmarks.unexplained) / sample.weight
-    statistic = partial(_sums, covariance, centres, whitener, features.dtype)
+    projection: _Projection, sample: Sample, rest: Rows | None
+) -> tuple[Array, Array, Array]:
+    """The centres' weights; and each row's error under a fit to the other groups, and leverage."""
+    (features, variance), y = projection(sample), sample.y
     # The last digits depend on the partitions, and the searches that follow would magnify them.
-    others = tuple(part.astype(features.dtype) for part in rest.total(statistic)) if rest else ()
+    others = (
+        tuple(part.astype(features.dtype) for part in rest.total(projection.sums)) if rest else ()
+    )
     matrix, vector = add([_weighted_sums(features, y, variance), others])
     matrix.flat[:: len(matrix) + 1] += (
         1 + 1e-15 * np.trace(matrix) + 30 * np.finfo(features.dtype).eps * matrix.diagonal()
@@ -104,8 +101,7 @@ def _low_rank(
     variance = variance * np.maximum(leverage * (1 + 1e-9), 1.0)
     residuals = y - features @ solution.astype(features.dtype)
     errors = variance * solve_by_group(spread, -1, variance, sample.starts, residuals)
-    location = _location(covariance, centres, whitener @ solution)
-    return LocationFit(location, y - errors, leverage, landmarks.rows)
+    return solution @ projection.root, errors, leverage
 
 
 def gaussian_process(
@@ -116,21 +112,25 @@ def gaussian_process(
         # Each row counts, but a group's rows tell less than as many independent ones would.
         size = np.average(sample.group_sums(sample.weight), weights=sample.weight)
         covariance = replace(covariance, noise=covariance.noise + float(size) * covariance.shared)
-    gram, count = Gram(covariance, sample.x), len(sample) + (rest.count if rest else 0)
-    small = rest is None and count <= c.EXACT_ROWS
-    limit = max(1, count // 5) if small else c.CENTRES(count)
-    tolerance = 4e-3 * covariance.noise / np.sqrt(count)
+    count = len(sample) + (rest.count if rest else 0)
+    limit = c.CENTRES(count)
+    sources = np.arange(min(len(sample), c.CANDIDATES_A_CENTRE * limit))
+    metric = np.hstack([np.sqrt(term.amplitude) * term.metric for term in covariance.terms])
+    candidates = centres_near(sample.x, sources, sample.group, metric, rng)
+    gram = Gram(covariance, candidates)
+    tolerance = c.CENTRE_GAIN * covariance.noise / np.sqrt(count)
     dtype = gram.precision(covariance.noise / sample.weight)
-    diagonal = gram.diagonal if small else gram.diagonal.astype(dtype)
-    landmarks = pivot(partial(gram.between, other=gram), diagonal, limit, tolerance, rng)
-    if small and not landmarks.converged:
-        fit = _exact(covariance, sample, gram.upper(dtype))
-    else:
-        fit = _low_rank(covariance, sample, landmarks, rest)
+    found = pivot(
+        partial(gram.between, other=gram), gram.diagonal.astype(dtype), limit, tolerance, rng
+    )
+    projection = _Projection(covariance, candidates[found.rows], found.whitener().T.astype(dtype))
+    weights, errors, leverage = _low_rank(projection, sample, rest)
+    location = _location(covariance, projection.centres, weights)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.
-    *own, trend, local = fit.location.sums
+    *own, trend, local = location.sums
     trend = _shortened(trend, c.TREND_ERROR * covariance.noise, rng)
-    return fit._replace(location=replace(fit.location, sums=(*own, trend, local)))
+    location = replace(location, sums=(*own, trend, local))
+    return LocationFit(location, sample.y - errors, leverage, found.rows)
 
 
 def straight_line(sample: Sample) -> LocationFit:

@@ -18,6 +18,9 @@ from kcef_graph._numerics.bases import BaseDensity
 from kcef_graph._numerics.ridge import ridge_path
 from kcef_graph._numerics.warps import Warp
 
+_END_STEPS = 16
+"""The range of the rows is rounded to this part of a scale, since each end is one row's."""
+
 
 class TiltSettings(NamedTuple):
     """An axis, and a square root of the prior covariance of its B-splines."""
@@ -30,6 +33,10 @@ class TiltSettings(NamedTuple):
     def over(cls, z: Array, base: BaseDensity, prior: c.Prior, cells: int) -> "TiltSettings":
         stretch = Warp(0.0, prior.stretch, -1e30, 1e30)
         lower, upper = fence(stretch(z), reach=c.AXIS_MARGIN)
+        lower, upper = (
+            np.floor(lower * _END_STEPS) / _END_STEPS,
+            np.ceil(upper * _END_STEPS) / _END_STEPS,
+        )
         span = float(max(upper - lower, 0.5) * (1 + 2 * c.AXIS_MARGIN))
         axis = Axis(base, stretch, float(lower + upper - span) / 2, span / cells, cells)
         index = np.arange(cells - 3)

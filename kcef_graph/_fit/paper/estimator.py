@@ -7,7 +7,8 @@ import numpy as np
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
-from kcef_graph._fit.options import KCEF, Bandwidth
+from kcef_graph._fit.concealing import centres_near
+from kcef_graph._fit.options import KCEF, Bandwidth, has_fixed_base
 from kcef_graph._fit.paper.exact import check_memory, solve_exact
 from kcef_graph._fit.paper.low_rank import solve_low_rank
 from kcef_graph._fit.paper.packaging import scalar_law, vector_law
@@ -74,6 +75,7 @@ class PaperEstimator:
         options, sample = self.options, _in_units(self.units, rows.split(_EXACT_UNKNOWNS)[0])
         d = sample.values.shape[1] - self.design.width
         small = rows.count * d <= _EXACT_UNKNOWNS and options.rank is None
+        small = small and has_fixed_base(options)  # the exact solution holds every row
         exact = options.solver == "exact" or (options.solver == "auto" and small)
         if exact:
             check_memory(rows.count, d)
@@ -90,11 +92,15 @@ class PaperEstimator:
         rows, family = rows.map(partial(_in_units, self.units)), settings.family
         penalty, rng = settings.regularization, np.random.default_rng(settings.seed)
         sample = rows.split(rows.count if settings.exact else _EXACT_UNKNOWNS)[0]
+        points = sample.values
+        if not has_fixed_base(self.options):
+            everyone, metric = np.arange(len(sample)), np.eye(points.shape[1])
+            points = centres_near(points, everyone, sample.group, metric, rng)
         if settings.exact:
             x, y = np.hsplit(sample.values, [self.design.width])
             (expansion,) = solve_exact(family, x, y, np.array([penalty]), sample.weight)
         else:
-            expansion = solve_low_rank(family, rows, penalty, self.options.rank, rng)
+            expansion = solve_low_rank(family, rows, points, penalty, self.options.rank, rng)
         if len(family.y_bandwidths) == 1:
             return scalar_law(expansion, family.base, self.units, self.bounds)
-        return vector_law(expansion, family.base, self.units, sample.values, rng)
+        return vector_law(expansion, family.base, self.units, points, rng)

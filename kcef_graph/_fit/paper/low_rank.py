@@ -64,13 +64,14 @@ def _basis(
 def solve_low_rank(
     family: Family,
     rows: Rows,
+    points: Array,
     regularization: float,
     rank: int | None,
     rng: np.random.Generator,
 ) -> Expansion:
-    """The minimiser among functions of at most `rank` landmarks on each side, in one pass."""
-    sample, d = rows.split(_CANDIDATES)[0].values, len(family.y_bandwidths)
-    basis = _basis(family, sample[:, :-d], sample[:, -d:], rank, rng)
+    """The minimiser among functions of at most `rank` of the `points` on each side, in one pass."""
+    d = len(family.y_bandwidths)
+    basis = _basis(family, points[:, :-d], points[:, -d:], rank, rng)
     matrix, vector, count = rows.total(basis)
     (solution,) = ridge_path(matrix, vector, np.array([count * regularization]))
     mixing = basis.left @ solution.reshape(len(basis.left), -1) @ basis.right.T

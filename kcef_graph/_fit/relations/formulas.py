@@ -167,7 +167,9 @@ def _bounded(column: Column, formula: _Formula, step: float, codes: Array, y: Ar
     lower = -np.inf if kind.lower is None else kind.lower
     upper = np.inf if kind.upper is None else kind.upper
     undefined = ~np.isfinite(formula.function(codes))
-    usual = np.quantile(y[undefined] if undefined.any() else y, 0.5, method="lower")
+    seen, counts = np.unique(y[undefined] if undefined.any() else y, return_counts=True)
+    # The commonest value, or else a round one: a median could be one row's alone.
+    usual = seen[counts.argmax()] if counts.max() > 1 else float(f"{np.median(seen):.1g}")
     return Bounded(formula.function, _ROUNDINGS[formula.rounding] * step, lower, upper, usual)
 
 

@@ -144,7 +144,8 @@ def _lookup(rows: Evidence, parent: int) -> tuple[tuple[int, ...], Relation] | N
         return None
     if not convincing(agrees[held], chance, len(rows.parents)):
         return None
-    law = _exact(Lookup(parent, keys, values), rows.column)
+    is_shown = (commonness(y, values) * len(y) > 1.5) | bool(rows.column.levels)  # not one row's
+    law = _exact(Lookup(parent, keys[is_shown], values[is_shown]), rows.column)
     text = f"lookup of {column.name} ({len(keys)} values)"
     return (int((~agrees).sum()), not column.levels, len(keys)), Relation(law, text, [parent])
 
