@@ -12,6 +12,7 @@ from kcef_graph._compare.discrepancy import mmd, relative_similarity
 from kcef_graph._compare.likelihood import compare
 from kcef_graph._data.dag import read_graph
 from kcef_graph._data.kinds import Categorical, Continuous, Integer, Time
+from kcef_graph._data.ranges import Between
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model.api import define, fit, fit_conditional, load
 from kcef_graph._model.distribution import Distribution
@@ -22,7 +23,7 @@ from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel
 from kcef_graph._queries.effects.contrast import Effect, effect
 from kcef_graph._queries.effects.dose import dose_response
 from kcef_graph._queries.estimate import Estimate, pool
-from kcef_graph._queries.evidence import Between, OneOf
+from kcef_graph._queries.evidence import OneOf
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import Emcee, InverseCDF

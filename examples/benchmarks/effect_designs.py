@@ -1,4 +1,4 @@
-"""How often 95% intervals hold the truth with clusters, rare events, dropout, ratios and subgroups.
+"""How often 95% intervals hold the truth with clusters, rare events, dropout and censoring.
 
 python examples/benchmarks/effect_designs.py --studies 200 [--designs NAME ...]
 """
@@ -131,6 +131,60 @@ def gappy_confounder(rng):
     return figures(kg.effect(table, CONFOUNDED, "t", "y"), 1.0)
 
 
+def survival_chance(x, t, at):
+    """Weibull times whose hazards are not proportional."""
+    return np.exp(-((at / np.exp(0.6 * x - 0.2 * x**2 + 0.4 * t)) ** (1.2 + 0.6 * t)))
+
+
+def censored_trial(rng, whole=False, size=600):
+    """Half are censored, the sooner the longer they would have lived, and more so if treated."""
+    x = rng.normal(size=size)
+    g = rng.binomial(1, expit(x))
+    t = rng.binomial(1, expit(0.7 * x))
+    times = np.exp(0.6 * x - 0.2 * x**2 + 0.4 * t) * rng.weibull(1.2 + 0.6 * t)
+    ends = rng.exponential(np.exp(0.8 - 0.6 * x - 0.3 * t)).clip(max=3)
+    if whole:  # in quarters, with a quarter's events seen before its censoring
+        times, ends = np.ceil(4 * times), np.floor(4 * ends)
+    return pd.DataFrame(
+        {"x": x, "g": g, "t": t, "y": np.minimum(times, ends), "event": times <= ends}
+    )
+
+
+def horizon(scale, rng, by=None, whole=False, gaps=False):
+    table = censored_trial(rng, whole)
+    at = 4 if whole else 1.0
+    if gaps:
+        table["x"] = table["x"].mask(rng.random(len(table)) < 0.1 + 0.2 * table["t"])
+    weights = np.ones((1, len(EVERYONE))) if by is None else expit(np.outer([-1, 1], EVERYONE))
+    control, treated = (
+        weights @ survival_chance(EVERYONE, t, 1.0) / weights.sum(1) for t in (0, 1)
+    )
+    truths = treated / control if scale == "ratio" else treated - control
+    graph = CONFOUNDED + "; x -> g" * bool(by)
+    found = kg.effect(table, graph, "t", "y", events={"y": "event"}, horizon=at, scale=scale, by=by)
+    return listed(found.by, truths) if by else figures(found, truths[0])
+
+
+def censored_median(rng):
+    grid = np.linspace(0.3, 2, 171)
+    curves = (survival_chance(EVERYONE[:20_000, None], t, grid).mean(axis=0) for t in (0, 1))
+    control, treated = (np.interp(-0.5, -curve, grid) for curve in curves)
+    found = kg.effect(
+        censored_trial(rng), CONFOUNDED, "t", "y", events={"y": "event"}, quantile=0.5
+    )
+    return figures(found, treated - control)
+
+
+def rate_ratio(rng):
+    x = rng.normal(size=600)
+    t = rng.binomial(1, expit(0.7 * x))
+    years = rng.uniform(0.1, 3, 600) * np.exp(0.2 * x)
+    y = rng.poisson(years * np.exp(0.5 * x - 0.4 * t - 0.5) * rng.gamma(3, 1 / 3, 600))
+    table = {"x": x, "t": t, "y": y, "years": years}
+    found = kg.effect(table, CONFOUNDED, "t", "y", exposure={"y": "years"}, scale="ratio")
+    return figures(found, np.exp(-0.4))
+
+
 DESIGNS = {
     **{
         f"{design.__name__}_{count}": partial(design, count)
@@ -148,6 +202,13 @@ DESIGNS = {
     "dropout": partial(dropout, False),
     "dropout_binary": partial(dropout, True),
     "gappy_confounder": gappy_confounder,
+    "horizon_difference": partial(horizon, "difference"),
+    "horizon_ratio": partial(horizon, "ratio"),
+    "horizon_subgroups": partial(horizon, "difference", by="g"),
+    "horizon_whole": partial(horizon, "difference", whole=True),
+    "horizon_gaps": partial(horizon, "difference", gaps=True),
+    "censored_median": censored_median,
+    "rate_ratio": rate_ratio,
 }
 
 

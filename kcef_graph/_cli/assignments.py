@@ -13,10 +13,12 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.names import suggest
+from kcef_graph._data.ranges import Between
 from kcef_graph._data.schema import Column
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._data.types import Companions
+from kcef_graph._laws.inputs import input_names, with_inputs
+from kcef_graph._model.model import Model, network_of, roles_of
 from kcef_graph._model.node import factor_of
-from kcef_graph._queries.evidence import Between
 
 _Value = TypeVar("_Value")
 _CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
@@ -38,11 +40,15 @@ def _matches(text: str, names: Sequence[Hashable]) -> list[Hashable]:
     return found + [name for name in names if tidy(str(name)) == tidy(text)]
 
 
-def column_name(option: str, text: str, names: Sequence[Hashable]) -> Hashable:
-    """The name that text spells."""
+def _named(text: str, names: Sequence[Hashable], context: str = "") -> Hashable:
     for name in _matches(text, names):
         return name
-    raise DataError(f"{option}: There is no column {text!r}. {suggest(text, names)}")
+    raise DataError(f"{context}There is no column {text!r}. {suggest(text, names)}")
+
+
+def column_name(option: str, text: str, names: Sequence[Hashable]) -> Hashable:
+    """The name that text spells."""
+    return _named(text, names, f"{option}: ")
 
 
 def _split(
@@ -126,8 +132,15 @@ def _value(columns: Sequence[Column], text: str) -> object:
     return [column.parse(part) for column, part in zip(columns, parts, strict=True)]
 
 
+def _with_exposures(model: Model) -> Model:
+    """So that they can be named like nodes."""
+    network = network_of(model)
+    return Model(with_inputs(network, input_names(network, entries=False)), roles_of(model))
+
+
 def interventions(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     """The `do` of `Model.sample`."""
+    model = _with_exposures(model)
 
     def read(name: Hashable, change: str, text: str) -> object:
         columns = factor_of(model[name]).response.columns
@@ -155,6 +168,7 @@ def _range(column: Column, text: str) -> Between:
 
 def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     """The `given` of `Model.sample`, for whole nodes or single columns of vector-valued ones."""
+    model = _with_exposures(model)
     targets: dict[Hashable, Sequence[Column]]
     targets = {column.name: (column,) for column in network_of(model).schema.columns}
     targets |= {name: factor_of(model[name]).response.columns for name in model}
@@ -168,8 +182,18 @@ def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
     return _collect("--given", texts, list(targets), read)
 
 
+def _companions(option: str, texts: Iterable[str], names: Sequence[Hashable]) -> Companions:
+    def read(name: Hashable, change: str, text: str) -> object:
+        column, colon, codes = text.rpartition(":")
+        if option == "--events" and colon and not _matches(text, names):
+            return _named(column, names), codes.split(",")
+        return _named(text, names)
+
+    return _collect(option, texts, names, read) or None
+
+
 def roles(said: RowOptions, names: Sequence[Hashable]) -> dict[str, Any]:
-    """The `weights`, `counts`, `groups` and `na_values` of `kg.fit`."""
+    """The arguments of `kg.fit` that say how rows were collected, and its `na_values`."""
     codes: dict[Hashable, list[str]] = {}
     for text in said["na"]:
         try:
@@ -188,4 +212,7 @@ def roles(said: RowOptions, names: Sequence[Hashable]) -> dict[str, Any]:
             raise DataError(f"--{role} and --no-{role} contradict each other. Keep one of them.")
         if denied:
             found[role] = False
+    found["events"] = _companions("--events", said["events"], names)
+    found["entry"] = _companions("--entry", said["entry"], names)
+    found["exposure"] = _companions("--exposure", said["exposure"], names)
     return found | {"na_values": codes or None}

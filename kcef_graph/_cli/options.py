@@ -20,6 +20,9 @@ class RowOptions(TypedDict):
     weights: str | None
     counts: str | None
     groups: str | None
+    events: tuple[str, ...]
+    entry: tuple[str, ...]
+    exposure: tuple[str, ...]
     no_counts: bool
     no_groups: bool
     na: tuple[str, ...]
@@ -54,7 +57,7 @@ def model_options(command: FC) -> FC:
 
 
 def row_options(command: FC) -> FC:
-    """--weights, --counts, --groups and --na, which `assignments.roles` reads."""
+    """The options on how rows were collected, which `assignments.roles` reads."""
     weights = "The column of sampling weights, of which only the ratios matter."
     counts = "The column that says how many independent rows each row stands for."
     single = "Say that each row is one sampled row, where the weights could be counts."
@@ -65,6 +68,15 @@ def row_options(command: FC) -> FC:
     independent = "Take the rows as independent, even if an identifier repeats."
     na = "A code that means missing, as in -999, or in one column only, as in age=99. Repeatable."
     click.option("--na", multiple=True, metavar="[NAME=]CODE", help=na)(command)
+    events = (
+        "The column that says whether a time ended in an event, as in time=died. Name any code but "
+        "true or 1, as in time=status:2 or time=status:1,2. Repeatable."
+    )
+    entry = "The value that a column had to pass to be in the table, as in age=age_in. Repeatable."
+    exposure = "The column that a count's mean is proportional to, as in claims=years. Repeatable."
+    click.option("--exposure", multiple=True, metavar="COUNT=NAME", help=exposure)(command)
+    click.option("--entry", multiple=True, metavar="TIME=NAME", help=entry)(command)
+    click.option("--events", multiple=True, metavar="TIME=NAME[:CODES]", help=events)(command)
     click.option("--no-groups", is_flag=True, help=independent)(command)
     click.option("--groups", metavar="NAME", help=groups)(command)
     click.option("--no-counts", is_flag=True, help=single)(command)

@@ -21,6 +21,8 @@ from kcef_graph._common.errors import (
 from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing
+from kcef_graph._data.roles import Roles
+from kcef_graph._laws.inputs import input_names
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph._queries import tables
@@ -49,14 +51,13 @@ def render(
         scores = model.logpdf(rows, n_jobs=n_jobs, progress=progress)
         checks = model.check(rows, rng=seed)
         verdict = diagnose(model.sample_chains(_DRAWS, rng=rng, n_jobs=n_jobs, progress=progress))
-        # This fills the columns that an intervention has set, and blanks unseen levels.
-        tidy = network_of(model).schema.decode(tables.encode(network_of(model), rows))
+        tidy = _tidy(model, rows, rng)
         sections = [
             *_structure(model),
-            *_independences(model, tidy, seed),
+            *_independences(model, tidy, rows, seed),
+            *_survival(model, rows, seed),
             *_conditionals(model, tidy, checks, seed, progress),
-            *_pairs(model, tidy, seed),
-            *_synthetic(model, tidy, seed, progress),
+            *_draws(model, tidy, seed, progress),
             *_calibration(model, rows, checks, seed),
             *_diagnosis(verdict),
         ]
@@ -65,6 +66,46 @@ def render(
     parts = [html.text("p", opening), _headlines(model, scores, checks, verdict)]
     parts += [html.text("h2", "Warnings"), html.bullets(notes)] if notes else []
     return html.page(f"Model report: {names[0]}", parts + sections)
+
+
+def _tidy(model: Model, rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """The model's columns and exposures, with a draw in each range.
+
+    This also fills the columns that an intervention has set, and blanks unseen levels.
+    """
+    cells = tables.read(network_of(model), rows, entries=False)
+    return cells.network.schema.decode(tables.with_ranges_drawn(cells, rng))
+
+
+def _survival(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
+    schema = network_of(model).schema
+    censored = [schema.columns[k] for k in schema.noted]
+    censored = [c for c in censored if c.observation.exposure is None and not c.levels]
+    if not censored:
+        return
+    yield html.text("h2", "Censored columns")
+    yield html.text(
+        "p",
+        "Each curve lies over the estimate of Kaplan and Meier, or of Turnbull, from these rows. "
+        "In the pictures below, each range is shown as one draw from the model within it.",
+    )
+    images = []
+    for column in censored[:_MOST_PANELS]:
+        figure = _figure(5.4, 3.7)
+        plots.survival(model, column.name, rows, ax=figure.subplots(), rng=seed)
+        images.append(html.image(figure, f"The survival curve of {column.name}"))
+    yield html.gallery(images)
+
+
+def _draws(model: Model, rows: pd.DataFrame, seed: int, progress: bool | None) -> Iterator[str]:
+    if not input_names(network_of(model)):
+        yield from _pairs(model, rows, seed)
+        yield from _synthetic(model, rows, seed, progress)
+        return
+    yield html.text("h2", "Data and draws")
+    yield html.text(
+        "p", "They are not compared, since draws have no delayed entry and an exposure of 1."
+    )
 
 
 @contextmanager
@@ -122,12 +163,23 @@ def _structure(model: Model) -> Iterator[str]:
         yield html.image(figure, "The model's graph")
 
 
-def _independences(model: Model, rows: pd.DataFrame, seed: int) -> Iterator[str]:
+def _independences(model: Model, rows: pd.DataFrame, raw: pd.DataFrame, seed: int) -> Iterator[str]:
     varying = [c for c in network_of(model).schema.columns if rows[c.name].nunique() > 1]
     if not 1 < len(varying) <= _MOST_TESTED or len(rows) < _LEAST_TESTED:
         return
     kinds = {column.name: column.declaration(False) for column in varying}
-    tests = check_graph(rows[list(kinds)], model.graph, columns=kinds, rng=seed, progress=False)
+    roles = Roles().recalling_columns(network_of(model).schema, kinds)
+    inputs = Roles(entry=roles.entry, exposure=roles.exposure).named(raw.columns)
+    table = pd.concat([rows[list(kinds)], raw[inputs].set_axis(rows.index)], axis=1)
+    tests = check_graph(
+        table,
+        model.graph,
+        columns=kinds,
+        entry=roles.entry,
+        exposure=roles.exposure,
+        rng=seed,
+        progress=False,
+    )
     yield html.text("h2", "Test of the graph")
     if tests.empty:
         yield html.text("p", "The graph implies no independence, so there is nothing to test.")
@@ -151,7 +203,12 @@ def _conditionals(
     model: Model, rows: pd.DataFrame, checks: pd.DataFrame, seed: int, progress: bool | None
 ) -> Iterator[str]:
     panels = [
-        model[name] for name, count in checks["rows"].items() if count and _varies(model[name])
+        model[name]
+        for name, count in checks["rows"].items()
+        # Rows that entered late are no sample of their node's law.
+        if count
+        and _varies(model[name])
+        and factor_of(model[name]).column.observation.entry is None
     ]
     shown, images = panels[:_MOST_PANELS], []
     with progress_bar("Drawing", len(shown), progress) as bar:

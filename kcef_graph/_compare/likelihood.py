@@ -12,7 +12,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._data.names import name_index
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import PerRow, Table
+from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._fit.units import Units
 from kcef_graph._model.model import Model, frame_for, network_of, roles_of
 
@@ -62,6 +62,24 @@ def _recalled(said: Roles, models: Mapping[Any, Model], frame: pd.DataFrame) -> 
     return replace(said, **merged)
 
 
+def _companions(
+    role: str, said: Companions, models: Mapping[Any, Model], frame: pd.DataFrame
+) -> Companions:
+    """The same for `events` or `entry`."""
+    if said is not None:
+        return said
+    merged: dict[Hashable, object] = {}
+    for model in models.values():
+        recalled = Roles().recalling_columns(network_of(model).schema, frame.columns)
+        for name, given in (getattr(recalled, role) or {}).items():
+            if merged.setdefault(name, given) != given:
+                raise DataError(
+                    f"The models read the {role} of {name!r} from {merged[name]!r} and from "
+                    f"{given!r}. Say which to score them by, with {role}=."
+                )
+    return merged or None
+
+
 def _mean_and_error(values: Array, units: Units) -> tuple[Array, Array]:
     mean = units.share @ values
     return mean, np.sqrt(units.variance(values - mean))
@@ -74,6 +92,8 @@ def compare(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    entry: Companions = None,
     encoding: str | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -87,6 +107,8 @@ def compare(
             that this table has none.
         counts: Likewise.
         groups: Likewise, if the table has them. The errors allow for them.
+        events: Likewise. A model that was not told of them is scored by them too.
+        entry: Likewise.
         encoding: That of a text file, as in `kg.fit`.
         n_jobs: How many processes score the rows, as in joblib.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -112,7 +134,12 @@ def compare(
             f"The table has {len(frame)} rows, and a standard error needs at least 2 that are "
             "independent."
         )
-    scores = [model.logpdf(frame, n_jobs=n_jobs, progress=progress) for model in models.values()]
+    events = _companions("events", events, models, frame)
+    entry = _companions("entry", entry, models, frame)
+    scores = [
+        model.logpdf(frame, events=events, entry=entry, n_jobs=n_jobs, progress=progress)
+        for model in models.values()
+    ]
     logs = np.column_stack(scores)[marks.rows]
     with np.errstate(invalid="ignore"):
         means, errors = _mean_and_error(logs, units)

@@ -14,9 +14,10 @@ from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.reading import refuse_companions
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Kinds
-from kcef_graph._model.model import Model
+from kcef_graph._model.model import Model, network_of
 
 _LEAST_DRAWS = 1000
 
@@ -27,6 +28,9 @@ def as_tables(
     """Each input as a frame. A model is sampled, by default to the size of the largest table."""
     reading = Reading(encoding)
     tables = {role: as_frame(x, reading) for role, x in inputs.items() if not isinstance(x, Model)}
+    for model in (source for source in inputs.values() if isinstance(source, Model)):
+        for table in tables.values():
+            refuse_companions(network_of(model).schema, table, "kg.compare or model.check")
     if draws is None:
         draws = max([_LEAST_DRAWS, *map(len, tables.values())])
     check_count("draws", draws, MIN_ROWS)

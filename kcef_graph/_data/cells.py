@@ -105,9 +105,12 @@ def _parse_numbers(series: pd.Series, name: Hashable) -> Array:
     codes, values = distinct(series, name)
     parsed = [*map(number, values), np.nan]
     if (words := np.array([value is None for value in parsed])[codes]).any():
+        remedy = "Correct or empty the cell"
+        if re.match("[<>≤≥] *[^\\d .]|(ND|BDL|BQL|BLQ)$", str(series.iloc[int(np.argmax(words))])):
+            remedy = "If it marks a limit of detection, write the limit, as in '<0.6'"
         raise DataError(
-            f"Column {name!r} should hold numbers, but has {first(series, words)}. Correct or "
-            "empty the cell; if the values are labels, declare the column Categorical()."
+            f"Column {name!r} should hold numbers, but has {first(series, words)}. {remedy}; if "
+            "the values are labels, declare the column Categorical()."
         )
     result: Array = np.array(parsed, dtype=np.float64)[codes]
     return result

@@ -10,13 +10,16 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, DataWarning, GraphError, warn
 from kcef_graph._common.types import Array
-from kcef_graph._data import cells, date_numbers, screening, vocabulary
+from kcef_graph._data import cells, date_numbers, ranges, screening, vocabulary
+from kcef_graph._data.censored import censored_kind, seen_span, shows_bound
 from kcef_graph._data.clock import read_clock
 from kcef_graph._data.dtypes import dtype_name, storage
 from kcef_graph._data.identifiers import find_identifiers
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.limits import MAX_COLUMNS, MAX_MAGNITUDE, MIN_ROWS
 from kcef_graph._data.names import locate, suggest
+from kcef_graph._data.observation import LOWER, UPPER, Observation, exact_codes, is_range
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.support import missing_codes, numeric_kind
 
@@ -32,32 +35,45 @@ def infer_schema(
     frame: pd.DataFrame,
     names: Sequence[Hashable] | None = None,
     declared: Mapping[Any, Declared] | None = None,
+    roles: Roles | None = None,
 ) -> Schema:
     """Describe the named columns in the frame's order, or every usable one if `names` is None.
+
+    A column that has one of the `roles` is none of them.
 
     Raises:
         GraphError: A name is not a column.
         DataError: The table, a named column or a declared kind cannot be used.
     """
+    whole = frame
+    observations = roles.observations(frame.columns) if roles else {}
+    if reserved := roles.named(frame.columns) if roles else []:
+        frame = frame.loc[:, [name not in reserved for name in frame.columns]]
     chosen = _choose(frame, names)
     _check_size(len(frame), len(chosen))
     kinds = _declared_kinds(frame, declared)
-    identifiers = find_identifiers(frame, kinds) if names is None else []
+    observed = set(locate(observations, frame.columns).values())
+    identifiers = find_identifiers(frame, {*kinds, *observed}) if names is None else []
     columns = []
     unusable = []
     for position, name in sorted(chosen.items()):
         series = frame.iloc[:, position]
         kind = kinds.get(position)
+        is_needed = names is not None or position in observed
         try:
             if position in identifiers:
                 raise _UnusableError(screening.IDENTIFIER)
-            if kind is None and names is not None and screening.holds_times(series):
+            if kind is None and is_needed and screening.holds_times(series):
                 kind = Time()
-            column = _column(name, series, kind, named=names is not None)
+            if position in observed or holds_ranges(name, series, kind):
+                observation = observations.get(frame.columns[position], Observation())
+                column = _observed(name, series, kind, observation, whole)
+            else:
+                column = _column(name, series, kind, named=is_needed)
             is_lenient = position not in kinds or isinstance(kind, Time)
             columns.append(replace(column, declared=position in kinds, lenient=is_lenient))
         except _UnusableError as reason:
-            if names is not None or position in kinds:
+            if is_needed or position in kinds:
                 raise DataError(_refusal(name, str(reason), position in kinds)) from None
             unusable.append(f"{name!r} ({reason})")
     _report_unusable(unusable, len(columns))
@@ -69,7 +85,8 @@ def unusable_reason(name: Hashable, series: pd.Series) -> str:
     """What a column holds, if that alone keeps it out of a keyword graph."""
     with suppress(DataError):  # which a fit raises if it needs the column
         try:
-            _column(name, series, None)
+            if not holds_ranges(name, series, None):
+                _column(name, series, None)
         except _UnusableError as reason:
             return str(reason)
     return ""
@@ -144,7 +161,8 @@ def _report_codes(frame: pd.DataFrame, chosen: dict[int, Hashable], columns: lis
     for column in columns:
         worded = any(isinstance(level, str | bool | tuple) for level in column.levels)
         if column.name in positions and not (worded or column.clock):
-            values = cells.numbers(frame.iloc[:, positions[column.name]], column.name)
+            series = frame.iloc[:, positions[column.name]]
+            values = exact_codes(Column(column.name, Continuous(), "float64").notes(series))
             if codes := missing_codes(values[~np.isnan(values)]).tolist():
                 found[column.name] = [int(code) if code % 1 == 0 else code for code in codes]
     if found:
@@ -153,6 +171,96 @@ def _report_codes(frame: pd.DataFrame, chosen: dict[int, Hashable], columns: lis
             f"modelled as real values. If they mean missing, pass na_values={found!r}.",
             DataWarning,
         )
+
+
+def holds_ranges(name: Hashable, series: pd.Series, kind: Declared | None) -> bool:
+    """Whether some cells are ranges of a number. Where the kind is declared, bands are too."""
+    is_category = isinstance(series.dtype, pd.CategoricalDtype)
+    if isinstance(kind, Categorical) or (is_category and kind is None):
+        return False
+    if series.dtype.kind not in "OU":
+        return False
+    labels, counts = _tally(name, series)
+    if all(ranges.span_of(label) is None for label in labels):
+        return False
+    return kind is not None or screening.is_numeric_text(labels, counts)
+
+
+def _limits_of(name: Hashable, series: pd.Series) -> pd.Series:
+    """The cells that are values, and the ends of those that are ranges."""
+    places, spans = ranges.find_spans(series, name)
+    if not spans:
+        return series
+    ends = [end for span in spans for end in span[:2] if end is not None]
+    return pd.Series([*series[places < 0], *ends], dtype=object).infer_objects()
+
+
+def _observed(
+    name: Hashable,
+    series: pd.Series,
+    kind: Declared | None,
+    observation: Observation,
+    frame: pd.DataFrame,
+) -> Column:
+    """A column with ranges among its cells, or that other columns of the frame go with."""
+    if isinstance(kind, Categorical):
+        raise DataError(
+            f"Column {name!r} is declared Categorical(), but events=, entry= and exposure= are "
+            "for numbers. Drop one of the two."
+        )
+    limits = _limits_of(name, series)
+    if limits.isna().all():
+        raise _UnusableError(screening.EMPTY)
+    if isinstance(kind, Time) or (kind is None and screening.holds_times(limits)):
+        column = _column(name, limits, Time())
+        column = replace(column, kind=Integer(lower=0) if column.bounds[0] == 0 else Integer())
+    else:
+        _reject(screening.time_reason(series))
+        if kind is None and observation.exposure is not None:
+            kind = Integer(lower=0)
+        if kind is None:
+            free = Column(name, Continuous(), "float64", observation=observation)
+            kind = censored_kind(free.read(series, frame))
+        # This reports any word by its own row.
+        Column(name, Continuous(), "float64").notes(series)
+        column = _numeric(name, _as_numbers(name, limits), kind)
+    column = replace(column, observation=observation)
+    if observation.exposure is not None:
+        _check_counts(column, series)
+    notes = column.read(series, frame, strict=True)
+    if not is_range(notes).any():
+        return column
+    _check_spread(column, series, notes)
+    span = seen_span(notes, isinstance(column.kind, Integer))
+    observation = replace(observation, has_ranges=True, seen_from=span[0], seen_to=span[1])
+    if shows_bound(notes, column.bounds[0]):
+        observation = replace(observation, shows_bound=True)
+    return replace(column, observation=observation)
+
+
+def _check_counts(column: Column, series: pd.Series) -> None:
+    found = f"Column {column.name!r} has an exposure, and so must hold counts"
+    if column.kind != Integer(lower=0) and column.kind != Integer():
+        raise DataError(f"{found}, but is {column.kind}. Leave its kind undeclared.")
+    values = exact_codes(Column(column.name, Continuous(), "float64").notes(series))
+    if (rows := (values < 0) | (np.floor(values) < values)).any():
+        raise DataError(
+            f"{found}, but has {cells.first(series, rows)}. Correct it; or for an amount, divide "
+            "it by its exposure and give that with weights=."
+        )
+
+
+def _check_spread(column: Column, series: pd.Series, notes: Array) -> None:
+    """Ranges that all hold one value are likeliest under a law that has no other."""
+    if notes[:, LOWER].max() > notes[:, UPPER].min() or (notes[:, LOWER] == notes[:, UPPER]).any():
+        return
+    remedy = "Leave it out, or declare it Categorical() to keep its cells as labels."
+    if column.observation.events is not None:
+        remedy = f"Check which code of {column.observation.events!r} means an event."
+    raise DataError(
+        f"Column {column.name!r} has no exact value, and its ranges all overlap, starting with "
+        f"{cells.first(series, is_range(notes))}. No distribution follows from that. {remedy}"
+    )
 
 
 def _column(

@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from kcef_graph._common.errors import DataError
 from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.names import locate
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Kinds
@@ -35,3 +37,19 @@ def model_frame(data: Any, schema: Schema, memory: Roles, encoding: str | None) 
     if isinstance(data, pd.DataFrame):
         return as_frame(data)
     return as_frame(data, model_reading(schema, memory, encoding))
+
+
+def refuse_companions(schema: Schema, frame: pd.DataFrame, remedy: str) -> None:
+    """For what sets a table's cells beside a model's draws, which have no censoring or exposure."""
+    for column in schema.columns:
+        observation = column.observation
+        if not (observation.columns and locate([column.name], frame.columns)):
+            continue
+        found = locate(observation.columns, frame.columns)
+        if observation.events in found:
+            Schema((column,)).encode(frame)
+        for name in (name for name in (observation.entry, observation.exposure) if name in found):
+            raise DataError(
+                f"The table's {column.name!r} depends on {name!r} and the model's draws do not, so "
+                f"they cannot be set side by side. Use {remedy}."
+            )

@@ -13,12 +13,21 @@ from kcef_graph._data import cells
 from kcef_graph._data.counts import in_pieces
 from kcef_graph._data.frames import aligned, as_series
 from kcef_graph._data.names import locate, suggest
-from kcef_graph._data.types import Codes, PerRow
+from kcef_graph._data.observation import Observation
+from kcef_graph._data.schema import Schema
+from kcef_graph._data.types import Codes, Companions, PerRow
 
 NO_WEIGHT = "Every weight is 0, so no row is left. Give some a weight and a count above zero."
 
 _PER_ROW = ("weights", "counts", "groups")
 """The roles that are a column's name or one value for each row. `Roles` has a field for each."""
+_PER_COLUMN = ("events", "entry", "exposure")
+"""The roles that map columns to others. A model remembers them in each column's `Observation`."""
+_EXAMPLES = {
+    "events": {"time": "died"},
+    "entry": {"age": "age_in"},
+    "exposure": {"claims": "years"},
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,17 @@ class Roles:
     encoding: str | None = field(default=None, kw_only=True)
     groups_found: bool = field(default=False, kw_only=True)
     na_values: Codes = field(default=None, kw_only=True)
+    events: Companions = field(default=None, kw_only=True)
+    entry: Companions = field(default=None, kw_only=True)
+    exposure: Companions = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for role in _PER_COLUMN:
+            if self.has(role) and not isinstance(getattr(self, role), Mapping):
+                raise TypeError(
+                    f"{role}= must map a column to the one that goes with it, as in "
+                    f"{role}={_EXAMPLES[role]}."
+                )
 
     def has(self, role: str) -> bool:
         return getattr(self, role) is not None and getattr(self, role) is not False
@@ -83,28 +103,72 @@ class Roles:
     @property
     def columns(self) -> int:
         """The most columns that have a role."""
-        return len(list(self.given()))
+        return len(list(self.given())) + sum(len(getattr(self, r) or ()) for r in _PER_COLUMN)
+
+    def _per_row(self, names: list[Hashable]) -> list[Hashable]:
+        return [_found(role, given, names) for role, given in self.given() if _is_name(given)]
 
     def named(self, names: Iterable[Hashable]) -> list[Hashable]:
         """The table's columns that have a role, and so are no nodes of a keyword graph."""
         names = list(names)
-        found = []
-        for role, given in self.given():
-            if not _is_name(given):
-                continue
-            if not (position := locate([given], names)):
-                raise DataError(
-                    f"{role}= names {given!r}, which the table lacks. {suggest(given, names)}"
-                )
-            found.append(names[position[given]])
-        return found
+        companions = [name for own in self.observations(names).values() for name in own.columns]
+        return list(dict.fromkeys([*self._per_row(names), *companions]))
+
+    def observations(self, names: Iterable[Hashable]) -> dict[Hashable, Observation]:
+        """For each of a table's columns that has any, the others that go with it."""
+        names = list(names)
+        found: dict[Hashable, dict[str, Any]] = {}
+        for role in _PER_COLUMN:
+            for owner, given in (getattr(self, role) or {}).items():
+                own = found.setdefault(_found(role, owner, names), {})
+                is_pair = isinstance(given, tuple | list) and len(given) == 2
+                if role == "events" and is_pair and not locate([tuple(map(str, given))], names):
+                    given, own["event_codes"] = given[0], _listed(given[1])
+                if not _is_name(given):
+                    raise TypeError(f"{role}= takes names of columns, as in {_EXAMPLES[role]}.")
+                own[role] = _found(role, given, names)
+        observations = {owner: Observation(**own) for owner, own in found.items()}
+        for owner, observation in observations.items():
+            _check_companions(owner, observation, observations)
+        return observations
+
+    def of_rows(self) -> "Roles":
+        """Without `events`, `entry` and `exposure`."""
+        return replace(self, events=None, entry=None, exposure=None)
+
+    def of_columns(self) -> "Roles":
+        """Only `events`, `entry` and `exposure`."""
+        return Roles(events=self.events, entry=self.entry, exposure=self.exposure)
+
+    def require_recalled(self, said: "Roles", names: Iterable[Hashable]) -> None:
+        """Name any column that these roles have from a model's memory, and that a table lacks."""
+        for role in (role for role in _PER_COLUMN if getattr(said, role) is None):
+            for given in (getattr(self, role) or {}).values():
+                options = [given, given[0]] if isinstance(given, tuple) else [given]
+                if not locate(options, names):
+                    raise DataError(_forgotten(role, options[-1]))
+
+    def recalling_columns(self, schema: Schema, names: Iterable[Hashable]) -> "Roles":
+        """With any unsaid `events`, `entry` and `exposure` as a model's named columns had them."""
+        present = locate(schema.names, names)
+        recalled: dict[str, dict[Hashable, object]] = {role: {} for role in _PER_COLUMN}
+        for column in (column for column in schema.columns if column.name in present):
+            own = column.observation
+            for role in (role for role in _PER_COLUMN if getattr(own, role) is not None):
+                is_coded = role == "events" and own.event_codes
+                name = getattr(own, role)
+                recalled[role][column.name] = (name, own.event_codes) if is_coded else name
+        unsaid: dict[str, Any] = {
+            role: own or None for role, own in recalled.items() if getattr(self, role) is None
+        }
+        return replace(self, **unsaid)
 
     def remembered(self) -> "Roles":
         """What a model keeps: the names of columns, and never a value of a row."""
         arrays: dict[str, Any] = {
             role: Unsaved() for role, given in self.given() if not _is_name(given)
         }
-        return replace(self, na_values=None, **arrays)
+        return replace(self.of_rows(), na_values=None, **arrays)
 
     def recalling(
         self, memory: "Roles", names: Iterable[Hashable], optional: Iterable[str] = ()
@@ -135,7 +199,7 @@ class Roles:
     def _column(self, role: str, frame: pd.DataFrame) -> tuple[pd.Series, Hashable]:
         given = getattr(self, role)
         if _is_name(given):
-            self.named(frame.columns)
+            _found(role, given, list(frame.columns))
             return frame.iloc[:, locate([given], frame.columns)[given]], given
         series = as_series(aligned(given, frame.index, role), role)
         if len(series) != len(frame):
@@ -228,14 +292,32 @@ class Roles:
         return replace(self, na_values=kept or None)
 
     def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The frame with those codes blanked, but for the columns that have a role."""
+        """The frame with those codes blanked, but for its weights, counts and groups."""
         result = frame.copy(deep=False)
         codes = self.codes(frame.columns)
-        reserved = self.named(frame.columns)
+        reserved = self._per_row(list(frame.columns))
         for position, name in enumerate(frame.columns):
             if name in codes and name not in reserved:
                 result.isetitem(position, cells.blanked(frame.iloc[:, position], codes[name]))
         return result
+
+
+def _found(role: str, name: Hashable, names: list[Hashable]) -> Hashable:
+    """The name as the table spells it."""
+    if not (position := locate([name], names)):
+        raise DataError(f"{role}= names {name!r}, which the table lacks. {suggest(name, names)}")
+    return names[position[name]]
+
+
+def _check_companions(
+    owner: Hashable, own: Observation, observations: Mapping[Hashable, Observation]
+) -> None:
+    for name in (name for name in own.columns if name in observations):
+        raise DataError(
+            f"Column {name!r} goes with {owner!r}, and so is no node. Pass a copy of it for that."
+        )
+    if own.entry is not None and own.exposure is not None:
+        raise DataError(f"Column {owner!r} has an entry and an exposure. Keep one of them.")
 
 
 def _forgotten(role: str, known: object) -> str:

@@ -1,6 +1,6 @@
 """Columns and schemas, which translate between a table and a float64 matrix."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,17 @@ from kcef_graph._data.clock import Clock
 from kcef_graph._data.frames import as_frame, as_series, from_columns
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Kind, Time
 from kcef_graph._data.names import listing, locate, suggest
+from kcef_graph._data.observation import (
+    ENTRY,
+    EXPOSURE,
+    LOWER,
+    UPPER,
+    Observation,
+    exact_codes,
+    is_range,
+    plain_notes,
+)
+from kcef_graph._data.ranges import Span, find_spans
 
 UNSEEN = -1.0
 _DISALLOWED = "Correct the value, or fit a model that allows it."
@@ -51,6 +62,7 @@ class Column:
             interpolates between them. None if the file that held the column could not say.
         clock: For a column of times, what its whole numbers count.
         lenient: Whether the kind was only inferred, so that other values are possible too.
+        observation: Whether the cells were censored, and the columns that go with this one.
     """
 
     name: Hashable
@@ -66,6 +78,11 @@ class Column:
     knots: tuple[float, ...] | None = field(default=(), compare=False)
     clock: Clock | None = None
     lenient: bool = field(default=False, compare=False)
+    observation: Observation = field(default=Observation(), compare=False)
+
+    def __post_init__(self) -> None:
+        # Files of formats 1 and 2 have none.
+        object.__setattr__(self, "observation", self.observation or Observation())
 
     @property
     def is_spaced(self) -> bool:
@@ -128,6 +145,7 @@ class Column:
             isinstance(kind, Categorical)
             or self.clock
             or self.missing
+            or self.observation.columns
             or self._as_stored(probe) is not probe
         ):
             return largest, -largest, False
@@ -167,6 +185,103 @@ class Column:
                 raise DataError(f"{found} {_BETWEEN if self.is_spaced else _DISALLOWED}")
             warn(f"{found} {_UNLIKELY if self.lenient else _IMPOSSIBLE}", DataWarning)
         return codes
+
+    def _end_codes(self, ends: list[Any], missing: float) -> Array:
+        series = pd.Series(ends, dtype=object)
+        if self.clock:
+            codes = self.clock.encode(series, self.name)
+        else:
+            codes = self.snap(cells.numbers(series, self.name))
+        return np.where(np.isnan(codes), missing, codes)
+
+    def _above(self, codes: Array) -> Array:
+        """The least code that is greater than each."""
+        is_whole = isinstance(self.kind, Integer)
+        return np.asarray(np.floor(codes) + 1 if is_whole else np.nextafter(codes, np.inf))
+
+    def _closed_ends(self, spans: list[Span]) -> Array:
+        """Of shape (spans, 2). Equal ends are a value, whichever of them the cell excludes."""
+        given_lower, given_upper, excludes_lower, excludes_upper = zip(*spans, strict=True)
+        lower = self._end_codes(list(given_lower), -np.inf)
+        upper = self._end_codes(list(given_upper), np.inf)
+        is_wide = lower < upper
+        lower = np.where(excludes_lower & is_wide & (lower > -np.inf), self._above(lower), lower)
+        upper = np.where(excludes_upper & is_wide & (upper < np.inf), -self._above(-upper), upper)
+        if self.observation.shows_bound:
+            least = self._above(np.array(self.bounds[0]))
+            lower = np.where((lower == -np.inf) & (upper >= least) & (upper < np.inf), least, lower)
+        if isinstance(self.kind, Integer):
+            return np.column_stack([np.ceil(lower), np.floor(upper)])
+        return np.column_stack([lower, upper])
+
+    def notes(self, values: Any, *, strict: bool = False) -> Array:
+        """`encode` for cells that may be ranges, as a row of `observation`'s notes for each."""
+        series = as_series(values, self.name)
+        if self.levels:
+            return plain_notes(self.encode(series, strict=strict))
+        series = cells.blanked(series, self.missing)
+        places, spans = find_spans(series, self.name)
+        if not spans:
+            return plain_notes(self.encode(series, strict=strict))
+        is_span = places >= 0
+        notes = plain_notes(self.encode(series.astype(object).mask(is_span), strict=strict))
+        notes[is_span, :ENTRY] = self._closed_ends(spans)[places[is_span]]
+        if (is_empty := notes[:, LOWER] > notes[:, UPPER]).any():
+            raise DataError(
+                f"Column {self.name!r} has the range {cells.first(series, is_empty)}, which holds "
+                "none of its values. Put the lower end first, or widen the range."
+            )
+        return notes
+
+    def _check_ranges(self, series: pd.Series, notes: Array, strict: bool) -> None:
+        least, most = self.bounds
+        if (
+            is_out := is_range(notes) & ((notes[:, UPPER] < least) | (notes[:, LOWER] > most))
+        ).any():
+            found = f"Column {self.name!r} lies from {least:g} to {most:g}, but is known to be "
+            found += f"outside that at {cells.first(series, is_out)}."
+            if strict:
+                raise DataError(f"{found} {_DISALLOWED}")
+            warn(f"{found} {_IMPOSSIBLE}", DataWarning)
+
+    def _entries(self, frame: pd.DataFrame, notes: Array) -> Array:
+        """An entry at the column's lower bound is no delay."""
+        series = self.observation.cells_of("entry", self.name, frame)
+        entries = self.entry_column().encode(series)
+        reached = np.where(np.isinf(notes[:, UPPER]), notes[:, LOWER], notes[:, UPPER])
+        faults = (
+            (np.isnan(entries) & (reached > -np.inf), "is needed for each time"),
+            ((entries > reached) & (reached > -np.inf), f"may not come after {self.name!r}"),
+        )
+        for rows, rule in faults:
+            if rows.any():
+                raise DataError(
+                    f"The entry ({self.observation.entry!r}) {rule}, but has "
+                    f"{cells.first(series, rows)}. Correct it, or drop the row."
+                )
+        return np.where(entries > self.bounds[0], entries, -np.inf)
+
+    def entry_column(self) -> "Column":
+        """The column of the entries, which has this one's codes."""
+        dtype = self.dtype if self.clock else "float64"
+        name = self.observation.entry
+        return Column(name, Continuous(), dtype, clock=self.clock, missing=self.missing)
+
+    def read(self, series: pd.Series, frame: pd.DataFrame, *, strict: bool = False) -> Array:
+        """`notes`, with what the frame's other columns say of these cells."""
+        notes = self.notes(series, strict=strict)
+        observation = self.observation
+        if observation.entry is not None:
+            notes[:, ENTRY] = self._entries(frame, notes)
+        if observation.events is not None:
+            rows = observation.censored(self.name, frame, np.isfinite(notes[:, LOWER]))
+            is_value = notes[:, LOWER] == notes[:, UPPER]
+            notes[rows & is_value, LOWER] = self._above(notes[rows & is_value, LOWER])
+            notes[rows, UPPER] = np.inf
+        if observation.exposure is not None:
+            notes[:, EXPOSURE] = observation.exposures(self.name, frame, notes[:, LOWER])
+        self._check_ranges(series, notes, strict)
+        return notes
 
     def encode_setting(self, values: Any) -> Array:
         """The codes of values imposed on the column. Any number will do, but no new label."""
@@ -298,8 +413,43 @@ class Schema:
             raise DataError(f"The model has no column {name!r}. {suggest(name, self.names)}")
         return position
 
+    @cached_property
+    def noted(self) -> list[int]:
+        """The positions of the columns whose training cells need notes beside their codes."""
+        return [k for k, column in enumerate(self.columns) if not column.observation.is_plain]
+
+    def observed_as(self, observations: Mapping[Hashable, Observation]) -> "Schema":
+        """With these columns' observations replaced."""
+        return Schema(
+            tuple(
+                replace(c, observation=observations[c.name]) if c.name in observations else c
+                for c in self.columns
+            )
+        )
+
     def encode(self, frame: Any, *, strict: bool = False) -> Array:
-        """Turn a table into an (n, k) matrix, matching columns by name and ignoring others."""
+        """`read` where values are needed, and no other column is. A range is refused."""
+        frame = as_frame(frame)
+        schema = self
+        if self.noted:
+            schema = self.observed_as({c.name: c.observation.within(frame) for c in self.columns})
+        matrix, notes = schema.read(frame, strict=strict)
+        for position, own in notes.items():
+            if (rows := is_range(own)).any():
+                name = self.names[position]
+                series = frame.iloc[:, locate([name], frame.columns)[name]]
+                raise DataError(
+                    f"Column {name!r} is only known to lie in a range at "
+                    f"{cells.first(series, rows)}, and a value is needed here. Draw one with "
+                    "model.impute, or drop the row."
+                )
+        return matrix
+
+    def read(self, frame: Any, *, strict: bool = False) -> tuple[Array, dict[int, Array]]:
+        """Turn a table into an (n, k) matrix, matching columns by name and ignoring others.
+
+        A range is NaN there. The notes are those of each column that is more than its codes.
+        """
         frame = as_frame(frame)
         positions = locate(self.names, frame.columns)
         absent = [name for name in self.names if name not in positions]
@@ -309,10 +459,18 @@ class Schema:
                 f"{'it' if len(absent) == 1 else 'them'}. {suggest(absent[0], frame.columns)}"
             )
         matrix, done = self._plain_numbers(frame, [positions[name] for name in self.names])
-        for target in np.flatnonzero(~done):
+        notes = {}
+        for target in np.flatnonzero(~done).tolist():
             column = self.columns[target]
-            matrix[:, target] = column.encode(frame.iloc[:, positions[column.name]], strict=strict)
-        return matrix
+            series = frame.iloc[:, positions[column.name]]
+            if column.levels and not column.observation.columns:
+                matrix[:, target] = column.encode(series, strict=strict)
+                continue
+            own = column.read(series, frame, strict=strict)
+            matrix[:, target] = exact_codes(own)
+            if column.observation.columns or is_range(own).any():
+                notes[target] = own
+        return matrix, notes
 
     @cached_property
     def _limits(self) -> Array:

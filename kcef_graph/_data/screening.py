@@ -13,6 +13,7 @@ from kcef_graph._common.errors import DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data import cells
 from kcef_graph._data.limits import MAX_LEVELS
+from kcef_graph._data.ranges import are_measurements, span_of
 from kcef_graph._data.support import FEW_VALUES
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -38,9 +39,15 @@ _DATE_ROWS = 2000
 
 
 def is_numeric_text(values: list[Any], counts: Array) -> bool:
-    """Tell whether distinct cells are numbers, apart from a few that look like mistakes."""
+    """Whether distinct cells are numbers or ranges, apart from a few that look like mistakes."""
     if all(isinstance(value, bool | np.bool_) for value in values):
         return False
+    if are_measurements(values):
+        is_number = np.array([span_of(value) is None for value in values])
+        if not is_number.any():
+            return True
+        others = [value for value, kept in zip(values, is_number, strict=True) if kept]
+        return None not in map(cells.number, others) or is_numeric_text(others, counts[is_number])
     parsed = [cells.number(value) for value in values]
     words = np.array([value is None for value in parsed])
     figures = np.isfinite(np.array(parsed, dtype=np.float64))

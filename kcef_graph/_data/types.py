@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import networkx as nx
 import pandas as pd
@@ -26,5 +26,7 @@ Graph: TypeAlias = (
 )
 PerRow: TypeAlias = Hashable | ArrayLike | None
 """A column's name, or one value for each row."""
+Companions: TypeAlias = Mapping[Any, object] | Literal[False] | None
+"""A mapping from columns to the names of those that go with them."""
 Codes: TypeAlias = Hashable | Iterable[Hashable] | Mapping[Any, object] | None
 """A value or a list of values for every column, or a mapping from columns to their own."""

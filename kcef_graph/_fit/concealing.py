@@ -4,6 +4,7 @@ import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
+from kcef_graph._data.rounding import rounded_outwards
 from kcef_graph._data.schema import Schema
 from kcef_graph._numerics.kernels import CACHE_ENTRIES, lifted, lifted_centres
 
@@ -14,8 +15,6 @@ _NEIGHBOURS = 4000
 """It is the nearest of so many rows."""
 _SHARED_ROWS = 8
 """A value in so many rows is not one row's alone, even if that row was completed several times."""
-_RANGE_STEPS = 20
-"""A range is rounded outward by at most this part of itself."""
 
 
 def centres_near(
@@ -57,20 +56,12 @@ def blurred_ends(values: Array, limits: Array) -> Array:
     return ends
 
 
-def round_step(span: float) -> float:
-    """The largest of 1, 2 and 5 times a power of ten that is at most `span`."""
-    power = 10.0 ** np.floor(np.log10(span))
-    return float(max(digit * power for digit in (1, 2, 5) if digit * power <= span * (1 + 1e-9)))
-
-
 def rounded_ranges(columns: Schema, ranges: Array) -> Array:
     """The columns' least and greatest codes, rounded outward but not past their bounds."""
     rounded = ranges.copy()
     for k, (column, (least, greatest)) in enumerate(zip(columns.columns, ranges.T, strict=True)):
-        if not column.levels and 1e-290 < greatest - least < np.inf:
-            step = round_step((greatest - least) / _RANGE_STEPS)
-            step = max(step, 1.0) if column.describe() == "integer" else step
-            ends = np.array([np.floor(least / step), np.ceil(greatest / step)]) * step
-            ends = np.clip([float(f"{end:.15g}") for end in ends], *column.bounds)
-            rounded[:, k] = min(ends[0], least), max(ends[1], greatest)
+        if not column.levels:
+            ends = rounded_outwards(least, greatest, float(column.describe() == "integer"))
+            lower, upper = np.clip(ends, *column.bounds)
+            rounded[:, k] = min(lower, least), max(upper, greatest)
     return rounded

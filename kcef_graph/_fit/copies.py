@@ -138,6 +138,9 @@ def with_copies_together(
     if roles.has("groups"):
         return replace(sample, weight=effective(sample.weight, sample.count))
     hashes = _cell_hashes(sample.values)
+    if sample.notes is not None:
+        noted = _cell_hashes(sample.notes.reshape(len(sample), -1)).reshape(sample.notes.shape)
+        hashes[:, schema.noted] = noted.sum(axis=2)
     counts = np.array([_distinct(column) for column in hashes.T])
     labelled = np.array([bool(column.levels) for column in schema.columns])
     counts = np.where(labelled, counts.clip(0, 2), counts)

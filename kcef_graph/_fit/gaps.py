@@ -7,10 +7,13 @@ import numpy as np
 
 from kcef_graph._common.errors import DataWarning, warn
 from kcef_graph._common.types import Array
+from kcef_graph._data.observation import EXPOSURE, is_range
 from kcef_graph._data.schema import Column, Schema
+from kcef_graph._fit.censoring.filling import with_ranges_drawn
 from kcef_graph._fit.chained import chained_filling
 from kcef_graph._fit.node import NodeTask, TunedNode
 from kcef_graph._fit.rows import Rows, Sample
+from kcef_graph._laws.inputs import noted_ends
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence
@@ -32,35 +35,60 @@ _ROWS_A_COLUMN = 15
 """So many complete rows for each column are then the better start."""
 
 
-def _latent(tasks: Sequence[NodeTask], missing: Array) -> Array:
-    """The missing cells that have an observed descendant. The others tell a fit nothing."""
-    relevant = ~missing
+def _ranged(schema: Schema, sample: Sample) -> Array:
+    ranged = np.zeros(sample.values.shape, dtype=bool)
+    if sample.notes is not None:
+        ranged[:, schema.noted] = is_range(sample.notes)
+    return ranged
+
+
+def _latent(tasks: Sequence[NodeTask], unknown: Array, ranged: Array) -> Array:
+    """The blanks and ranges that have a descendant of which something is known.
+
+    The other blanks tell a fit nothing, and the other ranges are for their own nodes to learn from.
+    """
+    told = ~unknown | ranged
+    needed = np.zeros(unknown.shape, dtype=bool)
     for task in tasks[::-1]:
-        rows = np.flatnonzero(relevant[:, task.outputs].any(axis=1))
-        relevant[np.ix_(rows, task.family)] = True
-    return np.asarray(relevant & missing)
+        rows = np.flatnonzero((told[:, task.outputs] | needed[:, task.outputs]).any(axis=1))
+        needed[np.ix_(rows, task.family if task.outputs[1:] else task.inputs)] = True
+    return np.asarray(needed & unknown)
 
 
 def _translated(codes: Array, source: Column, target: Column) -> Array:
     return codes if source.shares_codes(target) else target.encode(source.decode(codes))
 
 
+def _translated_notes(notes: Array, source: Column, target: Column) -> Array:
+    notes = notes.copy()
+    codes = notes[:, :EXPOSURE]
+    codes[np.isfinite(codes)] = _translated(codes[np.isfinite(codes)], source, target)
+    return notes
+
+
 def _posterior_draws(
-    network: Network, known: Array, gaps: int, draws: int, rng: np.random.Generator
+    network: Network,
+    known: Array,
+    notes: dict[int, Array],
+    gaps: int,
+    draws: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Completions of shape (rows, draws, columns). Those of an impossible row stay NaN."""
     is_guided = gaps > _GUIDED_CELLS or gaps > 1.5 * len(known)
     effort = Effort((16, 16, 16) if is_guided else (32, 32, 32), 3, is_guided)
-    joint = Joint.of(network, Evidence.of(known), separate=True)
+    network, lower, upper = noted_ends(network, known, notes)
+    joint = Joint.of(network, Evidence(lower, upper), separate=True)
     return fill(joint, draws, effort, rng, _GIBBS_SWEEPS).matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """A sample with gaps, and `filled`, its completions, of shape (rows, draws, columns)."""
+    """A sample with gaps or ranges. `filled` has its completions, as (rows, draws, columns)."""
 
     schema: Schema
     sample: Sample
+    ranged: Array
     latent: Array
     filled: Array
 
@@ -71,21 +99,28 @@ class Gaps:
             return None
         sample, rest = table.split(_MOST_ROWS)
         schema = tasks[0].schema
-        missing = np.isnan(sample.values)
-        latent = _latent(tasks, missing)
+        unknown = np.isnan(sample.values)
+        ranged = _ranged(schema, sample)
+        latent = _latent(tasks, unknown, ranged)
         negligible = _NEGLIGIBLE_SHARE if rest else 0.0
-        if latent.any(axis=1).mean() <= negligible or missing.all(axis=0).any():
+        if latent.any(axis=1).mean() <= negligible or (unknown & ~ranged).all(axis=0).any():
             return None
         parents = {k: task.inputs for task in tasks for k in task.outputs}
-        filled = np.where(latent, chained_filling(schema, sample, parents, rng), sample.values)
-        return cls(schema, sample, latent, filled[:, None])
+        values = with_ranges_drawn(schema, sample, rng) if ranged.any() else sample.values
+        if np.isnan(values).any():
+            values = chained_filling(schema, sample.having(values), parents, rng)
+        filled = np.where(latent, values, sample.values)
+        return cls(schema, sample, ranged, latent, filled[:, None])
 
     def completed(self, task: NodeTask) -> Array:
-        """The rows that a node learns from only once they are completed."""
-        known = self.latent | ~np.isnan(self.sample.values)
-        return np.asarray(
-            known[:, task.family].all(axis=1) & self.latent[:, task.family].any(axis=1)
-        )
+        """The rows that a node learns from only once they are completed.
+
+        It takes its own ranges as they are.
+        """
+        latent = self.latent[:, task.family]
+        is_told = ~np.isnan(self.sample.values[:, task.family])
+        is_told[:, len(task.inputs) :] |= self.ranged[:, task.outputs]
+        return np.asarray((is_told | latent).all(axis=1) & ~is_told.all(axis=1))
 
     def rows_for(self, task: NodeTask) -> Rows:
         """A row's completions share its weight and its group."""
@@ -102,6 +137,9 @@ class Gaps:
         task = node.task
         whole = ~np.isnan(self.sample.values[:, task.family]).any(axis=1)
         if not task.inputs or whole.sum() < _ROWS_A_COLUMN * len(task.family):
+            return False
+        # Rows that are complete are then no sample of the others.
+        if task.outputs[0] in self.schema.noted:
             return False
         scores = []
         for sort in (whole, self.completed(task)):
@@ -121,7 +159,12 @@ class Gaps:
         for k, position in enumerate(positions):
             known[:, position] = _translated(self.sample.values[rows, k], ours[k], theirs[k])
         filled = self.filled[:, np.arange(draws) % self.filled.shape[1]]
-        drawn = _posterior_draws(network, known, int(self.latent.sum()), draws, rng)
+        notes = {
+            positions[k]: _translated_notes(self.sample.notes[rows, place], ours[k], theirs[k])
+            for place, k in enumerate(self.schema.noted)
+            if self.sample.notes is not None
+        }
+        drawn = _posterior_draws(network, known, notes, int(self.latent.sum()), draws, rng)
         for k, position in enumerate(positions):
             gap = self.latent[rows, k] & ~np.isnan(drawn[:, 0, position])
             codes = _translated(drawn[gap, :, position].ravel(), theirs[k], ours[k])
@@ -130,7 +173,8 @@ class Gaps:
 
     def warn_if_undetermined(self, tasks: Sequence[NodeTask]) -> None:
         """Name the nodes of which some part rests on completions alone."""
-        seen, faults = ~np.isnan(self.sample.values), []
+        seen = ~np.isnan(self.sample.values) | self.ranged
+        faults = []
         for task in tasks:
             own = seen[:, task.outputs].all(axis=1)
             for k in task.inputs:

@@ -18,6 +18,7 @@ from kcef_graph._data.grouping import with_found_groups
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Categorical
 from kcef_graph._data.names import locate
+from kcef_graph._data.observation import is_range
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
@@ -100,6 +101,26 @@ class Intake:
                 "none."
             )
 
+    def stages(self) -> Array:
+        """1 for a time with events or entries, 2 for a column that is blank without an event, as
+        its cause is, 3 for a count with an exposure, and 0 for the others.
+
+        Censoring and entry may depend only on a time's parents, and a count says little without
+        its exposure. So where the user gives no graph, no edge leads to an earlier stage.
+        """
+        held, columns = self.rows.held, self.schema.columns
+        stages = np.zeros(len(columns))
+        for place, position in enumerate(self.schema.noted):
+            observation = columns[position].observation
+            if observation.exposure is not None:
+                stages[position] = 3
+            if held.notes is None or (observation.events is None and observation.entry is None):
+                continue
+            if (is_censored := is_range(held.notes[:, place])).any():
+                stages[np.isnan(held.values[is_censored]).all(axis=0) & (stages == 0)] = 2
+            stages[position] = 1
+        return stages
+
     def places(self, sample: Sample) -> Array:
         """Where some of the rows stand among those of a table that is in memory."""
         assert self.keys is not None
@@ -132,7 +153,8 @@ def _groups_among(
     """The name that is also that of the groups, if any. No other role may be a node."""
     for name in locate(names, replace(roles, groups=None).named(columns)):
         raise GraphError(
-            f"Column {name!r} gives weights or counts, and so is no node. Pass a copy of it."
+            f"Column {name!r} gives weights, counts, events, entries or exposures, and so is no "
+            "node. Leave it out of the graph, or pass a copy of it."
         )
     return next(iter(locate(names, roles.named(columns))), None)
 
@@ -168,19 +190,22 @@ def _read(
 ) -> tuple[Schema, Rows, Array]:
     """A table that is in memory."""
     marks = roles.marks(frame, salt)
-    reserved = roles.named(frame.columns)
-    cells = roles.blanked(frame).loc[:, [name not in reserved for name in frame.columns]]
+    cells = roles.blanked(frame)
     if roles.has("weights") and roles.counts is None and marks.group is None:
-        refuse_frequencies(cells, names, roles.weight(frame))
+        companions = [c for own in roles.observations(frame.columns).values() for c in own.columns]
+        unsaid = [name for name in roles.named(frame.columns) if name not in companions]
+        told = None if names is None else [*names, *companions]
+        refuse_frequencies(cells.drop(columns=unsaid), told, roles.weight(frame))
     if marks.count is None:
         keys = rng.random(len(frame))[marks.rows]
     else:
         keys = rng.random(len(marks.rows))
     if marks.count is not None or len(marks.rows) < len(frame):
         cells = cells.iloc[marks.rows]
-    schema = infer_schema(cells, names, kinds)
+    schema = infer_schema(cells, names, kinds, roles)
     group = keys if marks.group is None else marks.group
-    recorded = Sample(schema.encode(cells), marks.weight, group, keys, marks.count)
+    recorded = Sample(np.empty((len(keys), 0)), marks.weight, group, keys, marks.count)
+    recorded = recorded.reading(schema, cells)
     together = with_copies_together(schema, recorded, roles, rng)
     changed = together.values is not recorded.values or together.group is not recorded.group
     rows = replace(Rows.of(together), recorded=Rows.of(recorded) if changed else None)

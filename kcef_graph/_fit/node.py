@@ -11,10 +11,13 @@ import numpy as np
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.observation import ENTRY, EXPOSURE, UPPER, is_range
 from kcef_graph._data.schema import Schema
 from kcef_graph._fit.categorical import CategoricalEstimator
+from kcef_graph._fit.censoring.estimator import LoneEstimator
 from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.concealing import rounded_ranges
+from kcef_graph._fit.observed import observed_estimator
 from kcef_graph._fit.options import KCEF, has_fixed_base
 from kcef_graph._fit.protocol import Design, Estimator, Settings
 from kcef_graph._fit.relations.estimator import NoRelationError, RelationEstimator, RelationSettings
@@ -34,7 +37,27 @@ def _node_rows(columns: list[int], parents: Schema, sample: Sample) -> Sample:
     values, count = sample.values[:, columns], len(parents.columns)
     complete = ~np.isnan(values).any(axis=1)
     x, y = np.hsplit(values[complete], [count])
-    return sample[complete].having(np.column_stack([design_matrix(parents, x), y]))
+    rows = sample.noting(None)[complete]
+    return rows.having(np.column_stack([design_matrix(parents, x), y]))
+
+
+def _noted_rows(
+    columns: list[int], parents: Schema, place: int, is_exposed: bool, sample: Sample
+) -> Sample:
+    """The same for a response with notes, which is NaN in a range. Any exposure ends the design.
+
+    A row that was never at risk says nothing, and is left out.
+    """
+    assert sample.notes is not None
+    notes = sample.notes[:, place]
+    is_ranged = is_range(notes)
+    x = sample.values[:, columns[:-1]]
+    y = np.where(is_ranged, np.nan, sample.values[:, columns[-1]])
+    is_at_risk = (notes[:, UPPER] > notes[:, ENTRY]) & (notes[:, EXPOSURE] > 0)
+    kept = ~np.isnan(x).any(axis=1) & (is_ranged | ~np.isnan(y)) & is_at_risk
+    exposure = [notes[kept, EXPOSURE]] if is_exposed else []
+    values = np.column_stack([design_matrix(parents, x[kept]), *exposure, y[kept]])
+    return sample.noting(notes)[kept].having(values)
 
 
 @contextmanager
@@ -80,18 +103,24 @@ class NodeTask:
 
     def rows(self, table: Rows) -> Rows:
         """Those that are complete for the node and its parents."""
-        return replace(
-            table.map(partial(_node_rows, self.family, self._columns(self.inputs))), memo={}
-        )
+        parents = self._columns(self.inputs)
+        step = partial(_node_rows, self.family, parents)
+        if self._is_noted(table):
+            place = self.schema.noted.index(self.outputs[0])
+            is_exposed = self.schema.columns[self.outputs[0]].observation.exposure is not None
+            step = partial(_noted_rows, self.family, parents, place, is_exposed)
+        return replace(table.map(step), memo={})
+
+    def _is_noted(self, table: Rows) -> bool:
+        return table.held.notes is not None and self.outputs[0] in self.schema.noted
 
     def learn(
         self, table: Rows, rng: np.random.Generator
     ) -> tuple[Estimator, Settings, ConditionalLaw]:
         rows, design = self.rows(table), Design.of(*design_groups(self._columns(self.inputs)))
+        choose = observed_estimator if self._is_noted(table) else estimator_for
         with _naming(self.name):
-            estimator = estimator_for(
-                self._columns(self.outputs), design, self.options or KCEF(), rows
-            )
+            estimator = choose(self._columns(self.outputs), design, self.options or KCEF(), rows)
             if self.rivals and isinstance(estimator, CategoricalEstimator):
                 estimator = FlagEstimator(estimator, self.rivals)
             settings = estimator.tune(rows, rng)
@@ -105,6 +134,8 @@ class NodeTask:
         if (column.declared and not column.clock) or has_fixed_base(self.options or KCEF()):
             return None
         if not (self.may_be_exact and self.inputs and len(self.outputs) == 1):
+            return None
+        if self._is_noted(table):
             return None
         estimator = RelationEstimator(self.schema, self.inputs, self.outputs[0])
         with _naming(self.name), suppress(NoRelationError):
@@ -147,7 +178,7 @@ class NodeTask:
             found = task.learn(completed or table, rng)
         response, parents = self._columns(self.outputs), self._columns(self.inputs)
         report = Report(count, recorded.size - count, np.nan, "", (), extra)
-        ranges = rounded_ranges(parents, table.ranges(self.inputs))
+        ranges = rounded_ranges(parents, table.ranges(self.schema, self.inputs))
         options = self.options
         if options and response.columns[0].levels:
             options = None if options.forest else KCEF(forest=False)
@@ -198,6 +229,7 @@ class TunedNode(NamedTuple):
         task = self.task
         is_base = not (task.inputs or task.outputs[1:] or self.factor.column.levels)
         is_small = table.store is None and len(table.held.starts) <= _FEW_GROUPS
+        is_base &= not isinstance(self.estimator, LoneEstimator)
         if not (is_base and is_small) or has_fixed_base(task.options or KCEF()):
             return self.again(table.map(reweigh))
         sample = reweigh(table.held)

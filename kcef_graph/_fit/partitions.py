@@ -21,7 +21,7 @@ from kcef_graph._data.schema import Schema
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._data.types import Kinds
 from kcef_graph._fit import constants as c
-from kcef_graph._fit.rows import Rows, Sample, Statistic, Sums, add
+from kcef_graph._fit.rows import Rows, Sample, Statistic, Sums, add, column_ranges
 
 _SPARE = 1.5
 """The sample exceeds a node's tuning rows by this factor, for nodes with incomplete rows."""
@@ -84,7 +84,7 @@ class _Reader(NamedTuple):
     def total(self, schema: Schema, statistic: Statistic, frame: pd.DataFrame, keys: _Keys) -> Sums:
         marks = self.marks(frame, keys)
         kept = slice(None) if marks.weight.all() else marks.weight > 0
-        return statistic(marks[kept].having(schema.encode(frame[kept], strict=True)))
+        return statistic(marks[kept].reading(schema, frame[kept], strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +145,7 @@ class Partitioned:
                 "With a Dask frame, weights=, counts= and groups= must be the names of its columns."
             )
         wanted = [*(names or ()), *(declared or ()), *roles.named(table.columns)]
+        wanted += roles.observations(table.columns)
         if roles.na_values is not None:
             table = table.map_partitions(roles.blanked, meta=table._meta)
         positions = locate(wanted, as_frame(table._meta).columns)
@@ -173,13 +174,13 @@ class Partitioned:
         tasks = (dask().delayed(reader.survey)(*part, share) for part in parts)
         frames, marks = zip(*dask().compute(*tasks), strict=True)
         frame, marked = _kept(joined(frames), Sample.join(marks), share)
-        schema = infer_schema(frame.drop(columns=self.roles.named(frame.columns)), names, declared)
-        matrix = schema.encode(frame)
-        sample = marked.having(matrix)[marked.group < share]
+        schema = infer_schema(frame, names, declared, self.roles)
+        surveyed = marked.reading(schema, frame)
+        sample = surveyed[marked.group < share]
         if len(np.unique(sample.group)) < c.FOLDS:
             raise DataError(
                 "The groups are too few to sample from. Use finer ones, or table.compute()."
             )
-        ranges = np.array([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
+        ranges = column_ranges(schema, surveyed, list(range(len(schema.columns))))
         store = _Store(parts, reader, schema, rows, int(sizes.observations.sum()), ranges)
         return schema, Rows.of(sample, store)

@@ -53,7 +53,8 @@ class FitPlan(Intake):
 
     @cached_property
     def ranges(self) -> Array:
-        return rounded_ranges(self.schema, self.rows.ranges(list(range(len(self.schema.columns)))))
+        columns = list(range(len(self.schema.columns)))
+        return rounded_ranges(self.schema, self.rows.ranges(self.schema, columns))
 
     def network(self, factors: Sequence[Factor]) -> Network:
         """Of a factor for every node."""
@@ -67,6 +68,11 @@ class FitPlan(Intake):
 
 
 def _vector_column(node: Hashable, column: Column, declared: Mapping[Any, Any]) -> Column:
+    if not column.observation.is_plain:
+        raise DataError(
+            f"Column {column.name!r} has ranges, events, entries or an exposure, which the "
+            f"vector-valued node {node!r} cannot take. Give it a node of its own."
+        )
     if (
         isinstance(column.kind, Categorical)
         or column.clock

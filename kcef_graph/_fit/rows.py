@@ -9,6 +9,9 @@ import numpy as np
 
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
+from kcef_graph._data.censored import finite_ends
+from kcef_graph._data.observation import plain_notes
+from kcef_graph._data.schema import Schema
 from kcef_graph._fit import constants as c
 
 _BLOCK_ROWS = 2048
@@ -24,6 +27,8 @@ class Sample:
             rows with the lowest are a random sample, and a run of them is a fold.
         key: A uniform number of the row's own, from which every pass draws the same noise.
         count: How many independent rows each stands for, if the user gave counts.
+        notes: For each of the schema's `noted` columns, or for a node's response, what
+            `_data.observation` lists: the ends of the cell's range, its entry and its exposure.
     """
 
     values: Array
@@ -31,6 +36,7 @@ class Sample:
     group: Array
     key: Array
     count: Array | None = None
+    notes: Array | None = None
 
     @classmethod
     def of(cls, values: Array, rng: np.random.Generator) -> "Sample":
@@ -40,18 +46,29 @@ class Sample:
 
     @classmethod
     def join(cls, parts: Iterable["Sample"]) -> "Sample":
-        return cls(*map(np.concatenate, zip(*(part._arrays for part in parts), strict=True)))
+        fields = zip(*(part._arrays for part in parts), strict=True)
+        joined: list[Any] = [None if own[0] is None else np.concatenate(own) for own in fields]
+        return cls(*joined)
+
+    def noting(self, notes: Array | None) -> "Sample":
+        return replace(self, notes=notes)
+
+    def reading(self, schema: Schema, frame: Any, *, strict: bool = False) -> "Sample":
+        """These rows, with the cells of a frame."""
+        values, notes = schema.read(frame, strict=strict)
+        noted = [notes[k] if k in notes else plain_notes(values[:, k]) for k in schema.noted]
+        return replace(self, values=values, notes=np.stack(noted, axis=1) if noted else None)
 
     @property
-    def _arrays(self) -> tuple[Array, ...]:
-        arrays = (self.values, self.weight, self.group, self.key)
-        return arrays if self.count is None else (*arrays, self.count)
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.values, self.weight, self.group, self.key, self.count, self.notes
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Array | slice) -> "Sample":
-        return Sample(*(array[rows] for array in self._arrays))
+        taken: list[Any] = [None if array is None else array[rows] for array in self._arrays]
+        return Sample(*taken)
 
     def having(self, values: Array) -> "Sample":
         return replace(self, values=values)
@@ -77,6 +94,18 @@ class Sample:
         """For each row, the sum of `values` over its group."""
         sizes = np.diff(self.starts, append=len(self))
         return np.repeat(np.add.reduceat(values, self.starts), sizes, axis=0)
+
+
+def column_ranges(schema: Schema, sample: Sample, columns: list[int]) -> Array:
+    """Those of a column with ranges take in their ends."""
+    values = sample.values[:, columns]
+    ranges = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    for k, position in enumerate(columns):
+        column = schema.columns[position]
+        if sample.notes is not None and column.observation.has_ranges:
+            ends = finite_ends(sample.notes[:, schema.noted.index(position)])
+            ranges[:, k] = ends.min(), ends.max()
+    return ranges
 
 
 class Folds(NamedTuple):
@@ -184,10 +213,18 @@ class Rows:
     def map(self, step: Step) -> "Rows":
         return replace(self, steps=(*self.steps, step))
 
-    def ranges(self, columns: list[int]) -> Array:
+    def worked_out(self) -> "Rows":
+        """The same rows with no memo. In memory their steps are taken now, once for all passes."""
+        if self.store is not None:
+            return replace(self, memo={})
+        sample = Sample.join(_prepared(self.steps, self.held))
+        return Rows(sample[np.argsort(sample.group, kind="stable")])
+
+    def ranges(self, schema: Schema, columns: list[int]) -> Array:
         """The lowest and highest value in these columns of the table, before any step."""
-        rows = (self.store.ranges if self.store else self.held.values)[:, columns]
-        return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+        if self.store:
+            return self.store.ranges[:, columns]
+        return column_ranges(schema, self.held, columns)
 
     @cached_property
     def count(self) -> int:

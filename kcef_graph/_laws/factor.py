@@ -176,6 +176,10 @@ class Factor:
 
     def describe(self) -> str:
         kind = self.column.describe() if len(self.columns) == 1 else f"{len(self.columns)} columns"
+        observation = self.column.observation
+        if observation.exposure is not None:
+            kind += f" per unit of {observation.exposure}"
+        kind += ", censored" * observation.has_ranges
         given = f" | {', '.join(map(str, self.parents))}" if self.parents else ""
         source = (
             self.report.settings

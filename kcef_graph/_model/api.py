@@ -10,7 +10,7 @@ from kcef_graph._common.types import Seed
 from kcef_graph._data.frames import aligned, from_columns
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Codes, Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.plan import Estimators
 from kcef_graph._model import training
@@ -51,6 +51,9 @@ def fit(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    entry: Companions = None,
+    exposure: Companions = None,
     na_values: Codes = None,
     encoding: str | None = None,
     rng: Seed = 0,
@@ -61,7 +64,8 @@ def fit(
 
     Args:
         data: A pandas, Polars or Dask frame, a mapping of columns, a 2-D array, or the path of a
-            CSV, TSV, xlsx, Parquet, Stata or SAS file. It is never changed.
+            CSV, TSV, xlsx, Parquet, Stata or SAS file. It is never changed. Among numbers, a cell
+            may be a range: text such as `<0.6` or `90+`, a `pandas.Interval` or a `kg.Between`.
         graph: A `networkx.DiGraph`, a list of (parent, child) edges, a path, text or frame as in
             `kg.read_graph`, or a keyword: `"full"` (every earlier column is a parent), `"markov"`
             (the previous one), `"independent"`, `"joint"` (one vector-valued node) or `"learn"`.
@@ -78,6 +82,13 @@ def fit(
         groups: A column's name, or one label for each row. Rows of one group are held out together,
             unless the graph names that column as a node. By default they are any identifier that
             repeats, and `False` says that there are none.
+        events: Maps a time to the column that says whether it ended in an event, as in
+            `{"time": "died"}`. Where that is false or 0, the time is only known to be greater.
+            Other codes must be named, as in `{"time": ("status", 2)}`.
+        entry: Maps a column to the value that it had to pass for its row to be in the table, as in
+            `{"age": "age_in"}`.
+        exposure: Maps a count to the column that its mean is proportional to, as in
+            `{"claims": "years"}`. The model remembers these three, whose columns are no nodes.
         na_values: Codes that mean missing, for all columns or as a mapping by column. The model
             remembers them, and reads them as missing in every later table.
         encoding: That of a text file, such as `"cp1250"`; by default it is guessed. The model
@@ -94,7 +105,16 @@ def fit(
     ['y', 'x']
     """
     stated = {} if nodes is None else forms_of(nodes)
-    roles = Roles(weights, counts, groups, encoding=encoding, na_values=na_values)
+    roles = Roles(
+        weights,
+        counts,
+        groups,
+        encoding=encoding,
+        na_values=na_values,
+        events=events,
+        entry=entry,
+        exposure=exposure,
+    )
     return Model(
         *training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
     )
@@ -109,10 +129,15 @@ def fit_conditional(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    entry: Companions = None,
+    exposure: Companions = None,
     encoding: str | None = None,
     rng: Seed = 0,
 ) -> Node:
-    """Fit one node, p(y | X). Rows are paired by index if both have one, else by position.
+    """Fit one node, p(y | X), to the rows with a value for each parent.
+
+    Rows are paired by index if both have one, else by position.
 
     Returns a `kg.Node`, and raises `DataError` as `kg.fit` does.
 
@@ -126,13 +151,18 @@ def fit_conditional(
         weights: A column of X, or one number for each row, as in `kg.fit`.
         counts: Likewise.
         groups: Likewise.
+        events: As in `kg.fit`. The column that it names may be in X or in y.
+        entry: Likewise.
+        exposure: Likewise.
         encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
 
     >>> kg.fit_conditional(table[["x"]], table["y"]).parents
     ('x',)
     """
-    roles = Roles(weights, counts, groups, encoding=encoding)
+    roles = Roles(
+        weights, counts, groups, encoding=encoding, events=events, entry=entry, exposure=exposure
+    )
     response = training_frame(y, roles, columns)
     names = list(response.columns)
     if not isinstance(y, pd.DataFrame | Mapping) and getattr(y, "name", None) is None:
@@ -146,7 +176,7 @@ def fit_conditional(
     if shared := [name for name in names if name in list(parents.columns)]:
         raise DataError(f"Column {shared[0]!r} is in both X and y. Rename it in one of them.")
     roles = roles.beside(parents.index)
-    roles.named(parents.columns)  # which refuses a name that X lacks
+    roles.of_rows().named(parents.columns)  # which refuses a name that X lacks
     labels, index = [*parents.columns, *names], pd.RangeIndex(len(response))
     series = [
         column.set_axis(index) for table in (parents, response) for _, column in table.items()

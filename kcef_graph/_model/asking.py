@@ -12,13 +12,15 @@ from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Seed
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.partitions import generate
+from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import ForeignFrame
 from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._queries import tables
 from kcef_graph._queries.estimate import Estimate
-from kcef_graph._queries.evidence import Given, is_table, parse_evidence, table_evidence
+from kcef_graph._queries.evidence import Given, case_evidence, is_table, table_evidence
 from kcef_graph._queries.expectation import Quantity, expectation
+from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.interventions import Do, check_mapping, intervene
 from kcef_graph._queries.marginal import marginal
 from kcef_graph._queries.probability import Event, probability
@@ -41,13 +43,13 @@ class Asking:
     __slots__ = ()
     _network: Network
 
-    def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, pd.Index | None]:
-        """The index is that of a table of cases, if that is what is given."""
-        network = intervene(self._network, do)
+    def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, Schema, pd.Index | None]:
+        """With the columns of a draw, and the index of a table of cases if that is given."""
         if not is_table(given):
-            return network, parse_evidence(network, given), None
-        frame = as_frame(given)
-        return network, table_evidence(network, frame), frame.index
+            network, evidence = case_evidence(self._network, do, given)
+            return network, evidence, network.schema, None
+        network, frame = intervene(self._network, do), as_frame(given)
+        return *table_evidence(network, frame), network.schema, frame.index
 
     def sample(
         self,
@@ -72,10 +74,12 @@ class Asking:
         2
         """
         check_count("n", n, 0)
-        network, evidence, index = self._cases(do, given)
+        network, evidence, schema, index = self._cases(do, given)
         query = Query(network, evidence, sampler, n_jobs, progress)
         index = None if index is None else tables.draw_index(index, n)
-        return network.schema.decode(query.sample(n, np.random.default_rng(rng)), index)
+        matrix = query.sample(n, np.random.default_rng(rng))
+        warn_of_draws(schema, matrix)
+        return schema.decode(matrix, index)
 
     def sample_partitions(
         self,
@@ -127,9 +131,11 @@ class Asking:
         """
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
-        network, rng = intervene(self._network, do), np.random.default_rng(rng)
-        query = Query(network, parse_evidence(network, given), sampler, n_jobs, progress)
+        network, evidence = case_evidence(self._network, do, given)
+        rng = np.random.default_rng(rng)
+        query = Query(network, evidence, sampler, n_jobs, progress)
         result = query.sample_chains(chains, draws, rng)
+        warn_of_draws(network.schema, result.run.matrix)
         idata = single_threaded(inference_data, network, result, query.node_sampler, rng)
         warn_of({name: [reason] for name, reason in diagnose(idata)["reason"].items() if reason})
         return idata
@@ -163,8 +169,8 @@ class Asking:
         0.5
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = intervene(self._network, do)
-        arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
+        network, evidence = case_evidence(self._network, do, given)
+        arguments = (evidence, draws, np.random.default_rng(rng))
         return single_threaded(probability, network, event, *arguments)
 
     def expectation(
@@ -193,8 +199,8 @@ class Asking:
         1
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network = intervene(self._network, do)
-        arguments = (parse_evidence(network, given), draws, np.random.default_rng(rng))
+        network, evidence = case_evidence(self._network, do, given)
+        arguments = (evidence, draws, np.random.default_rng(rng))
         return single_threaded(expectation, network, what, *arguments)
 
     def marginal(
@@ -229,7 +235,7 @@ class Asking:
         array([-1.,  1.])
         """
         check_count("draws", DRAWS if draws is None else draws, 100)
-        network, evidence, index = self._cases(do, given)
+        network, evidence, _, index = self._cases(do, given)
         arguments = (network, column, evidence, draws, np.random.default_rng(rng), progress)
         cases = np.arange(len(evidence), dtype=float)[:, None]
         return Distribution(single_threaded(marginal, *arguments), cases, index)

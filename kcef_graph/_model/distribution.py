@@ -1,6 +1,7 @@
 """A node's distributions at given parent rows, as users see them."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -13,9 +14,15 @@ from kcef_graph._common.parallel import blocks, single_threaded
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import aligned
 from kcef_graph._data.kinds import Categorical, Integer
+from kcef_graph._data.names import locate
+from kcef_graph._data.observation import ENTRY, LOWER, UPPER
+from kcef_graph._data.ranges import find_spans
+from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.protocol import Batch
+from kcef_graph._laws.means import restricted_mean
+from kcef_graph._laws.protocol import Batch, just_under
 from kcef_graph._laws.regions import highest_density_region
+from kcef_graph._queries.follow_up import unseen_masses, warn_of_draws, warn_of_mean, warn_of_values
 from kcef_graph._sampling.checks import WATCHED_ROWS, draw_faults, warn_of
 from kcef_graph._sampling.samplers import NodeSampler, draw, node_sampler
 
@@ -34,6 +41,8 @@ class Distribution:
 
     A vector-valued node has `logpdf`, `pdf`, `grad_logpdf` and `sample`, with its columns on the
     last axis. Its other methods raise `TypeError`, as do the moments of text levels.
+
+    An `ExtrapolationWarning` says where an answer lies beyond a censored column's follow-up.
 
     >>> law = model["y"].given({"x": [-1, 1]})
     >>> len(law), law.cdf([[-9], [0], [9]]).shape
@@ -93,7 +102,30 @@ class Distribution:
             )
         return codes
 
-    def _apply(self, method: str, values: Array) -> Array:
+    def _at(self, method: str, y: Values) -> Array:
+        codes = self._codes(y)
+        if self._width == 1:
+            warn_of_values(self._column, codes)
+        return self._apply(method, codes)
+
+    def _notes(self, y: Any) -> tuple[Array, tuple[int, ...]] | None:
+        """Those of values that may be ranges or have events and entries, with their shape."""
+        column = self._column
+        if self._width > 1 or column.levels:
+            return None
+        y = self._aligned(y)
+        if isinstance(y, pd.DataFrame):
+            entry = column.observation.entry
+            observation = column.observation.within(y)
+            observation = replace(observation, entry=entry if locate([entry], y.columns) else None)
+            matrix, notes = Schema((replace(column, observation=observation),)).read(y)
+            return (notes[0], matrix.shape[:1]) if notes else None
+        cells = np.asarray(y)
+        if cells.dtype.kind not in "OU" or not find_spans(pd.Series(cells.ravel()), self._name)[1]:
+            return None
+        return column.notes(cells.ravel()), cells.shape
+
+    def _apply(self, method: str, values: Array, *others: Array) -> Array:
         """Call a batch method on values that broadcast against the rows. NaN gives NaN."""
         vector = method.endswith("logpdf") and self._width > 1
         event = (self._width,) if vector else ()
@@ -106,12 +138,14 @@ class Distribution:
             ) from None
         grid = np.broadcast_to(values, shape + event)
         grid = grid.reshape(-1 if len(self) else 0, len(self), *event)
+        further = [np.broadcast_to(other, shape).reshape(grid.shape) for other in others]
         result = np.full(grid.shape if method == "grad_logpdf" else grid.shape[:2], np.nan)
         for block, batch in self._batches() if vector else self._scalar_batches(method):
             for lines in blocks(len(grid), max(1, _BLOCK_VALUES // max(batch.size, 1))):
                 some = grid[lines, block]
                 known = np.nonzero(~(np.isnan(some).any(axis=-1) if vector else np.isnan(some)))
-                result[lines, block][known] = _call(batch, method, some[known], known[1])
+                arguments = [some[known], *(own[lines, block][known] for own in further)]
+                result[lines, block][known] = _call(batch, method, arguments, known[1])
         return result.reshape(shape + result.shape[2:])
 
     def _labels(self, codes: Array) -> Array:
@@ -120,12 +154,25 @@ class Distribution:
         return np.asarray(self._column.decode(codes.ravel())).reshape(codes.shape)
 
     def logpdf(self, y: Values) -> Array:
-        """The normalised log-density, or the log-probability of a discrete value.
+        """The normalised log-density, or the log-probability of a discrete value or a range.
+
+        A frame may also have the columns of the node's `events` and `entry`.
 
         >>> law.logpdf([-2, 2]).round()
         array([-1., -1.])
+        >>> law.logpdf(["<-2", "<2"]).round(1) < -0.4
+        array([ True,  True])
         """
-        return self._apply("logpdf", self._codes(y))
+        if (found := self._notes(y)) is None:
+            return self._at("logpdf", y)
+        lower, upper, entry = (found[0][:, k].reshape(found[1]) for k in (LOWER, UPPER, ENTRY))
+        values = np.where(lower == upper, lower, np.nan)
+        is_range = (lower < upper) & (np.isfinite(lower) | np.isfinite(upper))
+        after = np.where(is_range, np.maximum(just_under(lower), entry), np.nan)
+        masses = self._apply("log_mass", after, upper)
+        logs = np.where(is_range, masses, self._apply("logpdf", values))
+        passing = self._apply("log_mass", entry, np.full(entry.shape, np.inf))
+        return np.where(upper == entry, 0.0, logs - np.where(entry > -np.inf, passing, 0.0))
 
     def pdf(self, y: Values) -> Array:
         """The density, or the probability of a discrete value.
@@ -149,7 +196,7 @@ class Distribution:
         >>> law.cdf(0).round()
         array([1., 0.])
         """
-        return self._apply("cdf", self._codes(y))
+        return self._at("cdf", y)
 
     def sf(self, y: Values) -> Array:
         """P(Y > y), accurate in the upper tail.
@@ -157,7 +204,36 @@ class Distribution:
         >>> law.sf(0).round()
         array([0., 1.])
         """
-        return self._apply("sf", self._codes(y))
+        return self._at("sf", y)
+
+    def _require_number(self, method: str) -> None:
+        if self._column.levels:
+            raise TypeError(f"Node {self._name!r} has levels, and so no {method}.")
+
+    def hazard(self, t: Values) -> Array:
+        """The density at `t` over P(Y ≥ t). For whole numbers that is P(Y = t | Y ≥ t).
+
+        Raises `TypeError` for a categorical node.
+
+        >>> law.hazard(0).round(1) > [1, 0]
+        array([ True,  True])
+        """
+        self._require_number("hazard")
+        codes = self._codes(t)
+        reached = self._apply("log_mass", just_under(codes), np.full(codes.shape, np.inf))
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.exp(self._at("logpdf", t) - reached))
+
+    def restricted_mean(self, t: Values) -> Array:
+        """The mean of min(Y, `t`). For a time from 0, that is the area under `sf` up to t.
+
+        Raises `TypeError` for a categorical node.
+
+        >>> law.restricted_mean(0).round()
+        array([-2., -0.])
+        """
+        self._require_number("restricted_mean")
+        return self._labels(self._at("restricted_mean", t))
 
     def ppf(self, q: ArrayLike) -> Array:
         """The least y at which the cdf reaches q.
@@ -167,7 +243,9 @@ class Distribution:
         >>> law.ppf(0.16).round()
         array([-3.,  1.])
         """
-        return self._labels(self._apply("quantile", _probability("q", self._aligned(q))))
+        codes = self._apply("quantile", _probability("q", self._aligned(q)))
+        warn_of_values(self._column, codes)
+        return self._labels(codes)
 
     def median(self) -> Array:
         """`ppf(0.5)`.
@@ -194,7 +272,12 @@ class Distribution:
     def _moments(self) -> Array:
         batches = self._scalar_batches("moments")
         if not isinstance(self._column.kind, Categorical):
-            return np.hstack([np.array(batch.moments()) for _, batch in batches])
+            moments, unseen = [], np.zeros(2)
+            for _, batch in batches:
+                moments.append(np.array(batch.moments()))
+                unseen = np.maximum(unseen, unseen_masses(self._column, batch))
+            warn_of_mean(self._column, unseen)
+            return np.hstack(moments)
         if not all(isinstance(level, Real) for level in self._column.levels):
             raise TypeError(f"The levels of {self._name!r} are not numbers. Use pdf(level).")
         values, weights = np.array(self._column.levels, dtype=float), self._level_probabilities()
@@ -278,6 +361,7 @@ class Distribution:
         shape = (*np.atleast_1d(size).tolist(), len(self)) if size is not None else (len(self),)
         rows = np.broadcast_to(np.arange(len(self)), shape).ravel()
         codes = single_threaded(self._draw, rows, node_sampler(sampler), np.random.default_rng(rng))
+        warn_of_draws(self._factor.response, codes)
         if self._width > 1:
             return codes.reshape(*shape, self._width)
         whole = isinstance(self._column.kind, Integer) and not self._column.clock
@@ -297,10 +381,12 @@ class Distribution:
         return codes
 
 
-def _call(batch: Batch, method: str, values: Array, rows: Array) -> Array:
+def _call(batch: Batch, method: str, arguments: list[Array], rows: Array) -> Array:
     if method == "grad_logpdf":
-        return batch.value_and_gradient(values, rows).d_y
-    return np.asarray(getattr(batch, method)(values, rows))
+        return batch.value_and_gradient(arguments[0], rows).d_y
+    if method == "restricted_mean":
+        return restricted_mean(batch, arguments[0], rows)
+    return np.asarray(getattr(batch, method)(*arguments, rows))
 
 
 def _probability(name: str, q: Any) -> Array:

@@ -10,7 +10,7 @@ from kcef_graph._common.errors import check_count
 from kcef_graph._common.types import Seed
 from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import PerRow, Table
+from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model import training
 from kcef_graph._model.asking import Asking
@@ -33,8 +33,9 @@ class Model(Asking, Rowwise):
     - `do` maps a node to a value, to an elementwise function of the values it would have had, or
       to a policy: a node in any form that `kg.define` takes.
     - `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
-    - `weights`, `counts` and `groups` are as in `kg.fit`. By default they are the columns that the
-      model was fitted with. `False` says that this table has none.
+    - `weights`, `counts`, `groups`, `events`, `entry` and `exposure` are as in `kg.fit`. By default
+      they are the columns that the model was fitted with. `False` says that this table has none.
+    - `do` and `given` may also name an exposure, which is 1 otherwise.
     - `sampler` is `kg.HMC()`, `kg.InverseCDF()` or `kg.Emcee()`.
     - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
     - `progress` says whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -88,6 +89,7 @@ class Model(Asking, Rowwise):
         levels' frequencies for a categorical node. `bandwidths` are in standard deviations of
         each parent; a large one means that the parent matters little, or only linearly.
         An exact relation has the type `formula`, its expression under `settings`, and no gain.
+        Nor has a censored column, whose cells were only ranges beyond `seen_from` and `seen_to`.
 
         >>> list(model.summary().index)
         ['x', 'y']
@@ -125,6 +127,9 @@ class Model(Asking, Rowwise):
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        events: Companions = None,
+        entry: Companions = None,
+        exposure: Companions = None,
         encoding: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -145,7 +150,15 @@ class Model(Asking, Rowwise):
         >>> model.refit(table[:50], ["y"])["y"]
         <Node y | x: continuous, 50 rows>
         """
-        roles = Roles(weights, counts, groups, encoding=encoding)
+        roles = Roles(
+            weights,
+            counts,
+            groups,
+            encoding=encoding,
+            events=events,
+            entry=entry,
+            exposure=exposure,
+        )
         trained = training.refit(
             self._network, self._roles, data, nodes, roles, rng, n_jobs, progress
         )
@@ -159,6 +172,9 @@ class Model(Asking, Rowwise):
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        events: Companions = None,
+        entry: Companions = None,
+        exposure: Companions = None,
         encoding: str | None = None,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -180,7 +196,15 @@ class Model(Asking, Rowwise):
         3
         """
         check_count("count", count, 1)
-        roles = Roles(weights, counts, groups, encoding=encoding)
+        roles = Roles(
+            weights,
+            counts,
+            groups,
+            encoding=encoding,
+            events=events,
+            entry=entry,
+            exposure=exposure,
+        )
         networks, roles = training.bootstrap(
             self._network, self._roles, data, count, roles, rng, n_jobs, progress
         )

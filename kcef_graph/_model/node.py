@@ -9,10 +9,12 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
+from kcef_graph._data.limits import MAX_COLUMNS
 from kcef_graph._data.names import listing, locate
 from kcef_graph._data.schema import UNSEEN, Column
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor, warn_outside
+from kcef_graph._laws.inputs import exposed
 from kcef_graph._model.display import node_html
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._stating.forms import FactorHolder, held_by
@@ -57,16 +59,19 @@ class Node(FactorHolder):
 
         Args:
             parents: A table with the parent columns, in which scalars broadcast, or an array of
-                them in the order of `self.parents`. A root needs nothing.
+                them in the order of `self.parents`. A root needs nothing. A table may also have the
+                node's exposure, which is 1 otherwise.
 
         >>> model["y"].given({"x": [-1, 1]})
         <Distribution of y at 2 parent rows>
         """
-        factor = self._factor.interpolating
+        factor = exposed(self._factor, _names(parents)).interpolating
         codes = _encode_parents(factor, parents)
         for column, values in zip(factor.predictors.columns, codes.T, strict=True):
             require_present(column, values)
             _require_level(column, values)
+        if len(factor.parents) > len(self.parents) and (codes[:, -1] < 0).any():
+            raise DataError(f"The exposure ({factor.parents[-1]!r}) may not be negative.")
         warn_outside(factor.predictors, factor.limits, codes)
         parts = parents.values() if isinstance(parents, Mapping) else [parents]
         indexes = (p.index for p in parts if isinstance(p, pd.Series | pd.DataFrame))
@@ -82,6 +87,15 @@ class Node(FactorHolder):
 def factor_of(node: Node) -> Factor:
     """What a node holds, for the rest of the package."""
     return held_by(node).factor
+
+
+def _names(parents: Any) -> list[Hashable]:
+    """Those of a table's columns, or of one row's cells. An array has none."""
+    if isinstance(parents, pd.Series):
+        return [parents.name, *parents.index[:MAX_COLUMNS]]
+    if isinstance(parents, Mapping):
+        return list(parents)
+    return list(getattr(parents, "column_names", None) or getattr(parents, "columns", ()))
 
 
 def _require_level(parent: Column, codes: Array) -> None:

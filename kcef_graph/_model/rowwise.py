@@ -13,7 +13,7 @@ from kcef_graph._data.names import name_index
 from kcef_graph._data.partitions import is_partitioned, map_rows
 from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import PerRow, Table
+from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._queries import calibration, residuals, tables
 from kcef_graph._queries.interventions import Do
@@ -39,6 +39,8 @@ class Rowwise:
         data: Table,
         *,
         by_node: Literal[False] = ...,
+        events: Companions = ...,
+        entry: Companions = ...,
         encoding: str | None = ...,
         n_jobs: int | None = ...,
         progress: bool | None = ...,
@@ -50,6 +52,8 @@ class Rowwise:
         data: Table,
         *,
         by_node: Literal[True],
+        events: Companions = ...,
+        entry: Companions = ...,
         encoding: str | None = ...,
         n_jobs: int | None = ...,
         progress: bool | None = ...,
@@ -60,27 +64,38 @@ class Rowwise:
         data: Table,
         *,
         by_node: bool = False,
+        events: Companions = None,
+        entry: Companions = None,
         encoding: str | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Array | pd.DataFrame:
         """Each row's normalised log-density in the data's own units; probabilities if discrete.
 
-        Missing cells are integrated out. With `by_node`, the result is a table of each node's
-        term, which sum to the row's value. A Dask frame gives a lazy Dask series or frame.
+        Missing cells are integrated out, and a range counts by its probability. With `by_node`,
+        the result is a table of each node's term, which sum to the row's value. A Dask frame
+        gives a lazy Dask series or frame.
 
         >>> model.logpdf(table, by_node=True).shape
         (300, 2)
         """
+        said = Roles(events=events, entry=entry)
         if is_partitioned(data):
-            return map_rows(partial(self._scores, by_node, None, False), data)
-        scores = self._scores(by_node, n_jobs, progress, self._frame(data, encoding))
+            return map_rows(partial(self._scores, said, by_node, None, False), data)
+        scores = self._scores(said, by_node, n_jobs, progress, self._frame(data, encoding))
         return scores if by_node else scores.to_numpy(copy=True)
 
     def _scores(
-        self, by_node: bool, n_jobs: int | None, progress: bool | None, frame: pd.DataFrame
+        self,
+        said: Roles,
+        by_node: bool,
+        n_jobs: int | None,
+        progress: bool | None,
+        frame: pd.DataFrame,
     ) -> Any:
-        terms = tables.logpdf(self._network, frame, n_jobs, progress)
+        terms = tables.logpdf(
+            tables.observed_in(self._network, said, frame), frame, n_jobs, progress
+        )
         if by_node:
             return pd.DataFrame(
                 terms, index=frame.index, columns=name_index(self._network.dag.nodes)
@@ -118,6 +133,9 @@ class Rowwise:
     ) -> pd.DataFrame:
         """A copy of `data` in which each missing cell is drawn given the rest of its row.
 
+        A range is drawn too, within its ends. Where that was a censored time, the row then shows
+        an event.
+
         Args:
             effort: Each row gets at least this multiple of the least work, and the rows of a small
                 table get up to 32 unasked. Raise it if a `SamplingWarning` says that narrow peaks
@@ -148,7 +166,7 @@ class Rowwise:
         'y'
         """
         frame = self._frame(data, encoding)
-        return residuals.explain(self._network, tables.encode(self._network, frame), frame.index)
+        return residuals.explain(self._network, frame)
 
     def check(
         self,
@@ -157,12 +175,15 @@ class Rowwise:
         weights: PerRow = None,
         counts: PerRow = None,
         groups: PerRow = None,
+        events: Companions = None,
+        entry: Companions = None,
         encoding: str | None = None,
         rng: Seed = 0,
     ) -> pd.DataFrame:
         """Each node's calibration on held-out rows, under their weights and counts.
 
-        The p-value allows for groups, if the table has them.
+        The p-value allows for groups, if the table has them. A range counts by its probability,
+        and its cdf value is drawn within that.
 
         Returns:
             The mean `log_likelihood`, the distance of the cdf values (PIT) from uniform with its
@@ -173,9 +194,8 @@ class Rowwise:
         """
         frame = self._frame(data, encoding)
         roles = Roles(weights, counts, groups).recalling(self._roles, frame.columns, ["groups"])
-        matrix = tables.encode(self._network, frame)
-        marks = roles.marks(frame)
-        return calibration.check(self._network, matrix, marks, np.random.default_rng(rng))
+        network = tables.observed_in(self._network, Roles(events=events, entry=entry), frame)
+        return calibration.check(network, frame, roles.marks(frame), np.random.default_rng(rng))
 
     def predictive(
         self,
@@ -196,7 +216,8 @@ class Rowwise:
         Returns:
             InferenceData with `observed_data` and `posterior_predictive`, along a dimension `row`
             of positions in the table. A node leaves out the rows in which it or a parent is
-            missing, and then has a dimension of its own, such as `y_row`.
+            missing, and then has a dimension of its own, such as `y_row`. A range is observed as
+            one draw within it.
 
         Raises:
             DataError: The table lacks a column, or there would be over 200 million values.

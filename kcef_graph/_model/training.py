@@ -17,6 +17,7 @@ from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Declared
 from kcef_graph._data.names import locate, one_or_many
+from kcef_graph._data.observation import Observation
 from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.reading import model_frame, training_frame
 from kcef_graph._data.roles import Roles
@@ -27,6 +28,7 @@ from kcef_graph._fit.network import Training
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.plan import Estimators, FitPlan
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.inputs import network_observed_as
 from kcef_graph._laws.network import Network
 from kcef_graph._stating.assembly import EMPTY, assemble, graph_of, in_column_order
 from kcef_graph._stating.calls import Call, statement_of
@@ -53,9 +55,9 @@ def _with_formulas(
         frame = _with_formulas(frame, formula.parents, others, kinds, roles)
         declared = {k: kind for k, kind in (kinds or {}).items() if k in formula.parents}
         blanked = roles.within(frame.columns).blanked(frame)
-        found = infer_schema(blanked, formula.parents, declared)
+        found = infer_schema(blanked, formula.parents, declared, roles.of_columns())
         parents = Schema(tuple(found[parent] for parent in formula.parents))
-        codes = parents.encode(blanked)
+        codes = parents.read(blanked)[0]
         rows = np.flatnonzero(~np.isnan(codes).any(axis=1))
         values = Call(name, formula, parents, codes[0]).values(codes[rows]).set_axis(rows)
         column = values.reindex(range(len(frame))).set_axis(frame.index)
@@ -117,30 +119,49 @@ def fit(
     graph = as_graph(graph, getattr(data, "columns", ()))
     if stated and not isinstance(graph, str):
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):
-            return assemble(EMPTY, stated), roles.remembered()
+            observations = roles.observations(getattr(data, "columns", ()))
+            return _stated_observed(assemble(EMPTY, stated), observations), roles.remembered()
         if not is_partitioned(data):
             data = _with_formulas(as_frame(data), graph, stated, columns, roles)
     intake = Intake.of(data, graph_columns(graph), columns, roles, order)
     names = intake.schema.names
     if isinstance(graph, str):
+        names = tuple(names[k] for k in np.argsort(intake.stages(), kind="stable"))
         # A keyword must leave each stated node after the columns that it depends on.
         edges = [e for e in nx.transitive_closure_dag(implied).edges if set(e) <= set(names)]
         if graph == "learn":
-            constraints = parse(names, edges, (), None)
-            graph = learn(intake.schema, intake.rows.held, search, n_jobs, progress, constraints)
+            constraints = parse(intake.schema.names, edges, (), None)
+            graph = learn(intake, search, n_jobs, progress, constraints)
         elif edges:
             (before := nx.DiGraph(edges)).add_nodes_from(names)
             names = tuple(nx.lexicographical_topological_sort(before, key=names.index))
     plan = FitPlan.over(intake, build_dag(graph, names), estimator, stated)
     if stated:
         _check_whole(plan.dag, stated)
-    build = partial(_beside_stated, plan, stated) if stated else plan.network
+    observations = roles.observations(getattr(data, "columns", ()))
+    build = partial(_beside_stated, plan, stated, observations) if stated else plan.network
     return Training.run(plan, build, stream, n_jobs, progress).network, plan.roles
 
 
-def _beside_stated(plan: FitPlan, stated: Forms, factors: Sequence[Factor]) -> Network:
+def _stated_observed(network: Network, observations: Mapping[Hashable, Observation]) -> Network:
+    """Tables are then read alike for stated nodes and fitted ones."""
+    for name, own in observations.items():
+        if name in network.schema and network.schema[name].observation.exposure != own.exposure:
+            raise GraphError(
+                f"Node {name!r} is stated, so exposure= cannot shape it. Make {own.exposure!r} a "
+                "parent of its law instead."
+            )
+    return network_observed_as(network, observations)
+
+
+def _beside_stated(
+    plan: FitPlan,
+    stated: Forms,
+    observations: Mapping[Hashable, Observation],
+    factors: Sequence[Factor],
+) -> Network:
     network = assemble(EMPTY, {**_placed(factors, plan), **stated})
-    return in_column_order(network, plan.schema.names)
+    return in_column_order(_stated_observed(network, observations), plan.schema.names)
 
 
 def fit_conditional(
@@ -155,6 +176,7 @@ def fit_conditional(
     order, stream = streams(rng, 2)
     reserved = roles.named(frame.columns)
     names = [name for name in frame.columns if name not in reserved]
+    response = [name for name in response if name not in reserved]
     node = response[0] if len(response) == 1 else tuple(response)
     graph = nx.DiGraph([(name, node) for name in names if name not in response])
     graph.add_node(node, columns=response)
@@ -189,7 +211,7 @@ def _kinds_as_fitted(chosen: list[Factor]) -> tuple[list[Hashable], dict[Hashabl
     kinds = {
         name: column.declaration(False)
         for name, column in parents.items()
-        if name not in own and not column.knots
+        if name not in own and not column.knots and column.observation.exposure is None
     }
     kinds |= {name: column.declaration(True) for name, column in own.items() if column.declared}
     return list(parents | own), kinds
@@ -213,6 +235,9 @@ def refit(
         table = model_frame(data, network.schema, memory, roles.encoding)
     codes = {c.name: c.missing for c in network.schema.columns if c.missing}
     roles = replace(roles.recalling(memory, table.columns), na_values=codes)
+    said = roles
+    roles = said.recalling_columns(network.schema, needed)
+    roles.require_recalled(said, list(table.columns))
     if not is_partitioned(table):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
         table = _with_formulas(table, needed, formulas, kinds, roles)

@@ -9,7 +9,8 @@ from kcef_graph._data.names import name_index
 from kcef_graph._data.roles import Marks
 from kcef_graph._fit.units import Units, effective
 from kcef_graph._laws.network import Network
-from kcef_graph._sampling.ranks import ranks_and_logpdfs
+from kcef_graph._queries import tables
+from kcef_graph._sampling.ranks import evidence_ranks
 
 _COLUMNS = ["rows", "log_likelihood", "pit_distance", "pit_pvalue", "coverage_50", "coverage_90"]
 _DECILES = np.arange(1, 10) / 10
@@ -55,7 +56,11 @@ def _record(ranks: Array, logs: Array, marks: Marks) -> dict[str, float]:
     return record
 
 
-def check(network: Network, matrix: Array, marks: Marks, rng: np.random.Generator) -> pd.DataFrame:
-    ranks, logs = ranks_and_logpdfs(network, matrix[marks.rows], rng)
-    records = [_record(*node, marks) for node in zip(ranks.T, logs.T, strict=True)]
+def check(
+    network: Network, frame: pd.DataFrame, marks: Marks, rng: np.random.Generator
+) -> pd.DataFrame:
+    wider, evidence = tables.read(network, frame)
+    own = tables.model_nodes(network, wider)
+    ranks, logs = evidence_ranks(wider, evidence.take(marks.rows), rng)
+    records = [_record(*node, marks) for node in zip(ranks.T[own], logs.T[own], strict=True)]
     return pd.DataFrame(records, index=name_index(network.dag.nodes, "node"), columns=_COLUMNS)

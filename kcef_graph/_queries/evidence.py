@@ -12,31 +12,17 @@ from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
 from kcef_graph._data.names import listing, locate
+from kcef_graph._data.observation import LOWER, UPPER, exact_codes, plain_notes
+from kcef_graph._data.ranges import Between, span_of
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import warn_outside
+from kcef_graph._laws.inputs import input_names, noted_ends
 from kcef_graph._laws.network import Network
-from kcef_graph._queries.interventions import check_mapping, encode_setting
+from kcef_graph._queries.interventions import Do, check_mapping, encode_setting, intervene
+from kcef_graph._queries.tables import Cells
 from kcef_graph._sampling.joint.evidence import Evidence
 
 Given = Mapping[Any, object] | None
-
-
-@dataclass(frozen=True)
-class Between:
-    """Evidence that a value lies in a closed range.
-
-    A query raises `DataError` if the range holds no value that the column can take.
-
-    Args:
-        lower: A number, or a level of an ordered categorical column. `None` leaves this end open.
-        upper: Likewise.
-
-    >>> bool(model.sample(5, given={"x": kg.Between(0, 1)}, rng=0)["x"].between(0, 1).all())
-    True
-    """
-
-    lower: Hashable = None
-    upper: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -155,6 +141,9 @@ def _listed(network: Network, position: int, choice: OneOf) -> Array:
 def allowed_codes(network: Network, position: int, value: Any) -> tuple[float, float, Array | None]:
     """The least and the greatest code that a piece of evidence allows, and any list of them."""
     column = network.schema.columns[position]
+    if not (column.levels or isinstance(value, Between)) and span_of(value) is not None:
+        lower, upper = column.notes(value, strict=True)[0, [LOWER, UPPER]].tolist()
+        return *_range(replace(column, clock=None), Between(lower, upper)), None
     if isinstance(value, OneOf):
         codes = _listed(network, position, value)
     elif isinstance(value, Between) and isinstance(column.kind, Categorical):
@@ -233,23 +222,57 @@ def _warn_of_near_names(absent: list[Hashable], unused: list[Hashable]) -> None:
             )
 
 
-def table_evidence(network: Network, frame: pd.DataFrame) -> Evidence:
+def _table_notes(column: Column, frame: pd.DataFrame, place: int | None) -> Array:
+    """An entry or an exposure that the frame lacks is none, and a column that it lacks is blank."""
+    observation = column.observation
+    kept: dict[str, Any] = {"events": None} if place is None else {}
+    for role in ("entry", "exposure"):
+        if not locate([getattr(observation, role)], frame.columns):
+            kept[role] = None
+    blank = pd.Series(np.nan, frame.index)
+    column = replace(column, observation=replace(observation, **kept))
+    return column.read(blank if place is None else frame.iloc[:, place], frame, strict=True)
+
+
+def table_evidence(network: Network, frame: pd.DataFrame) -> Cells:
     """One case for each row. A blank cell is unobserved, and so is a column that is not there."""
     schema = network.schema
-    if not (present := locate(schema.names, frame.columns)):
+    present = locate(schema.names, frame.columns)
+    if not (present or locate(input_names(network), frame.columns)):
         raise DataError(f"The table has none of the model's columns: {listing(schema.names)}.")
-    unused = [name for k, name in enumerate(frame.columns) if k not in present.values()]
+    companions = [name for k in schema.noted for name in schema.columns[k].observation.columns]
+    used = {*present.values(), *locate(companions, frame.columns).values()}
+    unused = [name for k, name in enumerate(frame.columns) if k not in used]
     _warn_of_near_names([name for name in schema.names if name not in present], unused)
     matrix = np.tile(network.fixed, (len(frame), 1))
-    for name, place in present.items():
-        position = schema.index(name)
-        codes = _observed_codes(network, position, frame.iloc[:, place])
-        if (seen := ~np.isnan(codes)).any():
+    notes = {}
+    for position, column in enumerate(schema.columns):
+        place = present.get(column.name)
+        if place is None and not column.observation.columns:
+            continue
+        if column.levels and not column.observation.columns:
+            own = plain_notes(_observed_codes(network, position, frame.iloc[:, place]))
+        else:
+            own = notes[position] = _table_notes(column, frame, place)
+        if np.isfinite(own[:, [LOWER, UPPER]]).any():
             _require_unacted(network, position)
-        if (np.abs(codes - network.fixed[position]) > 0).any():
+        setting = network.fixed[position]
+        if ((own[:, LOWER] > setting) | (own[:, UPPER] < setting)).any():
             raise DataError(
-                f"The table's {name!r} contradicts the value it is set to. Drop that column."
+                f"The table's {column.name!r} contradicts the value it is set to. Drop that column."
             )
-        matrix[seen, position] = codes[seen]
+        if np.isnan(setting):
+            matrix[:, position] = exact_codes(own)
     warn_outside(schema, np.where(np.isnan(network.fixed), network.limits, np.nan), matrix)
-    return Evidence.of(matrix)
+    wider, lower, upper = noted_ends(network, matrix, notes)
+    return Cells(wider, Evidence(lower, upper))
+
+
+def case_evidence(network: Network, do: Do, given: Given) -> Cells:
+    """One case, under an intervention. To give an exposure is to set it, since it has no law."""
+    if not is_table(given):
+        given = check_mapping("given", given)
+        exposures = [name for name in input_names(network, entries=False) if name in given]
+        do = {**{name: given[name] for name in exposures}, **check_mapping("do", do)}
+    network = intervene(network, do)
+    return Cells(network, parse_evidence(network, given))

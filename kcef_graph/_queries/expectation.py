@@ -9,9 +9,10 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, SamplingWarning, warn
 from kcef_graph._common.types import Array
-from kcef_graph._data.schema import Column
+from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.estimate import Estimate
+from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.probability import probability, regions_of, share_of
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
 from kcef_graph._sampling.joint.density import Joint
@@ -77,4 +78,5 @@ def expectation(
     values = levels[codes.astype(np.intp)] if is_listed else column.numbers(codes)
     if given.observed[0, position]:
         return Estimate(float(values[0]), 0.0)
+    warn_of_draws(Schema((column,)), codes[:, None], rows.weights)
     return _checked_mean(rows, values, solved)

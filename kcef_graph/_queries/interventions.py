@@ -10,8 +10,10 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import aligned
+from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Report
+from kcef_graph._laws.inputs import input_names, with_inputs
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.point_mass import PointMass
 from kcef_graph._stating.assembly import assemble
@@ -126,11 +128,17 @@ def sort_effects(network: Network, do: Do) -> tuple[dict[int, Any], dict[Hashabl
 def intervene(network: Network, do: Do) -> Network:
     """A value cuts the node from its parents, and a node brings parents of its own.
 
-    A bare function keeps them and acts on the result.
+    A bare function keeps them and acts on the result. An exposure that is named becomes a node.
     """
+    exposures = locate(input_names(network, entries=False), check_mapping("do", do))
+    network = with_inputs(network, exposures)
+    for name in exposures:
+        network = _fix(network, network.index(name), np.ones((1, 1)))
     effects, forms = sort_effects(network, do)
     for index, effect in effects.items():
         node = network.nodes[index]
+        if node.name in exposures and not callable(effect):
+            node.column.encode(effect, strict=True)
         if not callable(effect):
             network = _fix(network, index, encode_setting(node.name, node.response, effect))
             continue

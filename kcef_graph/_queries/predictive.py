@@ -50,8 +50,12 @@ def predictive(
             f"That would be {cells:,} values, and the limit is {_MOST_CELLS:,}. Ask for fewer "
             "draws, or pass a sample of the rows."
         )
-    matrix, columns = tables.encode(network, frame), network.schema.columns
-    tables.warn_of_parents(network, matrix)
+    table = tables.read(network, frame)
+    nodes = range(len(table.network.nodes))[tables.model_nodes(network, table.network)]
+    network = table.network
+    matrix = tables.with_ranges_drawn(table, rng)
+    columns = network.schema.columns
+    tables.warn_of_parents(network, table.evidence.known)
     usable = (
         ~np.isnan(matrix) & ~np.array([c.excludes(matrix[:, k]) for k, c in enumerate(columns)]).T
     )
@@ -59,8 +63,9 @@ def predictive(
     # ArviZ cannot plot missing values, so a node with gaps has a dimension of its own.
     every, *some = labels([*names, "row", *(f"{name}_row" for name in names)])[len(names) :]
     observed, redrawn, coordinates, absent = {}, {}, {}, []
-    with progress_bar("Sampling", len(network.nodes), progress) as bar:
-        for index, node in enumerate(network.nodes):
+    with progress_bar("Sampling", len(nodes), progress) as bar:
+        for index in nodes:
+            node = network.nodes[index]
             own, inputs = network.own[index], network.inputs[index]
             rows = np.flatnonzero(usable[:, np.r_[own, inputs]].all(axis=1))
             bar.update()

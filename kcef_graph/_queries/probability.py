@@ -8,9 +8,11 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, SamplingWarning, warn
 from kcef_graph._common.types import Array
+from kcef_graph._data.kinds import Integer
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Impossible, allowed_codes, evidence_cells
+from kcef_graph._queries.follow_up import warn_of_values
 from kcef_graph._queries.interventions import check_mapping
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
 from kcef_graph._sampling.joint.density import Joint
@@ -157,6 +159,13 @@ def probability(
     if region is None or not region.wanted.any():
         Posterior.required(Joint.of(network, given), rng)
         return _chance(region is not None)
+
+    for position in np.flatnonzero(region.wanted):
+        ends = np.r_[region.evidence.lower[:, position], region.evidence.upper[:, position]]
+        column = network.schema.columns[position]
+        if isinstance(column.kind, Integer):  # 31 or more is the same as over 30
+            ends += (-1, 1)
+        warn_of_values(column, ends)
 
     def test(matrix: Array) -> Array:
         return _inside(network, region.evidence, region.wanted, matrix)

@@ -1,4 +1,4 @@
-"""How each row sits in each node's conditional distribution: anomalies and calibration."""
+"""How each row sits in each node's conditional distribution, to find anomalies."""
 
 import numpy as np
 import pandas as pd
@@ -10,29 +10,10 @@ from kcef_graph._data.names import name_index
 from kcef_graph._laws.factor import outside
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.protocol import Batch
-from kcef_graph._sampling.checks import distance_from_uniform, uniform_pvalue
-from kcef_graph._sampling.ranks import complete_rows, ranks_and_logpdfs
+from kcef_graph._queries import tables
+from kcef_graph._sampling.ranks import complete_rows, ranged_rows
 
 _TYPICAL = (np.arange(8) + 0.5) / 8
-_COVERAGES = (0.5, 0.9)
-
-
-def check(network: Network, matrix: Array, rng: np.random.Generator) -> pd.DataFrame:
-    records = []
-    for ranks, logs in zip(*(a.T for a in ranks_and_logpdfs(network, matrix, rng)), strict=True):
-        ranks, logs = ranks[~np.isnan(ranks)], logs[~np.isnan(logs)]
-        record = {"rows": len(logs), "log_likelihood": logs.mean() if len(logs) else np.nan}
-        if len(ranks):
-            record |= {
-                "pit_distance": distance_from_uniform(ranks),
-                "pit_pvalue": uniform_pvalue(ranks),
-            }
-            record |= {
-                f"coverage_{c * 100:.0f}": np.mean(np.abs(ranks - 0.5) <= c / 2) for c in _COVERAGES
-            }
-        records.append(record)
-    columns = ["rows", "log_likelihood", "pit_distance", "pit_pvalue", "coverage_50", "coverage_90"]
-    return pd.DataFrame(records, index=name_index(network.dag.nodes, "node"), columns=columns)
 
 
 def _unusualness(batch: Batch, y: Array, logs: Array, levels: int) -> tuple[Array, Array]:
@@ -55,7 +36,9 @@ def _unusualness(batch: Batch, y: Array, logs: Array, levels: int) -> tuple[Arra
     return tail, np.where(alike.any(axis=0) | atoms, surprise, -np.log(np.maximum(tail, 1e-300)))
 
 
-def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
+def explain(model: Network, frame: pd.DataFrame) -> pd.DataFrame:
+    network, evidence = tables.read(model, frame)
+    matrix = evidence.known
     figures = np.full((3, len(matrix), len(network.nodes)), np.nan)
     numeric = np.array([not isinstance(c.kind, Categorical) for c in network.schema.columns])
     for node in range(len(network.nodes)):
@@ -65,6 +48,9 @@ def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
                 figures[1:, some, node] = _unusualness(
                     batch, y, logs, len(network.nodes[node].column.levels)
                 )
+        for some, below, above, logs in ranged_rows(network, node, evidence):
+            tail = np.minimum(2 * (np.minimum(below, above) + np.exp(logs)), 1.0)
+            figures[:, some, node] = logs, tail, -np.log(np.maximum(tail, 1e-300))
     extrapolating = np.column_stack(
         [
             outside(factor.limits, network.parents(k, matrix), margin=0.0).any(
@@ -74,6 +60,7 @@ def explain(network: Network, matrix: Array, index: pd.Index) -> pd.DataFrame:
         ]
     )
     names = ("logpdf", "tail_probability", "surprise", "extrapolating")
-    columns = dict(zip(names, map(np.ravel, (*figures, extrapolating)), strict=True))
-    levels = [index.to_flat_index(), name_index(network.dag.nodes, "node")]
+    own = tables.model_nodes(model, network)
+    columns = {k: v[:, own].ravel() for k, v in zip(names, (*figures, extrapolating), strict=True)}
+    levels = [frame.index.to_flat_index(), name_index(model.dag.nodes, "node")]
     return pd.DataFrame(columns, index=pd.MultiIndex.from_product(levels, names=["row", "node"]))

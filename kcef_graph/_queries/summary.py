@@ -30,9 +30,11 @@ def describe(node: Factor) -> dict[str, Any]:
         "bandwidths": {name: float(f"{width:.3g}") for name, width in widths},
         "settings": report.settings,
         "completed_rows": report.completed,
+        "seen_from": column.observation.seen_from,
+        "seen_to": column.observation.seen_to,
     }
 
 
 def summarise(network: Network) -> pd.DataFrame:
     table = pd.DataFrame(map(describe, network.nodes), index=name_index(network.dag.nodes, "node"))
-    return table.astype({"lower": float, "upper": float})
+    return table.astype(dict.fromkeys(["lower", "upper", "seen_from", "seen_to"], float))

@@ -7,7 +7,8 @@ import numpy as np
 from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._laws.network import BLOCK_ROWS, Network
-from kcef_graph._laws.protocol import Batch, random_rank
+from kcef_graph._laws.protocol import Batch, just_under, random_rank
+from kcef_graph._sampling.joint.evidence import Evidence
 
 
 def complete_rows(
@@ -41,4 +42,36 @@ def ranks_and_logpdfs(
             logs[some, index] = batch.logpdf(y, rows)
             if network.is_scalar(index) and (ranked is None or ranked[index]):
                 ranks[some, index] = random_rank(batch, y, rows, rng)
+    return ranks, logs
+
+
+def ranged_rows(
+    network: Network, index: int, evidence: Evidence
+) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Blocks of the rows in which the node is a range and its parents are known.
+
+    With each come the masses below and above the range, and the log of that within it.
+    """
+    position = network.own[index][0]
+    is_range = evidence.informative[:, position] & ~evidence.observed[:, position]
+    if not (network.is_scalar(index) and is_range.any()):
+        return
+    rows = np.flatnonzero(is_range & evidence.observed[:, network.inputs[index]].all(axis=1))
+    for block in blocks(len(rows), BLOCK_ROWS) if rows.size else ():
+        some = evidence.take(rows[block])
+        batch, own = network.batch(index, some.known), np.arange(len(some))
+        lower, upper = just_under(some.lower[:, position]), some.upper[:, position]
+        masses = batch.cdf(lower, own), batch.sf(upper, own), batch.log_mass(lower, upper, own)
+        yield rows[block], *masses
+
+
+def evidence_ranks(
+    network: Network, evidence: Evidence, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """`ranks_and_logpdfs`, where a range has its mass and a rank drawn evenly within that."""
+    ranks, logs = ranks_and_logpdfs(network, evidence.known, rng)
+    for index in range(len(network.nodes)):
+        for rows, below, _, within in ranged_rows(network, index, evidence):
+            logs[rows, index] = within
+            ranks[rows, index] = below + np.exp(within) * rng.random(len(rows))
     return ranks, logs

@@ -13,6 +13,7 @@ from kcef_graph._data.dag import Dag, require_acyclic
 from kcef_graph._data.names import suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.factor import Factor, outside
+from kcef_graph._laws.inputs import exposed, observed_as
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.reader import Reader
 from kcef_graph._stating.calls import statement_of
@@ -120,11 +121,23 @@ class _Assembly:
                 self.ranges[name] = np.quantile(self._trial[name], ends, method="nearest")
 
 
+def _observed_like(factor: Factor, before: Schema) -> Factor:
+    """A node that takes another's place reads its events and entries where that one did."""
+    column = factor.column
+    if not before.noted or column.name not in before or column.observation.columns:
+        return factor
+    observation = column.observation.read_like(before[column.name].observation)
+    return observed_as(factor, {column.name: observation})
+
+
 def _assemble(base: Network, new: Mapping[Hashable, Form], held: Collection[Hashable]) -> Network:
     kept = {
         n.name: Placed(n, base.ranges[:, own]) for n, own in zip(base.nodes, base.own, strict=True)
     }
     forms: dict[Hashable, Form] = {**kept, **new}
+    for name, form in forms.items():
+        if isinstance(form, Placed):
+            forms[name] = form._replace(factor=exposed(form.factor, forms))
     graph = graph_of({n: (columns_of(n, form), parents_of(form)) for n, form in forms.items()})
     changed, downstream = set(new), _reached(graph, new)
     for name, form in forms.items():
@@ -142,7 +155,7 @@ def _assemble(base: Network, new: Mapping[Hashable, Form], held: Collection[Hash
     for name in order:
         form = forms[name]
         like = base.schema[name] if name in held and name in base.schema else None
-        factors.append(factor := assembly.factor(name, form, like))
+        factors.append(factor := _observed_like(assembly.factor(name, form, like), base.schema))
         if name in changed or not changed.isdisjoint(graph.pred[name]):
             assembly.check_reach(factor)
         values = assembly.draw(factor) if name in tried else None

@@ -13,10 +13,12 @@ import numpy as np
 from kcef_graph._data.clock import Clock
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.observation import Observation
 from kcef_graph._data.roles import Roles, Unsaved
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._fit.options import KCEF
 from kcef_graph._laws.component import Component
+from kcef_graph._laws.counted import Counted
 from kcef_graph._laws.cubature import Cubature, Proposal
 from kcef_graph._laws.expansion import Expansion, Shapes
 from kcef_graph._laws.factor import Factor, Report
@@ -29,10 +31,12 @@ from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
 from kcef_graph._laws.rules import Breakable, Tabled
 from kcef_graph._laws.stated import Absent, Shares
+from kcef_graph._laws.transformed import Transformed
 from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel
+from kcef_graph._numerics.transformation import Transformation
 from kcef_graph._numerics.warps import Warp
 from kcef_graph._storage.contents import Contents
 
@@ -87,6 +91,18 @@ RECORDS = {
         knots=tuple | None,
         clock=Clock | None,
         lenient=bool,
+        observation=Observation | None,
+    ),
+    "observation": Record(
+        Observation,
+        events=Hashable,
+        event_codes=tuple,
+        entry=Hashable,
+        exposure=Hashable,
+        has_ranges=bool,
+        seen_from=_BOUND,
+        seen_to=_BOUND,
+        shows_bound=bool,
     ),
     "clock": Record(
         Clock,
@@ -108,7 +124,7 @@ RECORDS = {
         columns=Schema,
         parents=Schema,
         ranges=_ARRAY,
-        law=_LAW | _PLACED,
+        law=_LAW | _PLACED | Transformed | Counted,
         report=Report,
         estimator=KCEF | None,
         stated=bool,
@@ -149,6 +165,12 @@ RECORDS = {
         expansion=Expansion,
         cubature=Cubature,
         proposal=Proposal,
+    ),
+    "transformed": Record(
+        Transformed, latent=Mixture, transformation=Transformation, bounds=tuple, is_whole=bool
+    ),
+    "counted": Record(
+        Counted, x_warp=Warp, features=Features, log_rate=_ARRAY, dispersion=Real, power=Real
     ),
     "shares": Record(Shares, probabilities=_ARRAY),
     "family": Record(Family, name=str, arguments=tuple, keywords=tuple),
@@ -216,6 +238,7 @@ RECORDS = {
     "warp": Record(
         Warp, **dict.fromkeys(["centre", "width", "lower", "upper", "shift", "scale"], _NUMBERS)
     ),
+    "transformation": Record(Transformation, warp=Warp, knots=_ARRAY, slopes=_ARRAY, start=Real),
     "expansion": Record(
         Expansion,
         kernel=_KERNEL,

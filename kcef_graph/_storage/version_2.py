@@ -10,7 +10,7 @@ import numpy as np
 _IMPLIED: dict[str, dict[str, Any]] = {
     "model": {"roles": None},
     "clock": {"first_year": 1969},
-    "column": {"lenient": False},
+    "column": {"lenient": False, "observation": None},
 }
 """The fields that format 3 adds, with the values that keep a file's meaning."""
 

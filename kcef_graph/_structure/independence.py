@@ -21,9 +21,10 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import rank_waves
+from kcef_graph._fit.censoring.filling import with_ranges_drawn
 from kcef_graph._fit.intake import Intake, observed_graph
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._fit.scaling import commonest_levels
@@ -165,6 +166,10 @@ def _log_pvalues(
     """
     schema = intake.schema
     single = intake.rows.split(_MOST_ROWS)[0]
+    if schema.noted:
+        drawn = with_ranges_drawn(schema, single, rng, comparable=True)
+        single = single.having(np.hstack([drawn, single.values]))
+        schema = Schema(schema.columns * 2)
     grouped = single if intake.cluster is None else _by_cluster(single, intake.cluster)
     order = None
     if not (intake.roles.has("groups") or intake.roles.has("counts")):
@@ -173,9 +178,13 @@ def _log_pvalues(
     last = None
     with progress_bar("Testing independences", len(pairs), progress) as bar:
         for k, (node, other, given) in enumerate(pairs):
-            own, second, *parents = columns = [*map(schema.index, (node, other, *given))]
+            own, second, *parents = columns = [*map(intake.schema.index, (node, other, *given))]
             sample = single if intake.cluster in columns else grouped
-            rows = ~np.isnan(sample.values[:, columns]).any(axis=1)
+            # What is given is read as it was recorded, so a range there leaves its row out.
+            parents = [
+                parent + len(schema.columns) - len(intake.schema.columns) for parent in parents
+            ]
+            rows = ~np.isnan(sample.values[:, [own, second, *parents]]).any(axis=1)
             if len(np.unique(sample.group[rows])) >= _LEAST_UNITS:
                 if (key := (node, given, sample, rows.tobytes())) != last:
                     last = key
@@ -196,6 +205,9 @@ def check_graph(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    entry: Companions = None,
+    exposure: Companions = None,
     encoding: str | None = None,
     rng: Seed = 0,
     progress: bool | None = None,
@@ -212,6 +224,9 @@ def check_graph(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The tests allow for them.
+        events: As in `kg.fit`.
+        entry: As in `kg.fit`.
+        exposure: As in `kg.fit`.
         encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         progress: Whether to show a bar; `None` shows one on a terminal or in a notebook.
@@ -228,7 +243,9 @@ def check_graph(
     >>> kg.check_graph(table, "independent").iloc[0][["other", "node", "ok"]].tolist()
     ['x', 'y', np.False_]
     """
-    roles = Roles(weights, counts, groups, encoding=encoding)
+    roles = Roles(
+        weights, counts, groups, encoding=encoding, events=events, entry=entry, exposure=exposure
+    )
     frame = training_frame(data, roles, columns)
     graph, observed = observed_graph(frame, graph, columns, roles)
     if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):

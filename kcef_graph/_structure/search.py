@@ -1,6 +1,7 @@
 """From a table to a graph."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -13,7 +14,8 @@ from kcef_graph._data.partitions import is_partitioned
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
-from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Codes, Companions, Graph, Kinds, PerRow, Table
+from kcef_graph._fit.censoring.filling import with_ranges_drawn
 from kcef_graph._fit.chained import chained_filling
 from kcef_graph._fit.intake import Intake
 from kcef_graph._fit.rows import Sample
@@ -38,6 +40,9 @@ def learn_graph(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    entry: Companions = None,
+    exposure: Companions = None,
     na_values: Codes = None,
     encoding: str | None = None,
     rng: Seed = 0,
@@ -60,6 +65,10 @@ def learn_graph(
         weights: Sampling weights, as in `kg.fit`.
         counts: How many independent rows each row stands for, as in `kg.fit`.
         groups: A column's name, or one label for each row. Rows of one group are held out together.
+        events: As in `kg.fit`. Unless required, such a time gets no children but its marks,
+            which are blank without an event.
+        entry: As in `kg.fit`.
+        exposure: As in `kg.fit`. Unless required, such a count gets no children.
         na_values: Codes that mean missing, as in `kg.fit`.
         encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
@@ -77,24 +86,40 @@ def learn_graph(
     [('x', 'y')]
     """
     order, search = streams(rng, 2)
-    roles = Roles(weights, counts, groups, encoding=encoding, na_values=na_values)
+    roles = Roles(
+        weights,
+        counts,
+        groups,
+        encoding=encoding,
+        na_values=na_values,
+        events=events,
+        entry=entry,
+        exposure=exposure,
+    )
     frame = data if is_partitioned(data) else training_frame(data, roles, columns, whole=True)
     intake = Intake.of(frame, None, columns, roles, order)
     constraints = parse(intake.schema.names, required, forbidden, max_parents)
-    return learn(intake.schema, intake.rows.held, search, n_jobs, progress, constraints)
+    return learn(intake, search, n_jobs, progress, constraints)
 
 
 def learn(
-    schema: Schema,
-    sample: Sample,
+    intake: Intake,
     rng: np.random.Generator,
     n_jobs: int | None,
     progress: bool | None,
     constraints: Constraints,
 ) -> nx.DiGraph:
-    """The best DAG found over the schema's columns, from rows that are sorted by group."""
+    """The best DAG found over the intake's columns."""
+    schema, sample = intake.schema, _chosen(intake.rows.held)
+    if schema.noted:
+        values = single_threaded(partial(with_ranges_drawn, comparable=True), schema, sample, rng)
+        sample = sample.having(values)
+        stages = intake.stages()
+        backward = {(int(j), int(k)) for j, k in np.argwhere(stages[:, None] > stages)}
+        forbidden = constraints.forbidden | (backward - constraints.required)
+        constraints = replace(constraints, forbidden=forbidden)
     with progress_bar("Scoring parent sets", None, progress) as bar:
-        found = single_threaded(_search, schema, _chosen(sample), constraints, rng, n_jobs, bar)
+        found = single_threaded(_search, schema, sample, constraints, rng, n_jobs, bar)
     graph = nx.empty_graph(schema.names, nx.DiGraph)
     for child, parents in zip(schema.names, found, strict=True):
         graph.add_edges_from((schema.names[parent], child) for parent in sorted(parents))

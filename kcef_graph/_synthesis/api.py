@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypedDict, Unpack
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -13,12 +14,13 @@ from numpy.typing import ArrayLike
 from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.parallel import parallel_map, progress_bar, streams
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.dag import as_graph, graph_columns, is_keyword
+from kcef_graph._data.dag import as_graph, build_dag, explicit_graph, graph_columns, is_keyword
 from kcef_graph._data.grouping import with_found_groups
+from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Time
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import Codes, Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Codes, Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.plan import Estimators
 from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.units import effective
@@ -27,6 +29,7 @@ from kcef_graph._model.api import fit
 from kcef_graph._model.model import network_of
 from kcef_graph._queries import tables
 from kcef_graph._stating.forms import Nodes
+from kcef_graph._synthesis.censored import Censoring
 from kcef_graph._synthesis.disclosure import find_subjects
 from kcef_graph._synthesis.source import Source, keys_first
 from kcef_graph._synthesis.synthesizer import Synthesizer
@@ -48,6 +51,9 @@ class FitOptions(TypedDict, total=False):
     weights: PerRow
     counts: PerRow
     groups: PerRow
+    events: Companions
+    entry: Companions
+    exposure: Companions
     na_values: Codes
     encoding: str | None
     rng: Seed
@@ -66,7 +72,8 @@ def synthesize(
     """Fit a model to a table, and draw new rows as the table would have recorded them.
 
     Rows keep its rounding, heaps, range, dates, dtypes, exact relations and orderings, and have
-    blanks that depend on the other columns. Identifiers are replaced by fresh ones, and free text
+    blanks that depend on the other columns. Censored cells stay censored, with their events.
+    Identifiers are replaced by fresh ones, and free text
     is left out with a `DataWarning`. No row, value or label that one subject alone has is shown,
     but this is no formal guarantee of privacy.
 
@@ -91,7 +98,12 @@ def synthesize(
         raise TypeError("where must be a function of a frame, as in lambda t: t['age'] >= 18.")
     said = map(fit_options.get, ("weights", "counts", "groups"))
     roles = Roles(
-        *said, encoding=fit_options.get("encoding"), na_values=fit_options.get("na_values")
+        *said,
+        encoding=fit_options.get("encoding"),
+        na_values=fit_options.get("na_values"),
+        events=fit_options.pop("events", None),
+        entry=fit_options.pop("entry", None),
+        exposure=fit_options.pop("exposure", None),
     )
     frame = training_frame(data, roles, fit_options.get("columns"))
     if n is None:
@@ -102,14 +114,30 @@ def synthesize(
     kinds = fit_options.get("columns")
     nodes = graph_columns(as_graph(graph, frame.columns)) or []
     roles = with_found_groups(roles, frame, nodes, kinds)
-    source = Source.of(frame, nodes, kinds, roles)
+    censoring = Censoring.of(frame, nodes, kinds, roles)
+    recording = [part for parts in censoring.parts.values() for part in parts]
+    if recording and not (is_keyword(graph) and graph in ("full", "learn")):
+        graph = censoring.graph(_explicit(graph, frame, kinds, roles))
+    frame, roles = censoring.frame, roles.of_rows()
+    source = Source.of(frame, nodes, kinds, roles, recording)
     network = _fitted(source, graph, roles, fit_options | {"rng": fitting})
     n_jobs = fit_options.get("n_jobs")
     progress = fit_options.get("progress")
     synthesizer = _synthesizer(network, frame, roles, learning, n_jobs, progress)
-    as_table = partial(source.table, network.schema)
+
+    def as_table(codes: Array) -> pd.DataFrame:
+        return censoring.restored(source.table(network.schema, codes))
+
     keep = where and partial(_meeting, where, as_table)
     return as_table(draw_rows(synthesizer, n, keep, drawing, n_jobs, progress))
+
+
+def _explicit(graph: Graph, frame: pd.DataFrame, kinds: Kinds, roles: Roles) -> nx.DiGraph:
+    if not is_keyword(graph):
+        return explicit_graph(graph, frame.columns)
+    return build_dag(
+        graph, infer_schema(roles.blanked(frame), None, kinds, roles).names
+    ).to_networkx()
 
 
 def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:
@@ -139,7 +167,7 @@ def _synthesizer(
 ) -> Synthesizer:
     weight = roles.weight(frame)
     rows = rng.permutation(np.flatnonzero(weight))
-    codes = tables.encode(network, frame.iloc[rows])
+    codes = tables.read(network, frame.iloc[rows]).evidence.known
     group = roles.group(frame, int(rng.integers(2**63)))
     group = None if group is None else group[rows]
     count = roles.count(frame)

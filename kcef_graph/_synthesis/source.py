@@ -34,12 +34,20 @@ class Source:
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, nodes: Sequence[Hashable], kinds: Kinds, roles: Roles
+        cls,
+        frame: pd.DataFrame,
+        nodes: Sequence[Hashable],
+        kinds: Kinds,
+        roles: Roles,
+        needed: Sequence[Hashable] = (),
     ) -> "Source":
-        """`nodes` are the columns that a graph names."""
+        """`nodes` are the columns that a graph names. The `needed` are no identifiers."""
         names = list(frame.columns)
         blanked = roles.blanked(frame)
         settled = set(locate([*nodes, *(kinds or ()), *roles.named(names)], names).values())
+        settled |= {
+            k for k in locate(needed, names).values() if not screening.holds_times(frame.iloc[:, k])
+        }
         reasons = {
             name: unusable_reason(name, cells)
             for position, (name, cells) in enumerate(blanked.items())

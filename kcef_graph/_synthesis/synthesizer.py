@@ -15,6 +15,7 @@ from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._queries.tables import with_gaps_drawn
 from kcef_graph._sampling.ancestral import exact_sampler
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.samplers import draw
 from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
 from kcef_graph._synthesis.digits import Digits
@@ -116,7 +117,8 @@ class Synthesizer:
         blank = np.isnan(cells)
         # Completed cells are only predictors here, so a rough completion does no harm.
         with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-            sample = sample.having(single_threaded(with_gaps_drawn, network, cells, rng, progress))
+            filled = single_threaded(with_gaps_drawn, network, Evidence.of(cells), rng, progress)
+            sample = sample.having(filled)
         stated = np.array([node.stated for node in network.nodes])[network.owner]
         fitted = np.flatnonzero(~stated & np.isnan(network.fixed) & ~blank.all(axis=0)).tolist()
         owners = {k: Owners.of(codes[:, k], subjects) for k in fitted}

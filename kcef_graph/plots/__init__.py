@@ -8,6 +8,7 @@ from kcef_graph.plots._graph import graph
 from kcef_graph.plots._marginal import marginal
 from kcef_graph.plots._missing import missing
 from kcef_graph.plots._pairs import pairs
+from kcef_graph.plots._survival import survival
 
 __all__ = [
     "calibration",
@@ -18,4 +19,5 @@ __all__ = [
     "marginal",
     "missing",
     "pairs",
+    "survival",
 ]

@@ -18,7 +18,7 @@ from kcef_graph._laws.network import Network
 from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.checks import distance_from_uniform
-from kcef_graph._sampling.ranks import ranks_and_logpdfs
+from kcef_graph._sampling.ranks import evidence_ranks
 
 
 def calibration(
@@ -83,7 +83,8 @@ def _ranks(
 ) -> dict[Hashable, Array]:
     names = network.dag.nodes if nodes is None else one_or_many(nodes)
     chosen = [network.index(name) for name in names]
-    ranks, _ = ranks_and_logpdfs(network, tables.encode(network, as_frame(data)), rng)
+    wider, evidence = tables.read(network, as_frame(data))
+    ranks = evidence_ranks(wider, evidence, rng)[0][:, tables.model_nodes(network, wider)]
     known = ~np.isnan(ranks)
     found = {network.dag.nodes[k]: ranks[known[:, k], k] for k in chosen if known[:, k].any()}
     if not found:

@@ -17,8 +17,8 @@ from kcef_graph._laws.network import Network
 from kcef_graph._model.distribution import Distribution
 from kcef_graph._model.model import Model, frame_for, network_of
 from kcef_graph._queries import marginal as query
-from kcef_graph._queries.evidence import Given, parse_evidence
-from kcef_graph._queries.interventions import Do, intervene
+from kcef_graph._queries.evidence import Given, case_evidence
+from kcef_graph._queries.interventions import Do
 from kcef_graph.plots import _panels as panels
 from kcef_graph.plots._profile import Profile
 from kcef_graph.plots._scale import Scale, bulk, codes
@@ -26,8 +26,10 @@ from kcef_graph.plots._scale import Scale, bulk, codes
 _MOST_ATOMS = 5
 
 
-def _law(network: Network, column: Hashable, given: Given, rng: np.random.Generator) -> Factor:
-    evidence = parse_evidence(network, given)
+def _law(
+    network: Network, column: Hashable, do: Do, given: Given, rng: np.random.Generator
+) -> Factor:
+    network, evidence = case_evidence(network, do, given)
     return single_threaded(query.marginal, network, column, evidence, None, rng, False)
 
 
@@ -86,11 +88,11 @@ def marginal(
     """
     network, rng = network_of(model), np.random.default_rng(rng)
     data = None if data is None else frame_for(model, data, encoding)
-    laws = [_law(intervene(network, do), column, given, rng)]
+    laws = [_law(network, column, do, given, rng)]
     words = [
         word for word, part in (("do", do), ("given", given)) if part is not None and len(part)
     ]
-    laws += [_law(network, column, None, rng)] if words else []
+    laws += [_law(network, column, None, None, rng)] if words else []
     profiles = [
         Profile(Distribution(law.in_steps, np.zeros((1, 1))), np.ones((1, 1)), None) for law in laws
     ]

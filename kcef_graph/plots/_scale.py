@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from kcef_graph._common.drawing import label
 from kcef_graph._common.types import Array
+from kcef_graph._data.frames import as_frame
 from kcef_graph._data.kinds import Categorical, Integer
+from kcef_graph._data.reading import refuse_companions
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 
@@ -20,6 +22,7 @@ _OUTER_SHARE, _FEW_ROWS = 0.02, 10
 
 def codes(schema: Schema, table: Table) -> Array:
     """The table as numbers, with NaN for missing cells and for levels that the model lacks."""
+    refuse_companions(schema, as_frame(table), "plots.survival or plots.calibration")
     matrix = schema.encode(table)
     labelled = np.array([isinstance(column.kind, Categorical) for column in schema.columns])
     return np.where(labelled & (matrix < 0), np.nan, matrix)

@@ -13,6 +13,7 @@ from kcef_graph._data.names import listing, locate, suggest
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._data.types import Table
 from kcef_graph._laws.factor import Factor
+from kcef_graph._laws.inputs import exposed
 from kcef_graph._model.node import Node, factor_of
 from kcef_graph.plots._panels import GRID
 from kcef_graph.plots._profile import Profile, information, neighbour_weights
@@ -46,7 +47,8 @@ class View:
     ) -> "View":
         if not isinstance(node, Node):
             raise TypeError(f"Give one node, as in model['y'], not a {type(node).__name__}.")
-        factor = factor_of(node).interpolating
+        names = [*(at or ()), *getattr(data, "columns", ())]
+        factor = exposed(factor_of(node), names).interpolating
         held = _held(factor, at)
         own = 0 if column is None else _position(factor, column, factor.columns, "column")
         rows = _complete_rows(factor, _response(factor, own), held, data)

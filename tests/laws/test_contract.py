@@ -13,6 +13,8 @@ from kcef_graph._model.node import factor_of
 
 from .reference import Reference
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*were only ranges")
+
 ROWS = 300
 PARENTS = pd.DataFrame({"x": [-1.2, 0.1, 1.4], "group": ["a", "b", "a"]})
 
@@ -41,6 +43,17 @@ CASES = {
     "paper": (lambda x, rng: rng.gumbel(x), {"estimator": {"y": kg.KCEF.paper(2.0, 1.0, 1e-2)}}),
 }
 
+
+def censored(times, rng):
+    ends = rng.uniform(0, 3 * np.median(times), ROWS).astype(times.dtype)
+    return [time if time <= end else kg.Between(end) for time, end in zip(times, ends, strict=True)]
+
+
+CENSORED = {
+    "censored": (lambda x, rng: censored(rng.weibull(2, ROWS) * np.exp(x / 2), rng), {}),
+    "censored days": (lambda x, rng: censored(rng.poisson(9 * np.exp(x / 3)), rng), {}),
+}
+
 GAMMA = stats.make_distribution(stats.gamma)
 TWO_MODES = stats.Mixture([stats.Normal(mu=-2, sigma=0.4), stats.Normal(mu=2, sigma=1)])
 STATED = {
@@ -60,12 +73,12 @@ if hasattr(stats, "Binomial"):  # from scipy 1.16
     STATED["newer count"] = kg.Law(lambda x, group: stats.Binomial(n=12, p=0.1 + expit(x) / 2))
 
 
-@pytest.fixture(scope="module", params=[*CASES, *STATED])
+@pytest.fixture(scope="module", params=[*CASES, *CENSORED, *STATED])
 def model(request):
     if request.param in STATED:
         nodes = {"y": STATED[request.param]}
         return kg.define({"x": stats.norm(), "group": {"b": 0.5, "a": 0.5}, **nodes})
-    rng, (response, options) = np.random.default_rng(0), CASES[request.param]
+    rng, (response, options) = np.random.default_rng(0), (CASES | CENSORED)[request.param]
     x = rng.normal(size=ROWS)
     table = {"x": x, "group": rng.choice(["a", "b"], ROWS), "y": response(x, rng)}
     return kg.fit(table, [("x", "y"), ("group", "y")], **options)

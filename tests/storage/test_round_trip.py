@@ -73,12 +73,14 @@ def test_every_law_can_be_saved():
     laws = {value for value in found if is_dataclass(value) and hasattr(value, "given")}
     assert len(laws) >= 6
     unsaved = {law.__name__ for law in laws - {record.target for record in RECORDS.values()}}
-    assert unsaved == {"Averaged", "Compiled", "LevelTable", "_Offered"}  # only within a query
+    within_a_query = {"Averaged", "Compiled", "Entered", "Given", "LevelTable", "_Offered"}
+    assert unsaved == within_a_query
 
 
 def test_a_record_covers_every_field_of_its_class():
     unsaved = [f.name for r in RECORDS.values() for f in fields(r.target)[len(r.fields) :]]
-    assert unsaved == ["na_values", "parents"]  # which each column and each factor keep themselves
+    kept_by_columns = {"na_values", "events", "entry", "exposure"}
+    assert set(unsaved) == kept_by_columns | {"parents", "leak"}  # which a factor supplies
 
 
 def test_a_retuned_constant_leaves_saved_models_alone(tmp_path, monkeypatch):

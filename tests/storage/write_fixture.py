@@ -48,6 +48,10 @@ def make_table(rows=400):
         day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(table["count"], "D")).astype(str),
         fee=(table["count"] * 7) % 5,
         step=2.0 * (x > 0.3) * (v < 0.2) - 1.5 * (u > -0.4) * (x < -0.2) + (v > 0.6) + toss / 10,
+        stay=table["wait"].clip(upper=3),
+        left=table["wait"] < 3,
+        visits=table["count"] // 2,
+        years=1 + table["wait"].round(),
         stripe=np.floor(4 * x) % 2 > 0,
     )
 
@@ -81,7 +85,10 @@ def make_model(table):
     roles = {"weights": np.ones(len(table)), "counts": "rows"}
     model = kg.fit(table.assign(rows=1), graph, nodes=stated, estimator=estimators, **roles)
     forests = {name: with_forest(name) for name in ("step", "stripe")}
+    observed = {"events": {"stay": "left"}, "exposure": {"visits": "years"}}
+    followed = kg.fit(table, "x -> stay; x -> visits", **observed)
     with warnings.catch_warnings(action="ignore", category=kg.ExtrapolationWarning):
+        model = model.replace({name: followed[name] for name in ("stay", "visits")})
         return model.replace(forests).intervene({"set": 0.5})
 
 

@@ -146,7 +146,7 @@ def impute(
     Each is drawn given the rest of its row. Another seed gives other draws.
     """
     protect_inputs(output, model, data)
-    from kcef_graph._cli.filling import as_written
+    from kcef_graph._cli.filling import as_written, filled_cells
     from kcef_graph._data.names import listing
 
     fitted = kg.load(model)
@@ -156,9 +156,7 @@ def impute(
     values, verbatim = as_written(sheet, filled)
     emit(values, output, verbatim)
     gaps = filled.isna().sum()
-    echo(
-        f"Filled {table.isna().sum().sum() - gaps.sum():,} cells in {len(table):,} rows.", err=True
-    )
+    echo(f"Filled {filled_cells(fitted, table):,} cells in {len(table):,} rows.", err=True)
     if gaps.any():
         echo(f"The model lacks {listing(gaps.index[gaps > 0])}, whose gaps remain.", err=True)
 

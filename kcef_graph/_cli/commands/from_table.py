@@ -139,13 +139,15 @@ def _training(
     from kcef_graph._data.dag import is_keyword
     from kcef_graph._data.files.reading import Reading
     from kcef_graph._data.files.tables import read_table
+    from kcef_graph._data.roles import Roles
 
-    spare = len(ignore) + _ROLE_COLUMNS if is_keyword(graph) else None
+    companions = len(said["events"] + said["entry"] + said["exposure"])
+    spare = len(ignore) + _ROLE_COLUMNS + companions if is_keyword(graph) else None
     labels = dict.fromkeys(label_names(column), ())
     table = read_table(data, Reading(encoding, labels=labels, spare=spare, numbered=True))
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
     rows = roles(said, list(table))
-    needed = {rows["weights"], rows["counts"], rows["groups"]}
+    needed = Roles(**rows).named(table.columns)
     table = table.loc[:, [name not in ignored or name in needed for name in table]]
     rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
     work = {"rng": seed, "n_jobs": n_jobs, "progress": progress}
@@ -166,6 +168,14 @@ def _training(
     help="Compare this quantile of the outcome, and not its mean.",
 )
 @option("--level", metavar="LABEL", help="Compare the probability of this level of the outcome.")
+@option("--horizon", metavar="T", help="Compare the probability that the outcome passes this.")
+@option(
+    "--scale",
+    type=click.Choice(["difference", "ratio", "odds"]),
+    default="difference",
+    show_default=True,
+)
+@option("--by", metavar="NAME", help="Give the effect at each level of this column too.")
 @option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
 @row_options
 @encoding
@@ -181,6 +191,9 @@ def effect(
     among: Literal["all", "treated"],
     quantile: float | None,
     level: str | None,
+    horizon: str | None,
+    scale: Literal["difference", "ratio", "odds"],
+    by: str | None,
     doses: bool,
     encoding: str | None,
     seed: int,
@@ -199,19 +212,30 @@ def effect(
     rows = roles(said, list(table))
     table = Roles(**rows).blanked(table)
     del rows["na_values"]
+    if rows.pop("entry"):
+        raise click.UsageError(
+            "An effect cannot allow for delayed entry. Use fit, and sample --do."
+        )
+    if sum(map(bool, (quantile or level, horizon, rows["exposure"]))) > 1:
+        raise click.UsageError("Give only one of --horizon, --exposure, and --quantile or --level.")
     study = table, graph, treatment, outcome
-    shared: dict[str, Any] = {"level": level, **rows, "rng": seed}
+    shared: dict[str, Any] = {"level": level, "horizon": horizon, **rows, "rng": seed}
     work = Work(n_jobs=n_jobs, progress=progress)
     if doses:
-        if values or quantile or among != "all":
+        if values or quantile or by or among != "all" or scale != "difference":
             raise click.UsageError(
-                "--doses gives means for everyone. Drop --values, --among and --quantile."
+                "--doses gives means for everyone. Drop --values, --among, --quantile, --scale "
+                "and --by."
             )
         curve = kg.dose_response(*study, **shared, **work)
         echo(plain_table(curve.set_index(curve["dose"].map("{:.4g}".format)).drop(columns="dose")))
         return
-    found = kg.effect(*study, values=values, among=among, quantile=quantile, **shared, **work)
+    shared |= {"values": values, "among": among, "quantile": quantile, "scale": scale, "by": by}
+    found = kg.effect(*study, **shared, **work)
     echo(f"effect          {found.value:.4g}\nstandard error  {found.error:.3g}")
     echo("95% interval    {:.4g} to {:.4g}".format(*found.interval()))
     echo(f"adjusted for    {', '.join(map(visible, found.adjusted_for)) or 'nothing'}")
     echo(f"overlap         {found.overlap:.1%} of rows")
+    echo(f"\nThis is {visible(found.description, 400)}.\n\n{plain_table(found.arms)}")
+    if found.by is not None:
+        echo(f"\n{plain_table(found.by)}")

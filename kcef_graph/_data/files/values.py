@@ -16,6 +16,7 @@ from kcef_graph._data.files.reading import Reading
 from kcef_graph._data.files.spellings import MISSING_LABEL, Numeral, read_numeral, unguard
 from kcef_graph._data.limits import MIN_ROWS
 from kcef_graph._data.names import listing
+from kcef_graph._data.ranges import split_sign
 from kcef_graph._data.screening import is_numeric_text
 from kcef_graph._data.support import FEW_VALUES
 
@@ -160,6 +161,18 @@ class _TextColumn:
         return f"{cell!r} on line {self.lines[self.cells.index(cell).as_py()]}"
 
 
+def _limit(cell: str, unit: str) -> Numeral | None:
+    """A one-sided range whose limit is written as the column's numbers are, as in <0,6 mg."""
+    if not (parts := split_sign(cell)):
+        return None
+    before, limit, after = parts
+    numeral = read_numeral(limit, worded=True)
+    if numeral is None or numeral.unit not in (unit, ""):
+        return None
+    readings = {mark: before + text + after for mark, text in numeral.readings.items()}
+    return numeral._replace(readings=readings)
+
+
 def _numerals(name: str, cells: pa.Array) -> dict[str, Numeral]:
     """Read the distinct cells that are numbers in the usual unit, if the column is one of those."""
     distinct, counts = (part.to_pylist() for part in cells.drop_null().value_counts().flatten())
@@ -177,11 +190,15 @@ def _numerals(name: str, cells: pa.Array) -> dict[str, Numeral]:
         units[numeral.unit] += rows[cell]
     usual = max(units, key=units.__getitem__, default="")
     same = {cell: n for cell, n in found.items() if n.unit == usual or cell not in telling}
+    limits = {cell: n for cell in rows.keys() - found.keys() if (n := _limit(cell, usual))}
     # A cell in another unit is a stray word, but a bare number would pass for one in this unit.
-    as_numbers = ["0" if cell in same else "word" if cell in found else cell for cell in rows]
+    spelled = dict.fromkeys(found, "word") | dict.fromkeys(same, "0")
+    if limits:
+        spelled |= {cell: min(n.readings.values()) for cell, n in (same | limits).items()}
+    as_numbers = [spelled.get(cell, cell) for cell in rows]
     bare = bool(usual) and "" in units
     if not bare and (len(same) == len(rows) or is_numeric_text(as_numbers, np.array(counts))):
-        return same
+        return same | limits
     if len(found) == len(rows) and len(units) <= _MOST_UNITS and not few:
         examples = {numeral.unit: cell for cell, numeral in telling.items()}
         warn(

@@ -9,10 +9,11 @@ from typing import TextIO
 import pandas as pd
 
 from kcef_graph._common.errors import DataError
-from kcef_graph._data.cells import MISSING_NUMBER, are_digit_codes, distinct, has_numbers
+from kcef_graph._data.cells import MISSING_NUMBER, are_digit_codes, distinct, has_numbers, number
 from kcef_graph._data.files.atomic import atomic_path
 from kcef_graph._data.files.gaps import are_codes
 from kcef_graph._data.files.spellings import defused, guard, read_numeral
+from kcef_graph._data.ranges import are_measurements, span_of
 
 _WRITABLE = (".csv", ".tsv", ".parquet")
 
@@ -89,6 +90,8 @@ def _need_no_guard(labels: list[object], missing: str) -> bool:
     texts = [label for label in labels if isinstance(label, str) and label == label.strip()]
     if len(texts) < len(labels) or "" in texts:
         return False
+    if are_measurements(texts):
+        return all(number(text) is not None or span_of(text) is not None for text in texts)
     if are_digit_codes(texts):
         return not any(text.casefold() in MISSING_NUMBER for text in texts)
     return not missing and are_codes(texts, longest=2)

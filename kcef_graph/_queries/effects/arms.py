@@ -104,15 +104,19 @@ class Arm:
         q = min(max(q, 0.0), 1.0)
         return float(np.quantile(observed, q, weights=self.weight, method="inverted_cdf"))
 
+    def corrected_rank(self, below: Array, predicted: Array) -> tuple[Jackknifed, float]:
+        """The cdf at a point, and how far from it Woodruff's slope is to be measured."""
+        mass = self.mean(below, predicted)
+        return mass, _WOODRUFF_ERRORS * float(np.sqrt(covariance([mass], self.units)[0, 0]))
+
     def quantile(self, observed: Array, q: float, guess: float, predicted: Array) -> Jackknifed:
         """Correct the cdf at a first guess, and move along the arm's weighted quantiles by that.
 
         `predicted` is each row's cdf at the guess.
         """
         below = 1.0 * (observed <= guess)
-        mass = self.mean(below, predicted)
+        mass, reach = self.corrected_rank(below, predicted)
         rank = q + float(np.average(below, weights=self.weight)) - mass.value
-        reach = _WOODRUFF_ERRORS * float(np.sqrt(covariance([mass], self.units)[0, 0]))
         # Woodruff's slope needs no density, and so serves counts too.
         low, middle, high = (self.weighted_quantile(observed, rank + k * reach) for k in (-1, 0, 1))
         return Jackknifed(middle, -mass.changes * (high - low) / max(2 * reach, 1e-12))

@@ -12,6 +12,7 @@ from scipy import special
 from kcef_graph._common.types import Array
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.protocol import Batch
+from kcef_graph._numerics.product_limit import product_limit
 from kcef_graph._queries.effects.arms import (
     Arm,
     Jackknifed,
@@ -20,6 +21,7 @@ from kcef_graph._queries.effects.arms import (
     degrees_of_freedom,
     within_units,
 )
+from kcef_graph._queries.effects.passing import Follow, observed, passing, require_followed
 from kcef_graph._queries.effects.question import LEAST_UNITS
 from kcef_graph._queries.effects.scales import Comparison, Scale, compared
 from kcef_graph._queries.effects.study import Split, Study
@@ -28,6 +30,7 @@ _LEAST_CHANCE = 0.01
 """No row stands for over a hundred others, unless most rows must."""
 _POOR_CHANCE = 0.025
 LEAST_ROWS = 5
+_CORRECTIONS = 2
 _REFERENCE_ROWS = 64
 _SHARE_OF_ARMS = 1 / 3
 """Under half, since two nodes find an effect that varies even where it does not."""
@@ -89,6 +92,10 @@ class Contrast:
         count = np.ones(len(sample)) if sample.count is None else sample.count
         return bool(min(units.count @ present) >= LEAST_UNITS and min(taken @ count) >= LEAST_ROWS)
 
+    def taking(self, split: Split, rows: Array) -> list[Array]:
+        """Those of the rows that are in each arm."""
+        return [rows & (split.values[:, self.study.treatment] == code) for code in self.codes]
+
     def _arms(self, split: Split, rows: Array, prognosis: Array) -> tuple[list[Arm], Array]:
         """Both arms, and the rows with poor overlap."""
         units = self.study.intake.units(self.study.sample[rows])
@@ -109,36 +116,80 @@ class Contrast:
 
     def _quantile(self, split: Split, rows: Array, y: Array, arm: Arm, code: float) -> Jackknifed:
         assert self.q is not None
+        if self.study.response.column.observation.has_ranges:
+            return self._censored_quantile(split, rows, arm, code, self.q)
         guess = arm.weighted_quantile(y, self.q)
         cdf = self._held_out(split, rows, partial(self.study.response.cdf, value=guess), code)
         return arm.quantile(y, self.q, guess, cdf)
 
-    def _mean(self, y: Array, arm: Arm, predicted: Array) -> Jackknifed:
+    def _censored_quantile(
+        self, split: Split, rows: Array, arm: Arm, code: float, q: float
+    ) -> Jackknifed:
+        """As `Arm.quantile`, along the arm's weighted Kaplan-Meier curve.
+
+        That curve is biased if censoring depends on covariates, so it is corrected twice.
+        """
+        study, follow = self.study, Follow.of(self.study, split)
+        lower, upper = follow.lower[rows], follow.upper[rows]
+        curve = product_limit(lower, upper, np.full(len(lower), -np.inf), arm.weight)
+        is_taken = rows & (split.values[:, study.treatment] == code)
+        rank = q
+        for _ in range(_CORRECTIONS):
+            guess = follow.seen_quantile(curve, rank, q, is_taken)
+            below = 1 - passing(study, split, guess).values[rows]
+            cdf = self._held_out(split, rows, partial(study.response.cdf, value=guess), code)
+            mass, reach = arm.corrected_rank(below, cdf)
+            rank = q + float(curve.cdf(np.array(guess))) - mass.value
+        ranks = np.clip([rank - reach, rank + reach], 0.0, curve.below[-1])
+        slope = np.ptp(curve.quantile(ranks)) / max(np.ptp(ranks), 1e-12)
+        return Jackknifed(follow.seen_quantile(curve, rank, q, is_taken), -mass.changes * slope)
+
+    def _mean(self, y: Array, arm: Arm, predicted: Array, own: Array) -> Jackknifed:
         """An arm with few events or none may be corrected to the outcome's bound or past it.
 
-        It then keeps its weighted mean.
+        It then keeps its weighted mean. `own` has those of its outcomes that are certain.
         """
         found = arm.mean(y, predicted)
-        own = y[arm.stands_for > 0]
         if own.min() == own.max():
             return Jackknifed(float(own[0]), np.zeros(len(found.changes)))
         low, high = self.study.response.span
-        return found if low < found.value < high else arm.plain_mean(y)
+        if low < found.value < high:
+            return found
+        found = arm.plain_mean(y)
+        # Rows that stand in for censored ones can take even that past the bound.
+        margin = 0.5 / len(own) * (high - low) * (not low < found.value < high)
+        return found._replace(value=float(np.clip(found.value, low + margin, high - margin)))
+
+    def _certain(self, split: Split, rows: Array, y: Array) -> Array:
+        """The outcomes, with NaN where censoring leaves one open."""
+        horizon = self.study.response.horizon
+        if horizon is None:
+            return y
+        follow = Follow.of(self.study, split)
+        return np.where(follow.undecided(horizon), np.nan, follow.lower > horizon)[rows]
 
     def compare(self, split: Split, rows: Array) -> Found:
         """`rows` marks those of the subgroup, or all."""
         response = self.study.response
-        y = response.observed(split.values[rows, self.study.outcome])
+        require_followed(self.study, split, self.taking(split, rows))
+        y = observed(self.study, split)[rows]
         what: Summary = response.mean
         spread = y.std() or 1.0
         if self.q is not None:
-            what = partial(response.cdf, value=float(np.median(y)))
+            what = partial(
+                response.cdf,
+                value=float(np.nanmedian(y) if np.isfinite(y).any() else response.span.mean()),
+            )
             spread = 0.5
         predicted = np.array([self._held_out(split, rows, what, code) for code in self.codes])
         arms, poor = self._arms(split, rows, predicted.mean(axis=0) / spread)
         event = None
         if self.q is None:
-            found = [self._mean(y, *each) for each in zip(arms, predicted, strict=True)]
+            certain = self._certain(split, rows, y)
+            found = [
+                self._mean(y, arm, own, certain[(arm.stands_for > 0) & ~np.isnan(certain)])
+                for arm, own in zip(arms, predicted, strict=True)
+            ]
             event = response.event(self.study.sample.values[:, self.study.outcome])
         else:
             found = [self._quantile(split, rows, y, *e) for e in zip(arms, self.codes, strict=True)]

@@ -13,9 +13,10 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.names import listing, name_index
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.support import FEW_VALUES
-from kcef_graph._data.types import Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._queries.effects.comparing import LEAST_ROWS, Contrast
 from kcef_graph._queries.effects.overlap import warn_of_overlap
+from kcef_graph._queries.effects.passing import BeyondFollowUp, check_horizon
 from kcef_graph._queries.effects.question import LEAST_UNITS, Question
 from kcef_graph._queries.effects.scales import Comparison, Scale
 from kcef_graph._queries.effects.study import Split, Study
@@ -145,12 +146,16 @@ def _in_subgroups(
     contrast: Contrast, split: Split, by: Hashable, levels: Array
 ) -> list[Comparison | None]:
     codes = split.values[:, contrast.study.schema.index(by)]
-    return [
-        contrast.compare(split, rows).comparison
-        if contrast.is_possible(split.values, rows)
-        else None
-        for rows in codes == levels[:, None]
-    ]
+    return [_in_subgroup(contrast, split, rows) for rows in codes == levels[:, None]]
+
+
+def _in_subgroup(contrast: Contrast, split: Split, rows: Array) -> Comparison | None:
+    if not contrast.is_possible(split.values, rows):
+        return None
+    try:
+        return contrast.compare(split, rows).comparison
+    except BeyondFollowUp:
+        return None
 
 
 def _by_level(
@@ -169,7 +174,7 @@ def _by_level(
     if too_small:
         warn(
             f"There is no estimate where {index.name!r} is {listing(too_small)}. A subgroup needs "
-            f"{_ENOUGH}. Merge such levels with others.",
+            f"{_ENOUGH}, and followed far enough. Merge such levels with others.",
             DataWarning,
         )
     return pd.DataFrame(figures, index, _HEADINGS)
@@ -191,12 +196,15 @@ def effect(
     among: Literal["all", "treated"] = "all",
     quantile: float | None = None,
     level: Hashable | None = None,
+    horizon: Hashable | None = None,
     scale: Scale = "difference",
     by: Hashable | None = None,
     columns: Kinds = None,
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    exposure: Companions = None,
     encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -214,6 +222,8 @@ def effect(
         among: `"treated"` gives the effect on those who got `values[1]`.
         quantile: A probability, to compare this quantile of the outcome in place of its mean.
         level: A level of the outcome, to compare its probability.
+        horizon: A value of the outcome, to compare the probability of passing it. A censored
+            outcome needs this or `quantile`.
         scale: `"ratio"` divides the two arms, and `"odds"` divides the odds of two probabilities.
             Their intervals are formed on the log scale.
         by: A column of a few values, settled before the treatment, for an effect in each.
@@ -221,6 +231,8 @@ def effect(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The interval allows for them, however few. They may be a node.
+        events: As in `kg.fit`. Censoring may depend on the treatment and the columns adjusted for.
+        exposure: As in `kg.fit`, for the outcome, whose rate per unit then takes its mean's place.
         encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
@@ -231,7 +243,8 @@ def effect(
 
     Raises:
         GraphError: No observed columns block the back doors. The message names an open path.
-        DataError: The treatment, the outcome or the subgroups cannot be used as they are.
+        DataError: The treatment, the outcome or the subgroups cannot be used as they are; or
+            the horizon or the quantile lies beyond the follow-up.
 
     >>> trial = table.assign(t=np.arange(300) % 2).eval("y = y + 3 * t")
     >>> low, high = kg.effect(trial, [("x", "y"), ("t", "y")], "t", "y").interval()
@@ -245,8 +258,10 @@ def effect(
     if scale not in get_args(Scale):
         raise ValueError(f"scale must be one of {listing(get_args(Scale))}, not {scale!r}.")
     fitting, splitting, filling = streams(rng, 3)
-    question = Question(graph, treatment, outcome, columns, False, level, by)
-    roles = Roles(weights, counts, groups, encoding=encoding)
+    question = Question(
+        graph, treatment, outcome, columns, False, level, by, horizon, quantile is not None
+    )
+    roles = Roles(weights, counts, groups, encoding=encoding, events=events, exposure=exposure)
     study = Study.of(data, question, roles, fitting, n_jobs, progress)
     contrast = _contrast(study, values, among == "treated", quantile)
     _check_scale(contrast, scale)
@@ -260,6 +275,7 @@ def effect(
         if by is not None:
             subgroups.append(single_threaded(_in_subgroups, contrast, split, by, levels))
     comparison = Comparison.pooled([f.comparison for f in overall], study.imputer is not None)
+    check_horizon(study, split)
     _check_signs(contrast, comparison, scale)
     poor = np.mean([found.poor for found in overall], axis=0) > 0.5
     warn_of_overlap(study, poor, split.values, f"one of the values of {treatment!r}")

@@ -13,9 +13,10 @@ from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.cells import numbers
 from kcef_graph._data.frames import as_series
 from kcef_graph._data.roles import Roles
-from kcef_graph._data.types import Graph, Kinds, PerRow, Table
+from kcef_graph._data.types import Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.units import Units
 from kcef_graph._queries.effects.overlap import warn_of_overlap
+from kcef_graph._queries.effects.passing import check_horizon, observed, require_followed
 from kcef_graph._queries.effects.question import Question
 from kcef_graph._queries.effects.study import Split, Study
 from kcef_graph._queries.estimate import critical_value, pooled_degrees
@@ -49,7 +50,7 @@ class _HeldOut(NamedTuple):
         values = split.values
         taken = values[:, study.treatment]
         nearest = taken[np.abs(taken - doses[:, None]).argmin(axis=1)]
-        errors = study.response.observed(values[:, study.outcome]).copy()
+        errors = observed(study, split).copy()
         density = np.empty(len(values))
         chances = np.empty((len(doses), len(values)))
         means = np.full(chances.shape, np.nan)
@@ -175,10 +176,13 @@ def dose_response(
     doses: ArrayLike | None = None,
     *,
     level: Hashable | None = None,
+    horizon: Hashable | None = None,
     columns: Kinds = None,
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    events: Companions = None,
+    exposure: Companions = None,
     encoding: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -193,10 +197,13 @@ def dose_response(
         outcome: As in `kg.effect`.
         doses: Where to estimate; by default 15 steps over the middle 90% of the doses.
         level: A level of the outcome, to follow its probability.
+        horizon: A value of the outcome, to follow the probability of passing it.
         columns: Column types by name, as in `kg.fit`.
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The intervals allow for them.
+        events: As in `kg.effect`.
+        exposure: As in `kg.effect`.
         encoding: That of a text file, as in `kg.fit`.
         rng: A seed or a NumPy generator.
         n_jobs: How many processes to use, as in joblib. It never changes the result.
@@ -213,13 +220,15 @@ def dose_response(
     [-2.0, 2.0]
     """
     fitting, splitting, sampling = streams(rng, 3)
-    question = Question(graph, treatment, outcome, columns, True, level)
-    roles = Roles(weights, counts, groups, encoding=encoding)
+    question = Question(graph, treatment, outcome, columns, True, level, horizon=horizon)
+    roles = Roles(weights, counts, groups, encoding=encoding, events=events, exposure=exposure)
     study = Study.of(data, question, roles, fitting, n_jobs, progress)
     points = _doses(study, doses)
     curves = []
     for split in study.splits(splitting, n_jobs, progress):
+        require_followed(study, split, [np.ones(len(split.values), dtype=bool)])
         curves.append(single_threaded(_curve, study, points, sampling, split))
+    check_horizon(study, split)
     poor = np.mean([curve.poor for curve in curves], axis=0) > 0.5
     warn_of_overlap(study, poor, split.values, f"many of these doses of {treatment!r}")
     value, half = _pooled(curves, study.imputer is not None)

@@ -19,11 +19,27 @@ class Outcome(NamedTuple):
 
     Attributes:
         span: The least and the greatest number observed.
+        horizon: If the number is whether the column passed a value, the code of that.
+        per: The name of the exposure, if the number is a rate.
     """
 
     column: Column
     numbers: Array | None
     span: Array
+    horizon: float | None = None
+    per: Hashable = None
+
+    @classmethod
+    def passing(cls, column: Column, horizon: Hashable) -> "Outcome":
+        if column.levels:
+            raise DataError(
+                f"The outcome {column.name!r} has the levels {listing(column.levels)}, and so no "
+                "horizon. Choose one with level=, or declare the column kg.Integer()."
+            )
+        codes = column.encode_setting(horizon)
+        if len(codes) != 1 or np.isnan(codes[0]):
+            raise DataError(f"horizon= must be one value of {column.name!r}, not {horizon!r}.")
+        return cls(column, None, np.array([0.0, 1.0]), float(codes[0]))
 
     @classmethod
     def of(cls, column: Column, codes: Array, level: Hashable | None) -> "Outcome":
@@ -49,12 +65,17 @@ class Outcome(NamedTuple):
 
     @property
     def is_binary(self) -> bool:
-        return self.numbers is not None and set(self.numbers) == {0, 1}
+        is_flag = self.numbers is not None and set(self.numbers) == {0, 1}
+        return self.horizon is not None or (is_flag and self.per is None)
 
     def describe(self, q: float | None) -> str:
         name = self.column.name
         if q is not None:
             return f"the {q:g} quantile of {name}"
+        if self.horizon is not None:
+            return f"the probability that {name} exceeds {self.column.show(self.horizon)}"
+        if self.per is not None:
+            return f"the rate of {name} per unit of {self.per}"
         if not self.is_binary:
             return f"the mean of {name}"
         label = self.column.levels[np.argmax(cast(Array, self.numbers))]
@@ -69,6 +90,8 @@ class Outcome(NamedTuple):
         return float(y @ y / y.sum()) if is_rare else None
 
     def observed(self, codes: Array) -> Array:
+        if self.horizon is not None:
+            return 1.0 * (codes > self.horizon)
         return codes if self.numbers is None else self.numbers[codes.astype(np.intp)]
 
     def _chances(self, batch: Batch) -> Array:
@@ -77,6 +100,8 @@ class Outcome(NamedTuple):
         return np.exp([batch.logpdf(np.full(batch.size, code), rows) for code in levels])
 
     def mean(self, batch: Batch) -> Array:
+        if self.horizon is not None:
+            return 1 - self.cdf(batch, self.horizon)
         if self.numbers is not None:
             return np.asarray(self.numbers @ self._chances(batch))
         return np.asarray(np.clip(batch.moments()[0], *self.span))

@@ -11,6 +11,7 @@ from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._data.infer import infer_schema, unusable_reason
 from kcef_graph._data.kinds import Categorical, Declared
 from kcef_graph._data.names import listing, locate, suggest
+from kcef_graph._data.observation import exact_codes
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.support import FEW_VALUES
 from kcef_graph._data.types import Graph, Kinds
@@ -30,6 +31,8 @@ class Question:
         is_dose: Whether the treatment is a number, and not a few levels.
         level: The outcome's level whose probability is wanted.
         by: The column of the subgroups.
+        horizon: The value that the outcome is to pass.
+        is_quantile: Whether a quantile of the outcome is wanted.
     """
 
     graph: Graph
@@ -39,6 +42,16 @@ class Question:
     is_dose: bool
     level: Hashable | None
     by: Hashable | None = None
+    horizon: Hashable | None = None
+    is_quantile: bool = False
+
+    def check_summary(self, exposure: Hashable) -> None:
+        """Each of these says what to make of the outcome, and only a level has quantiles."""
+        said = {"horizon": self.horizon, "exposure": exposure, "level": self.level}
+        names = [name for name, value in said.items() if value is not None]
+        names += ["quantile"] * (self.is_quantile and self.level is None)
+        if len(names) > 1:
+            raise ValueError(f"{names[0]}= and {names[1]}= ask for different things. Drop one.")
 
     def declared(self, rows: pd.DataFrame) -> dict[Hashable, Declared]:
         """The user's kinds, and those that the question implies."""
@@ -54,7 +67,7 @@ class Question:
         name = self.treatment
         own = {name: self.kinds[name]} if self.kinds and name in self.kinds else None
         column = infer_schema(rows, [name], own).columns[0]
-        codes = column.encode(_cells(rows, name))
+        codes = exact_codes(column.notes(_cells(rows, name)))
         count = len(np.unique(codes[~np.isnan(codes)]))
         if count < 2:
             raise DataError(
@@ -94,8 +107,8 @@ class Question:
             raise DataError(f"by= names {self.by!r}, which the table lacks. {hint}")
         if locate([self.by], roles.named(frame.columns)):
             raise DataError(
-                f"by= names {self.by!r}, which gives the weights, counts or groups. Name a column "
-                "whose levels each hold several groups or rows."
+                f"by= names {self.by!r}, which gives the weights, counts, groups or events. Name "
+                "a column whose levels each hold several groups or rows."
             )
 
     def _about_groups(

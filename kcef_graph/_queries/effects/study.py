@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -14,6 +14,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._common.parallel import blocks, parallel_map, streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import build_dag
+from kcef_graph._data.observation import Observation
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
@@ -27,9 +28,10 @@ from kcef_graph._fit.units import Units
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS
 from kcef_graph._laws.protocol import Batch
-from kcef_graph._queries.effects.imputing import Imputer
+from kcef_graph._queries.effects.imputing import Imputer, to_impute
 from kcef_graph._queries.effects.outcome import Outcome
 from kcef_graph._queries.effects.question import Question
+from kcef_graph._queries.effects.rates import as_rates
 
 _FOLDS = 5
 _REPEATS = 2
@@ -48,10 +50,27 @@ class Fold(NamedTuple):
 
 
 class Split(NamedTuple):
-    """The table, with any gaps filled, and its folds."""
+    """The table and its folds. Any gaps and ranges are filled, but for the outcome's ranges."""
 
     values: Array
     folds: list[Fold]
+    memo: dict[float, Any]
+    """What each row counts as, by horizon."""
+
+
+def _response(intake: Intake, question: Question) -> Outcome:
+    position = intake.schema.index(question.outcome)
+    column = intake.schema.columns[position]
+    if question.horizon is not None:
+        return Outcome.passing(column, question.horizon)
+    if not column.observation.has_ranges:
+        return Outcome.of(column, intake.rows.held.values[:, position], question.level)
+    if not question.is_quantile:
+        raise DataError(
+            f"The outcome {column.name!r} is censored, so the table does not settle its mean. Give "
+            f"a horizon= to pass{'' if question.is_dose else ', or a quantile='}."
+        )
+    return Outcome(column, None, intake.rows.ranges(intake.schema, [position])[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,21 +97,21 @@ class Study:
         order, tuning, imputing = streams(rng, 3)
         pair = (question.treatment, question.outcome)
         frame = training_frame(data, roles, question.kinds)
+        per = roles.observations(frame.columns).get(question.outcome, Observation()).exposure
+        question.check_summary(per)
+        if roles.has("exposure"):
+            frame, roles = as_rates(frame, question.outcome, roles)
         covariates, auxiliary = question.columns(frame, roles)
         kinds = question.declared(frame.iloc[roles.marks(frame).rows])
         intake = Intake.of(frame, [*covariates, *pair, *auxiliary], kinds, roles, order)
         sample = intake.rows.held
         outcome = intake.schema.index(question.outcome)
-        response = Outcome.of(
-            intake.schema.columns[outcome], sample.values[:, outcome], question.level
-        )
+        response = _response(intake, question)._replace(per=per)
         imputer = None
         filled = intake
-        if np.isnan(sample.values).any():
-            imputer = Imputer.of(intake, imputing, n_jobs, progress)
-            filled = replace(
-                intake, rows=Rows(sample.having(imputer.filled(sample.values, imputing)))
-            )
+        if to_impute(intake.schema, sample, outcome).any():
+            imputer = Imputer.of(intake, outcome, imputing, n_jobs, progress)
+            filled = replace(intake, rows=Rows(sample.having(imputer.filled(sample, imputing))))
         dag = build_dag(nx.DiGraph([*product(covariates, pair), pair]), intake.schema.names)
         plan = FitPlan.over(filled, dag, kept=covariates)
         # Both need a law even where the covariates settle them, which then shows as poor overlap.
@@ -135,13 +154,13 @@ class Study:
     def _split(self, rng: np.random.Generator) -> Split:
         sample = self.sample
         if self.imputer:
-            sample = sample.having(self.imputer.imputed(sample.values, rng))
+            sample = sample.having(self.imputer.imputed(sample, rng))
         labels = self._folds(sample, rng)
         folds = []
         for label in np.unique(labels):
             factors = (node.again(Rows(sample[labels != label])).factor for node in self.nodes)
             folds.append(Fold(np.flatnonzero(labels == label), *factors))
-        return Split(sample.values, folds)
+        return Split(sample.values, folds, {})
 
     def splits(self, rng: Seed, n_jobs: int | None, progress: bool | None) -> Iterator[Split]:
         tasks = [(stream,) for stream in streams(rng, _IMPUTATIONS if self.imputer else _REPEATS)]
@@ -164,11 +183,13 @@ class Study:
 
     def recorded(self, rng: np.random.Generator) -> Array:
         """The codes of the user's own rows, in their order, with any gaps filled once."""
-        values = self.schema.encode(self.frame)
+        rows = Sample.of(np.empty((len(self.frame), 0)), np.random.default_rng(0))
+        rows = rows.reading(self.schema, self.frame)
+        values = rows.values
         # A row of weight 0 may hold what the model never saw.
         for column, codes in zip(self.schema.columns, values.T, strict=True):
             codes[column.excludes(codes)] = np.nan
-        return self.imputer.filled(values, rng) if self.imputer else values
+        return self.imputer.filled(rows, rng) if self.imputer else values
 
     def batches(
         self, node: Factor, values: Array, dose: float | None = None

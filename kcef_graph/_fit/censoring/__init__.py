@@ -1,0 +1,1 @@
+"""Learning from cells that are ranges, and from rows that entered late."""
