@@ -109,11 +109,20 @@ class Comparison:
         return Estimate(value, error, bounds=(0.0, np.inf), degrees=self.degrees, logarithmic=True)
 
     def interval(self, scale: Scale, level: float) -> tuple[float, float]:
-        """A difference's is Newcombe's, from the arms' limits. A ratio's is on the log scale."""
+        """A difference's is Newcombe's, from the arms' limits. A ratio's is on the log scale.
+
+        For a ratio of events the inverse sinh does what Wilson's interval does for one share
+        (Newcombe, The American Statistician 2001).
+        """
         estimate = self.estimate(scale)
         if scale != "difference":
-            is_finite = 0 < estimate.value < np.inf
-            return estimate.interval(level) if is_finite else self._unbounded(scale, level)
+            if not 0 < estimate.value < np.inf:
+                return self._unbounded(scale, level)
+            if self.event is None:
+                return estimate.interval(level)
+            half = critical_value(level, self.degrees) * estimate.error / estimate.value
+            factor = float(np.exp(2 * np.arcsinh(half / 2)))
+            return estimate.value / factor, estimate.value * factor
         below, above = np.abs(self.limits(level) - self.values)
         return (
             estimate.value - self._combined(above[0], below[1]),
