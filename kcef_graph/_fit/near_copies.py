@@ -26,8 +26,8 @@ _NEAREST_FOR_DIMENSION = 8
 _WIDE_CHANCE = 0.02
 _WIDE_RATIO = 1.7
 """A row's own gap is wide if it is this unlikely, and at least this ratio of distances."""
-_WIDE_SHARE = 0.3
-"""A table has near copies if this share of its rows has a wide gap. Fewer do not narrow a fit."""
+_WIDE_SHARE = 0.4
+"""A table has near copies if this share of its rows has a wide gap. Fewer barely narrow a fit."""
 _USUAL_EXCESS = 1.35
 _USUAL_ERRORS = 4.0
 _USUAL_RATIO = 1.15
