@@ -147,7 +147,7 @@ def rates():
     peer = smf.poisson(formula, table, exposure=table["Holders"]).fit(disp=0)
     theirs = peer.get_prediction(table, exposure=np.ones(len(table)))
     lower, upper = theirs.conf_int().T
-    model = kg.fit(table, exposure={"Claims": "Holders"})
+    model = kg.fit(table, columns={"District": kg.Categorical()}, exposure={"Claims": "Holders"})
     ours = model["Claims"].given(table.drop(columns="Holders")).mean()
     errors = np.abs(ours / theirs.predicted - 1)
     print(

@@ -90,11 +90,10 @@ class Observation:
             wanted = [True]
             is_other = np.array([*(code not in (False, True) for code in spelled), False])[rows]
             if (is_other := is_other & is_known).any():
-                example = cells.plain(series.iloc[int(np.argmax(is_other))])
                 raise DataError(
                     f"Column {self.events!r} has {cells.first(series, is_other)}, which is neither "
                     f"true nor false. Its codes are {listing(values)}. Say which is the event, as "
-                    f"in events={ {owner: (self.events, example)} }."
+                    f"in events={{{owner!r}: ({self.events!r}, code)}}."
                 )
         is_event = np.array([*(code in wanted for code in spelled), False])[rows]
         return np.asarray(is_known & ~is_event)

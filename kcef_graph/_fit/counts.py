@@ -1,5 +1,6 @@
 """The estimator of a count with an exposure: negative binomial regression on kernel features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -205,8 +206,16 @@ class CountEstimator:
 
 
 def _best_penalties(fit: _Fit, terms: _Terms) -> tuple[float, float]:
+    """Where events are many, a slope is hardly shrunk, so a weak and real effect survives."""
+
     def merit(penalties: tuple[float, float]) -> float:
         price = _KERNEL_EVIDENCE * (penalties[1] != _KERNEL_PENALTIES[0])
         return fit.held_out(terms.penalty(*penalties)) - price
 
-    return max(product(_LINE_PENALTIES, _KERNEL_PENALTIES), key=merit)
+    information = fit.informations.sum(axis=0).diagonal()
+    events, lines = information[terms.constant], information[terms.constant + 1 :]
+    allowed: Sequence[float] = _LINE_PENALTIES
+    if events >= c.SLOPE_ROWS * len(lines):
+        most = max(c.SLOPE_SHRINKAGE * lines.min(initial=np.inf), min(_LINE_PENALTIES))
+        allowed = [penalty for penalty in _LINE_PENALTIES if penalty <= most]
+    return max(product(allowed, _KERNEL_PENALTIES), key=merit)

@@ -106,7 +106,7 @@ ROW_3 = np.arange(20) == 3
 @pytest.mark.parametrize(
     ("table", "roles", "message"),
     [
-        ({"y": TIMES, "e": [1, 2] * 10}, {"events": {"y": "e"}}, r"2 in row 1.*'y': \('e', 2\)"),
+        ({"y": TIMES, "e": [1, 2] * 10}, {"events": {"y": "e"}}, r"2 in row 1.*'y': \('e', code\)"),
         ({"y": TIMES, "e": ["no", "yes"] * 10}, {"events": {"y": "e"}}, "neither true nor false"),
         ({"y": TIMES, "e": np.where(ROW_3, np.nan, 1)}, {"events": {"y": "e"}}, "'e' must.*row 3"),
         ({"y": TIMES, "e": 0}, {"events": {"y": "e"}}, "'y' has no exact value.*row 0.*'e'"),
