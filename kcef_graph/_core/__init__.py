@@ -3,13 +3,15 @@
 A node is data. `layout` declares its parts, and `structs.pack` lays them out in one array, so a new
 model compiles nothing. The work has two halves:
 
-    parents    a row of parents gives the node's parameters (with `forests`)
-    values     parameters give a density, a mass, a quantile or moments (with `splines`)
+    parents    rows of parents give the node's parameters (with `forests`)
+    values     parameters give a density, a mass or a quantile (with `components` and `splines`)
+    moments    parameters give a mean and a variance
     leapfrog   parameters give draws by HMC
 
-`entry.evaluate` runs either half over many rows. `structs`, `lanes` and `compiler` are the only
-files that know Numba.
+`entry.evaluate` runs both halves over many rows. `fitting` and `growth` serve the estimators. Only
+`lanes`, `memory`, `structs` and `compiler` know Numba.
 
-Gradients are taken in forward mode. A *dual* is a number followed by its derivative in each parent,
-and a dual of vectors has one row for each of those. `duals` is 1 where no gradient is wanted.
+Kernels work on eight rows at once, one in each of the `lanes`, and no row's result depends on the
+others. Gradients are taken in forward mode: `d_x` is the derivative of `x` in one parent, and a row
+takes a lane for each parent that is wanted.
 """

@@ -2,9 +2,21 @@
 
 import math
 
-from kcef_graph._core import lanes
 from kcef_graph._core.compiler import kernel, routine
-from kcef_graph._core.lanes import WIDTH, fill, load, store
+from kcef_graph._core.lanes import (
+    WIDTH,
+    Lanes,
+    clip,
+    copysign,
+    exp,
+    fill,
+    floor,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from kcef_graph._core.layout import (
     GAUSSIAN,
     PROFILE_START,
@@ -14,141 +26,139 @@ from kcef_graph._core.layout import (
     Matrix,
     Warp,
 )
-from kcef_graph._core.structs import Vector
+from kcef_graph._core.memory import Room, Vector, gather, strip_product
 
 INF = math.inf
+TINY = 1e-300
+_LEAST_SQUARE = math.exp(PROFILE_START)
 
 
-@kernel
-def clip(value: float, lower: float, upper: float) -> float:
-    if value < lower:
-        return lower
-    return upper if value > upper else value
+@routine
+def count_below(ordered: Vector, size: int, values: Lanes) -> Lanes:
+    """How many of the rising numbers are under each value, by bisection."""
+    count = fill(0.0)
+    while size > 0:
+        half = (size + 1) >> 1
+        count = where(gather(ordered + (half - 1), count) < values, count + half, count)
+        size -= half
+    return count
 
 
-@kernel
-def count_below(ordered: Vector, size: int, value: float) -> int:
-    """How many of the rising numbers are under `value`."""
-    low = 0
-    while low < size:
-        middle = (low + size) >> 1
-        if ordered[middle] < value:
-            low = middle + 1
-        else:
-            size = middle
-    return low
+@routine
+def hermite(
+    table: Vector, left: Lanes, stride: int, length: Lanes, t: Lanes
+) -> tuple[Lanes, Lanes]:
+    """The cubic between two knots of a table, and its slope, a share t of the way.
 
-
-@kernel
-def hermite(left: Vector, right: Vector, length: float, t: float) -> tuple[float, float]:
-    """The cubic with a value and a slope at two knots, and its slope, a share t of the way."""
-    rise = right[0] - left[0]
-    first = left[1] * length
-    last = right[1] * length
+    A knot is a value and a slope. The first starts at `left`, and the next `stride` further on.
+    """
+    start = gather(table, left)
+    rise = gather(table + stride, left) - start
+    first = gather(table + 1, left) * length
+    last = gather(table + (stride + 1), left) * length
     square = 3 * rise - 2 * first - last
     cube = first + last - 2 * rise
-    value = left[0] + t * (first + t * (square + t * cube))
+    value = start + t * (first + t * (square + t * cube))
     return value, (first + t * (2 * square + 3 * t * cube)) / length
 
 
-@kernel
-def warped(warp: Warp, y: float) -> tuple[float, float, float]:
+@routine
+def warped(warp: Warp, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """v, dv/dy, and the derivative of log(dv/dy)."""
-    slope = 1 / (warp.width * warp.scale)
+    gain = 1 / (warp.width * warp.scale)
     if warp.is_straight:
-        return (y - warp.centre) * slope - warp.shift / warp.scale, slope, 0.0
+        return (y - warp.centre) * gain - warp.shift / warp.scale, fill(gain), fill(0.0)
     inner = clip(y, warp.lower, warp.upper)
-    ratio = (inner - warp.centre) / warp.width
-    root = math.sqrt(1 + ratio * ratio)
-    slope /= root
-    angle = math.copysign(math.log(abs(ratio) + root), ratio)
-    bend = -ratio / (root * root * warp.width) if inner == y else 0.0
-    return (angle - warp.shift) / warp.scale + (y - inner) * slope, slope, bend
+    ratio = (inner - warp.centre) * (1 / warp.width)
+    root = sqrt(1 + ratio * ratio)
+    flatness = 1 / root
+    angle = copysign(log(abs(ratio) + root), ratio)
+    v = (angle - warp.shift) * (1 / warp.scale) + (y - inner) * (gain * flatness)
+    bend = where(inner == y, ratio * flatness * flatness * (-1 / warp.width), 0.0)
+    return v, gain * flatness, bend
 
 
-@kernel
-def unwarped(warp: Warp, v: float) -> tuple[float, float]:
+@routine
+def unwarped(warp: Warp, v: Lanes) -> tuple[Lanes, Lanes]:
     """y and dy/dv."""
     angle = v * warp.scale + warp.shift
     if warp.is_straight:
-        return warp.centre + warp.width * angle, warp.width * warp.scale
+        return warp.centre + warp.width * angle, fill(warp.width * warp.scale)
     inner = clip(angle, warp.lower_angle, warp.upper_angle)
-    rising = 0.5 * math.exp(inner)
+    rising = 0.5 * exp(inner)
     falling = 0.25 / rising
     ratio = rising - falling + (angle - inner) * (rising + falling)
     return warp.centre + warp.width * ratio, warp.width * warp.scale * (rising + falling)
 
 
 @routine
-def multiply(vector: Vector, matrix: Matrix, product: Vector) -> None:
-    """product = vector @ matrix, in whole lanes. Two sums run side by side, to hide latency."""
-    height = matrix.height
+def dot(inputs: Room, weights: Vector, size: int) -> Lanes:
+    total = fill(0.0)
+    for k in range(size):
+        total += inputs[k] * weights[k]
+    return total
+
+
+@routine
+def multiply(inputs: Room, matrix: Matrix, product: Room) -> None:
+    """product = inputs @ matrix, with zeros up to a multiple of `WIDTH`."""
     for start in range(0, matrix.width, WIDTH):
-        strip = matrix.entries + start * height
-        even = fill(0.0)
-        odd = fill(0.0)
-        for row in range(0, height - 1, 2):
-            even += vector[row] * load(strip + row * WIDTH)
-            odd += vector[row + 1] * load(strip + (row + 1) * WIDTH)
-        if height & 1:
-            even += vector[height - 1] * load(strip + (height - 1) * WIDTH)
-        store(product + start, even + odd)
+        strip_product(
+            inputs, matrix.height, matrix.entries + start * matrix.height, product + start
+        )
+
+
+@routine
+def place_point(bumps: Bumps, inputs: Room, d_inputs: Room, has_derivatives: bool) -> None:
+    """Work out (p, 1, |p|²) for `evaluate_bumps`."""
+    point, d_point, rank = bumps.point, bumps.d_point, bumps.metric.width
+    multiply(inputs, bumps.metric, point)
+    square = d_square = fill(0.0)
+    for k in range(rank):
+        square += point[k] * point[k]
+    point[rank] = fill(1.0)
+    point[rank + 1] = square
+    if has_derivatives:
+        multiply(d_inputs, bumps.metric, d_point)
+        for k in range(rank):
+            d_square += 2 * point[k] * d_point[k]
+        d_point[rank + 1] = d_square
+
+
+@routine
+def _rare_profile(bumps: Bumps, square: Lanes) -> tuple[Lanes, Lanes]:
+    """A Gaussian or a user's kernel, and its derivative in the squared distance."""
+    if bumps.profile == GAUSSIAN:
+        value = exp(-0.5 * square)
+        return value, -0.5 * value
+    square = maximum(square, _LEAST_SQUARE)
+    place = clip((log(square) - PROFILE_START) / PROFILE_STEP, 0.0, bumps.table_size - 1)
+    knot = minimum(floor(place), bumps.table_size - 2)
+    value, slope = hermite(bumps.table, 2 * knot, 2, fill(PROFILE_STEP), place - knot)
+    return value, slope / square
 
 
 @kernel
-def _tabulated(bumps: Bumps, values: Vector) -> None:
-    """Turn squared distances into a user's kernel, and keep its slopes."""
-    for j in range(bumps.count):
-        square = max(values[j], math.exp(PROFILE_START))
-        place = min((math.log(square) - PROFILE_START) / PROFILE_STEP, bumps.table_size - 1.0)
-        knot = min(int(place), bumps.table_size - 2)
-        left = bumps.table + 2 * knot
-        values[j], slope = hermite(left, left + 2, PROFILE_STEP, place - knot)
-        bumps.slopes[j] = slope / square
-
-
-@routine
-def evaluate_bumps(bumps: Bumps, inputs: Vector, values: Vector) -> None:
-    """The kernel at each centre. Its derivative in the squared distance goes to `bumps.slopes`."""
-    point, slopes, centres = bumps.point, bumps.slopes, bumps.centres
-    rank, profile = bumps.metric.width, bumps.profile
-    width, squarings = bumps.width, bumps.squarings
+def evaluate_bumps(
+    bumps: Bumps, start: int, has_derivatives: bool, values: Room, d_values: Room
+) -> None:
+    """The kernel at the `WIDTH` centres from `start`."""
+    rank, width, squarings = bumps.metric.width, bumps.width, bumps.squarings
+    strip = bumps.centres.entries + start * (rank + 1)
+    strip_product(bumps.point, rank + 1, strip, values)
+    if has_derivatives:
+        strip_product(bumps.d_point, rank, strip, d_values)
+    own, d_own = bumps.point[rank + 1], bumps.d_point[rank + 1]
+    if bumps.profile != RATIONAL:
+        for k in range(WIDTH):
+            values[k], slope = _rare_profile(bumps, maximum(values[k] + own, 0.0))
+            d_values[k] = slope * (d_values[k] + d_own)
+        return
     steepness = -(1 << squarings) / width
-    multiply(inputs, bumps.metric, point)
-    for start in range(0, bumps.count, WIDTH):
-        block = centres + start * rank
-        squares = fill(0.0)
-        for k in range(rank):
-            gap = point[k] - load(block + k * WIDTH)
-            squares += gap * gap
-        if profile == RATIONAL:
-            ratio = width / (width + squares)
-            value = ratio
-            for _ in range(squarings):
-                value = value * value
-            store(values + start, value)
-            store(slopes + start, steepness * value * ratio)
-        elif profile == GAUSSIAN:
-            value = lanes.exp(-0.5 * squares)
-            store(values + start, value)
-            store(slopes + start, -0.5 * value)
-        else:
-            store(values + start, squares)
-    if profile > GAUSSIAN:
-        _tabulated(bumps, values)
-
-
-@routine
-def differentiate_bumps(bumps: Bumps, changes: Vector, result: Vector) -> None:
-    """The change of each bump with these changes of the inputs that it was last evaluated at."""
-    point, motion, rank = bumps.point, bumps.motion, bumps.metric.width
-    count, slopes = bumps.count, bumps.slopes
-    multiply(changes, bumps.metric, motion)
-    for start in range(0, count, WIDTH):
-        store(result + start, fill(0.0))
-    for k in range(rank):
-        if motion[k] != 0:
-            place, rate, coordinates = point[k], 2 * motion[k], bumps.centres + k * WIDTH
-            for start in range(0, count, WIDTH):
-                gap = place - load(coordinates + start * rank)
-                store(result + start, load(result + start) + rate * gap * load(slopes + start))
+    for k in range(WIDTH):
+        value = ratio = width / maximum(values[k] + (own + width), width)
+        for _ in range(squarings):
+            value = value * value
+        values[k] = value
+        if has_derivatives:
+            d_values[k] = steepness * value * ratio * (d_values[k] + d_own)

@@ -2,165 +2,194 @@
 
 A cut is a ramp: a row within its half-width goes both ways, with weights that follow a smooth step.
 So a vote is continuous in the parents, and has a gradient.
+
+A *branch* is one row on its way down one tree. It is four numbers: its node, the place of its vote
+among a room's numbers, its weight and that weight's derivative.
 """
 
-import math
-
-from kcef_graph._core.arithmetic import multiply
+from kcef_graph._core.arithmetic import TINY, multiply
 from kcef_graph._core.compiler import kernel, routine
 from kcef_graph._core.lanes import (
     WIDTH,
+    Lanes,
+    clip,
+    copysign,
     fill,
-    gather,
-    load,
-    maximum,
+    floor,
+    log,
     positions,
-    store_chosen,
-    total,
-    where_less,
+    sqrt,
+    where,
 )
-from kcef_graph._core.layout import Correction, Forest, Poll
-from kcef_graph._core.structs import Vector
+from kcef_graph._core.layout import BRANCHES, Correction, Forest, Inputs, Poll
+from kcef_graph._core.memory import Room, Vector, as_room, gather, numbers, store_chosen
+
+
+@routine
+def _append(
+    branches: Vector,
+    room: int,
+    is_kept: Lanes,
+    node: Lanes,
+    place: Lanes,
+    weight: Lanes,
+    change: Lanes,
+) -> int:
+    """Store the branches for which `is_kept` is positive, and return how many."""
+    store_chosen(branches + room, place, is_kept > 0)
+    store_chosen(branches + 2 * room, weight, is_kept > 0)
+    store_chosen(branches + 3 * room, change, is_kept > 0)
+    return store_chosen(branches, node, is_kept > 0)
 
 
 @kernel
-def project(forest: Forest, inputs: Vector, stride: int, duals: int) -> None:
-    """Work out the columns that the trees cut."""
-    for t in range(duals):
-        multiply(inputs + t * stride, forest.axes, forest.points + t * forest.stride)
+def _descend(forest: Forest, count: int, waiting: int, has_derivatives: bool) -> tuple[int, int]:
+    """Move the `count` branches of the batch down one level, to `pending` or to `reached`.
+
+    It returns how many then wait, and how many have reached a leaf.
+    """
+    batch, run, leaves = forest.batch, BRANCHES // WIDTH, 0
+    pending, reached = numbers(forest.pending), numbers(forest.reached)
+    for k in range((count + WIDTH - 1) // WIDTH):
+        is_used = positions() < count - k * WIDTH
+        node = where(is_used, batch[k], 0.0)
+        place = where(is_used, batch[run + k], 0.0)
+        weight, change = batch[2 * run + k], batch[3 * run + k]
+        point = (gather(forest.nodes, node) - floor(place * (1 / WIDTH))) * WIDTH + place
+        steepness, following = gather(forest.nodes + 2, node), gather(forest.nodes + 3, node)
+        side = clip(
+            (gather(forest.points, point) - gather(forest.nodes + 1, node)) * steepness, -1, 1
+        )
+        share = 0.5 + side * (0.75 - 0.25 * side * side)
+        above, d_above = weight * share, change * share
+        if has_derivatives:
+            d_above += (
+                0.75 * (1 - side * side) * steepness * weight * gather(forest.d_points, point)
+            )
+        is_cut = where(is_used & (steepness > 0), 1.0, 0.0)
+        is_leaf = where(is_used, 1 - is_cut, 0.0)
+        leaves += _append(reached + leaves, BRANCHES, is_leaf, following, place, weight, change)
+        waiting += _append(
+            pending + waiting,
+            forest.room,
+            is_cut * (1 - side),
+            following,
+            place,
+            weight - above,
+            change - d_above,
+        )
+        waiting += _append(
+            pending + waiting,
+            forest.room,
+            is_cut * (1 + side),
+            following + 4,
+            place,
+            above,
+            d_above,
+        )
+    return waiting, leaves
 
 
 @kernel
-def _descend(forest: Forest, start: int, count: int, duals: int) -> tuple[int, int]:
-    """Replace the `count` branches from `start` by the children that they reach, and move those at
-    leaves to `forest.reached`. It returns how many children and leaves there are."""
-    pending, reached, room = forest.pending + start, forest.reached, forest.room
-    is_used = where_less(positions(), count, 1.0, 0.0)
-    nodes = where_less(positions(), count, load(pending), 0.0)
-    columns = gather(forest.nodes, nodes)
-    steepness = gather(forest.nodes + 2, nodes)
-    following = gather(forest.nodes + 3, nodes)
-    place = (gather(forest.points, columns) - gather(forest.nodes + 1, nodes)) * steepness
-    place = where_less(place, 1.0, maximum(place, -1.0), 1.0)
-    above = 0.5 + place * (0.75 - 0.25 * place * place)
-    rate = 0.75 * (1 - place * place) * steepness * load(pending + 2 * room)
-    is_cut = where_less(0.0, steepness, is_used, 0.0)
-    goes_below, goes_above, is_leaf = is_cut * (1 - place), is_cut * (1 + place), is_used - is_cut
-
-    leaves = store_chosen(reached, following, is_leaf)
-    lower = store_chosen(pending, following, goes_below)
-    upper = store_chosen(pending + lower, following + 4, goes_above)
-    for row in range(1, 2 + duals):
-        own = pending + row * room
-        whole = part = load(own)
-        if row > 1:
-            part = whole * above
-        if row > 2:
-            part += rate * gather(forest.points + (row - 2) * forest.stride, columns)
-        store_chosen(reached + row * WIDTH, whole, is_leaf)
-        store_chosen(own, whole - part if row > 1 else whole, goes_below)
-        store_chosen(own + lower, part, goes_above)
-    return lower + upper, leaves
+def plant(forest: Forest, tree: int, roots: Lanes, vote: int) -> None:
+    """Start a branch for each row. Its vote will go to item `vote` of a room."""
+    branches, run = forest.pending + tree, forest.room // WIDTH
+    branches[0] = 4 * roots
+    branches[run] = vote * WIDTH + positions()
+    branches[2 * run] = fill(1.0)
+    branches[3 * run] = fill(0.0)
 
 
 @routine
 def add_votes(
-    forest: Forest, roots: Vector, trees: int, spacing: int, duals: int, votes: Vector, stride: int
+    forest: Forest, trees: int, has_derivatives: bool, votes: Room, d_votes: Room
 ) -> None:
-    """Add the dual votes of some trees on the projected row, `spacing` numbers apart.
-
-    Branches descend side by side, so that none waits for memory alone. Each is a column of
-    `forest.pending`: its node, the place of its tree's vote, and its dual weight.
-    """
-    pending, reached, room = forest.pending, forest.reached, forest.room
-    for tree in range(trees):
-        pending[tree] = 4 * roots[tree]
-        pending[room + tree] = tree * spacing
-        for t in range(duals):
-            pending[(2 + t) * room + tree] = 0.0 if t else 1.0
-    waiting = trees
+    """Follow the planted branches to their leaves, many at a time so that none waits for memory."""
+    pending, reached, waiting = numbers(forest.pending), numbers(forest.reached), trees * WIDTH
     while waiting:
-        start = max(waiting - WIDTH, 0)
-        children, leaves = _descend(forest, start, waiting - start, duals)
-        waiting = start + children
+        count = min(waiting, BRANCHES)
+        waiting -= count
+        for field in range(4):
+            for k in range(BRANCHES // WIDTH):
+                forest.batch[field * BRANCHES // WIDTH + k] = as_room(
+                    pending + (field * forest.room + waiting)
+                )[k]
+        waiting, leaves = _descend(forest, count, waiting, has_derivatives)
         for k in range(leaves):
-            leaf, vote = forest.leaves + int(reached[k]), votes + int(reached[WIDTH + k])
-            for t in range(duals):
-                weight = reached[(2 + t) * WIDTH + k]
-                for output in range(forest.outputs):
-                    vote[t * stride + output] += weight * leaf[output]
+            leaf, place = forest.leaves + int(reached[k]), int(reached[BRANCHES + k])
+            for output in range(forest.outputs):
+                numbers(votes)[place + output * WIDTH] += reached[2 * BRANCHES + k] * leaf[output]
+                if has_derivatives:
+                    numbers(d_votes)[place + output * WIDTH] += (
+                        reached[3 * BRANCHES + k] * leaf[output]
+                    )
 
 
 @routine
-def _median(values: Vector, size: int, stride: int, duals: int, median: Vector) -> None:
-    """The dual median of a dual of vectors, which is padded with infinities."""
-    for t in range(duals):
-        median[t] = 0.0
-    lacks_low = lacks_high = True
+def _cast(
+    forest: Forest, inputs: Inputs, spacing: int, has_derivatives: bool, votes: Room, d_votes: Room
+) -> None:
+    """The votes of all trees, `spacing` items apart."""
+    multiply(inputs.values, forest.axes, forest.points)
+    if has_derivatives:
+        multiply(inputs.d_values, forest.axes, forest.d_points)
+    for k in range(max(spacing * forest.trees, forest.outputs)):
+        votes[k] = d_votes[k] = fill(0.0)
+    for tree in range(forest.trees):
+        plant(forest, tree, fill(forest.roots[tree]), tree * spacing)
+    add_votes(forest, forest.trees, has_derivatives, votes, d_votes)
+
+
+@routine
+def _median(values: Room, d_values: Room, size: int) -> tuple[Lanes, Lanes]:
+    low = high = d_low = d_high = fill(0.0)
     for i in range(size):
-        below = fill(0.0)
-        above = fill(0.0)
-        for start in range(0, stride, WIDTH):
-            below += where_less(load(values + start), values[i], 1.0, 0.0)
-            above += where_less(values[i], load(values + start), 1.0, 0.0)
-        first, stop = total(below), stride - total(above)
-        is_low = lacks_low and first <= (size - 1) // 2 < stop
-        is_high = lacks_high and first <= size // 2 < stop
-        if is_low or is_high:
-            for t in range(duals):
-                median[t] += (0.5 * is_low + 0.5 * is_high) * values[t * stride + i]
-            lacks_low = lacks_low and not is_low
-            lacks_high = lacks_high and not is_high
-            if not (lacks_low or lacks_high):
-                return
+        value, before, after = values[i], fill(0.0), fill(0.0)
+        for j in range(i):
+            before += where(values[j] <= value, 1.0, 0.0)
+        for j in range(i + 1, size):
+            after += where(values[j] < value, 1.0, 0.0)
+        is_low, is_high = before + after == (size - 1) // 2, before + after == size // 2
+        low, d_low = where(is_low, value, low), where(is_low, d_values[i], d_low)
+        high, d_high = where(is_high, value, high), where(is_high, d_values[i], d_high)
+    return 0.5 * (low + high), 0.5 * (d_low + d_high)
 
 
 @routine
-def correct(own: Correction, inputs: Vector, columns: int, stride: int, duals: int) -> None:
+def correct(own: Correction, inputs: Inputs, has_derivatives: bool) -> None:
     """Replace the three columns of a location, as `_laws.forest.Blend` says."""
-    forest, votes, gaps, size = own.forest, own.votes, own.gaps, own.forest.trees
-    mean, median, deviation = own.centres, own.centres + duals, own.centres + 2 * duals
-    project(forest, inputs, stride, duals)
-    for i in range(own.stride):
-        for t in range(duals):
-            votes[t * own.stride + i] = 0.0 if i < size else math.inf
-        gaps[i] = math.inf
-    add_votes(forest, forest.roots, size, 1, duals, votes, own.stride)
-    _median(votes, size, own.stride, duals, median)
-    for t in range(duals):
-        row = votes + t * own.stride
-        mean[t] = deviation[t] = 0.0
-        for i in range(size):
-            mean[t] += row[i] / size
-        for i in range(size):
-            side = math.copysign(1.0, votes[i] - median[0])
-            gaps[t * own.stride + i] = side * (row[i] - median[t])
-            deviation[t] += (votes[i] - mean[0]) * (row[i] - mean[t]) / size
-    root = math.sqrt(deviation[0]) + 1e-300
-    for t in range(duals):
-        deviation[t] /= root
+    votes, d_votes, size = own.votes, own.d_votes, own.forest.trees
+    _cast(own.forest, inputs, 1, has_derivatives, votes, d_votes)
+    median, d_median = _median(votes, d_votes, size)
+    mean = d_mean = variance = d_variance = fill(0.0)
+    for i in range(size):
+        mean += votes[i] * (1 / size)
+        d_mean += d_votes[i] * (1 / size)
+    for i in range(size):
+        variance += (votes[i] - mean) * (votes[i] - mean) * (1 / size)
+        d_variance += (votes[i] - mean) * (d_votes[i] - d_mean) * (2 / size)
+        d_votes[i] = copysign(1.0, votes[i] - median) * (d_votes[i] - d_median)
+        votes[i] = abs(votes[i] - median)
+    centre, d_centre, deviation = mean, d_mean, sqrt(variance)
+    d_deviation = d_variance / (2 * deviation + TINY)
     if own.is_robust:
-        _median(gaps, size, own.stride, duals, deviation)
-    spread = deviation[0] + own.floor
-    for t in range(duals):
-        located = inputs + (t * stride + columns)
-        centre = median[t] if own.is_robust else mean[t]
-        located[0] = own.slope * located[0] + own.share * centre
-        located[1] = deviation[t] / spread if t else math.log(spread)
-        located[2] = mean[t] - median[t]
+        centre, d_centre = median, d_median
+        deviation, d_deviation = _median(votes, d_votes, size)
+    located, d_located = inputs.values + inputs.columns, inputs.d_values + inputs.columns
+    located[0] = own.slope * located[0] + own.share * centre
+    located[1] = log(deviation + own.floor)
+    located[2] = mean - median
+    d_located[0] = own.slope * d_located[0] + own.share * d_centre
+    d_located[1] = d_deviation / (deviation + own.floor)
+    d_located[2] = d_mean - d_median
 
 
 @routine
-def poll(own: Poll, inputs: Vector, columns: int, stride: int, duals: int) -> None:
+def poll(own: Poll, inputs: Inputs, has_derivatives: bool) -> None:
     """Append the logarithm of each level's mean share of the votes, plus a floor."""
-    forest, shares = own.forest, inputs + columns
-    project(forest, inputs, stride, duals)
-    for t in range(duals):
-        for k in range(forest.outputs):
-            shares[t * stride + k] = 0.0
-    add_votes(forest, forest.roots, forest.trees, 0, duals, shares, stride)
-    for k in range(forest.outputs):
-        votes = shares[k] + own.floor * forest.trees
-        shares[k] = math.log(votes / forest.trees)
-        for t in range(1, duals):
-            shares[t * stride + k] /= votes
+    shares, d_shares = inputs.values + inputs.columns, inputs.d_values + inputs.columns
+    _cast(own.forest, inputs, 0, has_derivatives, shares, d_shares)
+    for k in range(own.forest.outputs):
+        votes = shares[k] + own.floor * own.forest.trees
+        shares[k] = log(votes / own.forest.trees)
+        d_shares[k] /= votes

@@ -5,8 +5,8 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._core.arithmetic import INF
 from kcef_graph._core.compiler import Entry, kernel, routine
-from kcef_graph._core.lanes import WIDTH, fill, load, maximum, store, where_less
-from kcef_graph._core.structs import Vector, as_vector, keep_alive
+from kcef_graph._core.lanes import WIDTH, fill, maximum, minimum, where
+from kcef_graph._core.memory import Room, Vector, as_room, as_vector, gather, keep_alive
 
 FACTS = ("output", "weighted_target", "weight", "count")
 """A row adds its weighted target to one output. Copies of a row share a count of 1."""
@@ -15,7 +15,7 @@ NODE = ("start", "stop", "parent_count", "count", "column", "cut", "gap", "exten
 `gap` between rows, and the rows cover this `extent` of the column."""
 START, STOP, PARENT_COUNT, COUNT, COLUMN, CUT, GAP, EXTENT = range(len(NODE))
 
-MOST_CUTS = 3 * WIDTH
+MOST_CUTS = 40
 """A node tries a random few of the cuts on offer, so a wide table costs no more."""
 _RETRY_ROWS = 6
 """If outliers draw every cut away from the rows, the next cuts lie among this many of them."""
@@ -31,45 +31,40 @@ def _uniform(state: Vector) -> float:
 
 @routine
 def _try_cuts(
-    values: Vector, facts: Vector, size: int, spanned: int, outputs: int, cuts: Vector, sums: Vector
+    values: Room, facts: Vector, size: int, spanned: int, outputs: int, cuts: Room, sums: Room
 ) -> None:
     """Turn uniform numbers into `cuts` within the range of the first `spanned` rows of values.
 
-    `sums` gets lanes for the rows above each cut: each output's sum, their weight and their count.
+    `sums` is for the rows above each cut: each output's sum, their weight and their count.
     """
-    negated_low = high = fill(-INF)
+    low, high = fill(INF), fill(-INF)
     for row in range(spanned):
-        high = maximum(high, load(values + row * WIDTH))
-        negated_low = maximum(negated_low, 0.0 - load(values + row * WIDTH))
-    cut = high - (high + negated_low) * load(cuts)
-    store(cuts, cut)
+        low = minimum(values[row], low)
+        high = maximum(values[row], high)
+    cut = cuts[0] = low + (high - low) * cuts[0]
     for output in range(outputs):
-        store(sums + output * WIDTH, fill(0.0))
+        sums[output] = fill(0.0)
     weight = count = fill(0.0)
     for row in range(size):
         own = facts + row * _FACTS
-        is_above = where_less(cut, load(values + row * WIDTH), 1.0, 0.0)
-        total = sums + int(own[0]) * WIDTH
-        store(total, load(total) + is_above * own[1])
-        weight = weight + is_above * own[2]
-        count = count + is_above * own[3]
-    store(sums + outputs * WIDTH, weight)
-    store(sums + (outputs + 1) * WIDTH, count)
+        is_above = where(values[row] > cut, 1.0, 0.0)
+        sums[int(own[0])] += is_above * own[1]
+        weight += is_above * own[2]
+        count += is_above * own[3]
+    sums[outputs], sums[outputs + 1] = weight, count
 
 
 @routine
-def _score_cuts(sums: Vector, totals: Vector, outputs: int, least: float, gains: Vector) -> None:
+def _score_cuts(sums: Room, totals: Vector, outputs: int, least: float, gains: Room) -> None:
     """The variance that each cut explains, or -1 if it leaves a side with under `least` rows."""
-    share = load(sums + outputs * WIDTH) / totals[outputs]
+    share, above = sums[outputs] / totals[outputs], sums[outputs + 1]
     squares = fill(0.0)
     for output in range(outputs):
-        excess = load(sums + output * WIDTH) - share * totals[output]
+        excess = sums[output] - share * totals[output]
         squares += excess * excess
     balance = share * (1 - share)
-    gain = where_less(balance, 1e-9, -1.0, squares / (balance * totals[outputs] ** 2))
-    above = load(sums + (outputs + 1) * WIDTH)
-    gain = where_less(above, least, -1.0, gain)
-    store(gains, where_less(totals[outputs + 1] - above, least, -1.0, gain))
+    is_valid = (balance > 1e-9) & (above >= least) & (totals[outputs + 1] - above >= least)
+    gains[0] = where(is_valid, squares / (balance * totals[outputs] ** 2), -1.0)
 
 
 @routine
@@ -116,8 +111,8 @@ def _choose_cut(
     outputs, offered, least, state = int(settings[0]), int(settings[1]), settings[2], settings + 4
     size = int(node[STOP] - node[START])
     cuts, gains, columns, totals = room, room + WIDTH, room + 2 * WIDTH, room + 3 * WIDTH
-    sums = totals + (outputs + 2)
-    values = sums + (outputs + 2) * WIDTH
+    sums = as_room(totals + (outputs + 2))
+    values = sums + (outputs + 2)
     for output in range(outputs + 2):
         totals[output] = 0.0
     for row in range(size):
@@ -138,11 +133,9 @@ def _choose_cut(
                 ]
                 cuts[lane] = _uniform(state)
             for row in range(size):
-                point = points + int(rows[row]) * width
-                for lane in range(WIDTH):
-                    values[row * WIDTH + lane] = point[np.int32(columns[lane])]
-            _try_cuts(values, facts, size, spanned, outputs, cuts, sums)
-            _score_cuts(sums, totals, outputs, least, gains)
+                values[row] = gather(points + int(rows[row]) * width, as_room(columns)[0])
+            _try_cuts(values, facts, size, spanned, outputs, as_room(cuts), sums)
+            _score_cuts(sums, totals, outputs, least, as_room(gains))
             for lane in range(WIDTH):
                 if gains[lane] > best:
                     best = gains[lane]

@@ -1,229 +1,228 @@
-"""Sixteen numbers that kernels treat as one, so that the processor works on them side by side.
+"""Eight numbers that kernels treat as one, so that the processor works on eight rows side by side.
 
-Lanes take `+`, `-`, `*` and `/`, with each other and with plain numbers. LLVM maps them to whatever
-vector registers the processor has.
+`Lanes` take arithmetic and comparisons, with each other and with plain numbers. A comparison gives
+a `Mask`, which takes `&`, `|` and `~`. LLVM maps both to whatever vector registers there are.
 """
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.typing import signature, templates
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from kcef_graph._common.types import Array
-from kcef_graph._core.compiler import kernel
-from kcef_graph._core.structs import VECTOR, Vector
+Lanes: TypeAlias = Annotated[Any, "lanes"]
+Mask: TypeAlias = Annotated[Any, "mask"]
 
-Lanes: TypeAlias = Any
+WIDTH = 8
 
-WIDTH = 16
-
-_DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
+DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _WHOLES = ir.VectorType(ir.IntType(64), WIDTH)
-_POSITIONS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
-def padded_size(size: int) -> int:
-    return -(-size // WIDTH) * WIDTH
+class PlainType(types.Type):  # type: ignore[misc]
+    """A type of Numba's that is one type of LLVM's."""
+
+    def __init__(self, name: str, stored: Any) -> None:
+        super().__init__(name)
+        self.stored = stored
 
 
-def padded(array: Array, filler: float = 0.0) -> Array:
-    """The array with its last axis filled up to whole lanes."""
-    result = np.full((*array.shape[:-1], padded_size(array.shape[-1])), filler)
-    result[..., : array.shape[-1]] = array
-    return result
+@register_model(PlainType)
+class _PlainModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, own: PlainType) -> None:
+        super().__init__(manager, own, own.stored)
 
 
-class LanesType(types.Type):  # type: ignore[misc]
-    pass
+LANES = PlainType("Lanes", DOUBLES)
+MASK = PlainType("Mask", _BITS)
 
 
-_LANES = LanesType("Lanes")
+def spread(builder: Any, value: Any) -> Any:
+    """The same value in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
 
-@register_model(LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, own: Any) -> None:
-        super().__init__(manager, own, _DOUBLES)
-
-
-def _as_lanes(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    """Each value as lanes; a plain number fills all of them."""
-    result = []
-    for kind, value in zip(kinds, values, strict=True):
-        if kind != _LANES:
-            number = context.cast(builder, value, kind, types.float64)
-            first = builder.insert_element(_DOUBLES(None), number, ir.IntType(32)(0))
-            value = builder.shuffle_vector(first, first, _POSITIONS(None))
-        result.append(value)
-    return result
-
-
-def _define_operator(operations: tuple[Any, Any], instruction: str) -> None:
+def _generator(build: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        operands = _as_lanes(context, builder, call.args, values)
-        return getattr(builder, instruction)(*operands, flags=["contract"])
-
-    for operation in operations:
-        type_callable(operation)(lambda _: lambda a, b: _LANES if _LANES in (a, b) else None)
-        for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
-            lower_builtin(operation, *kinds)(generate)
-
-
-_define_operator((operator.add, operator.iadd), "fadd")
-_define_operator((operator.sub, operator.isub), "fsub")
-_define_operator((operator.mul, operator.imul), "fmul")
-_define_operator((operator.truediv, operator.itruediv), "fdiv")
-
-
-def _generator(build: Callable[..., Any]) -> Any:
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return build(builder, *_as_lanes(context, builder, call.args, values))
+        arguments = list(values)
+        for k, kind in enumerate(call.args):
+            if isinstance(kind, types.Number):
+                arguments[k] = spread(
+                    builder, context.cast(builder, values[k], kind, types.float64)
+                )
+            elif isinstance(kind, types.Boolean):
+                arguments[k] = spread(builder, values[k])
+        return build(builder, *arguments)
 
     return generate
+
+
+def instruction(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function for kernels from one that emits LLVM. A plain argument fills all lanes."""
+
+    def register(build: Callable[..., Any]) -> Callable[..., Any]:
+        class _Typing(templates.AbstractTemplate):  # type: ignore[misc]
+            key = build
+
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                return signature(result, *arguments)
+
+        templates.infer_global(build, types.Function(_Typing))
+        lower_builtin(build, types.VarArg(types.Any))(_generator(build))
+        return build
+
+    return register
+
+
+def _define(operations: list[Any], own: Any, result: Any, build: Callable[..., Any]) -> None:
+    """An operator on two values, of which at least one has the type `own`."""
+    plain = types.Boolean if own == MASK else types.Number
+    for operation in operations:
+        type_callable(operation)(lambda _: lambda a, b: result if own in (a, b) else None)
+        for kinds in ((own, own), (own, plain), (plain, own)):
+            lower_builtin(operation, *kinds)(_generator(build))
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"])
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+_define([operator.add, operator.iadd], LANES, LANES, _arithmetic("fadd"))
+_define([operator.sub, operator.isub], LANES, LANES, _arithmetic("fsub"))
+_define([operator.mul, operator.imul], LANES, LANES, _arithmetic("fmul"))
+_define([operator.truediv, operator.itruediv], LANES, LANES, _arithmetic("fdiv"))
+_define([operator.lt], LANES, MASK, _comparison("<"))
+_define([operator.le], LANES, MASK, _comparison("<="))
+_define([operator.gt], LANES, MASK, _comparison(">"))
+_define([operator.ge], LANES, MASK, _comparison(">="))
+_define([operator.eq], LANES, MASK, _comparison("=="))
+_define([operator.and_, operator.iand], MASK, MASK, ir.IRBuilder.and_)
+_define([operator.or_, operator.ior], MASK, MASK, ir.IRBuilder.or_)
+
+
+def _call(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *lanes: Any) -> Any:
+        kind = ir.FunctionType(DOUBLES, [DOUBLES] * len(lanes))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+        return builder.call(function, lanes)
+
+    return build
+
+
+def _define_unary(operation: Any, own: Any, build: Callable[..., Any]) -> None:
+    type_callable(operation)(lambda _: lambda a: own if a == own else None)
+    lower_builtin(operation, own)(_generator(build))
+
+
+_define_unary(operator.neg, LANES, ir.IRBuilder.fneg)
+_define_unary(abs, LANES, _call("fabs"))
+_define_unary(operator.invert, MASK, ir.IRBuilder.not_)
+
+fused = _call("fmuladd")
+sqrt = instruction(LANES)(_call("sqrt"))
+floor = instruction(LANES)(_call("floor"))
+copysign = instruction(LANES)(_call("copysign"))
+
+
+def _same(number: float) -> Any:
+    return DOUBLES([number] * WIDTH)
+
+
+@instruction(LANES)
+def fill(builder: Any, lanes: Any) -> Any:
+    return lanes
+
+
+@instruction(LANES)
+def positions(builder: Any) -> Any:
+    """0, 1, 2 and so on."""
+    return DOUBLES([float(k) for k in range(WIDTH)])
+
+
+@instruction(LANES)
+def where(builder: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(mask, then, otherwise)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _folded(builder: Any, lanes: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    """One number, by combining halves in a fixed order."""
-    size = WIDTH
-    while size > 1:
-        size //= 2
-        half = ir.VectorType(ir.IntType(32), size)
-        low = builder.shuffle_vector(lanes, lanes, half(list(range(size))))
-        high = builder.shuffle_vector(lanes, lanes, half(list(range(size, 2 * size))))
-        lanes = combine(low, high)
-    return builder.extract_element(lanes, ir.IntType(32)(0))
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-@intrinsic
-def fill(_: Any, number: Any) -> Any:
-    return _LANES(number), _generator(lambda builder, lanes: lanes)
+maximum = instruction(LANES)(_larger)
+minimum = instruction(LANES)(_smaller)
 
 
-@intrinsic
-def positions(_: Any) -> Any:
-    """0, 1, 2 and so on."""
-    return _LANES(), _generator(lambda builder: _DOUBLES([float(k) for k in range(WIDTH)]))
+@instruction(LANES)
+def clip(builder: Any, lanes: Any, lower: Any, upper: Any) -> Any:
+    """NaN becomes `lower`, so the result is safe as an index."""
+    return _smaller(builder, _larger(builder, lanes, lower), upper)
 
 
-@intrinsic
-def load(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return builder.load(builder.bitcast(values[0], _DOUBLES.as_pointer()), align=8)
-
-    return _LANES(VECTOR), generate
-
-
-@intrinsic
-def store(_: Any, vector: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        builder.store(values[1], builder.bitcast(values[0], _DOUBLES.as_pointer()), align=8)
-        return context.get_dummy_value()
-
-    return types.none(VECTOR, _LANES), generate
+@instruction(types.boolean)
+def any_lane(builder: Any, mask: Any) -> Any:
+    return builder.icmp_unsigned(
+        "!=", builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0)
+    )
 
 
-@intrinsic
-def gather(_: Any, vector: Any, places: Any) -> Any:
-    """The vector's numbers at these places."""
-
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        indices, lanes = builder.fptosi(values[1], _POSITIONS), _DOUBLES(None)
-        for lane in map(ir.IntType(32), range(WIDTH)):
-            number = builder.load(builder.gep(values[0], [builder.extract_element(indices, lane)]))
-            lanes = builder.insert_element(lanes, number, lane)
-        return lanes
-
-    return _LANES(VECTOR, _LANES), generate
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """By Estrin's scheme, whose steps need not wait for each other."""
+    terms = list(map(_same, coefficients))
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [fused(builder, odd, x, even) for even, odd in pairs] + terms[len(terms) & ~1 :]
+        x = builder.fmul(x, x)
+    return terms[0]
 
 
-@intrinsic
-def store_chosen(_: Any, vector: Any, lanes: Any, marks: Any) -> Any:
-    """Store the lanes whose marks are positive one after another, and return how many."""
-
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        is_chosen = builder.fcmp_ordered(">", values[2], _DOUBLES(None))
-        arguments = values[1], values[0], is_chosen
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        name = f"llvm.masked.compressstore.v{WIDTH}f64"
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-        count = builder.ctpop(builder.bitcast(is_chosen, ir.IntType(WIDTH)))
-        return builder.zext(count, ir.IntType(64))
-
-    return types.int64(VECTOR, _LANES, _LANES), generate
-
-
-@intrinsic
-def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    def build(builder: Any, *lanes: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *lanes[:2]), *lanes[2:])
-
-    return _LANES(a, b, then, otherwise), _generator(build)
-
-
-@intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
-    return _LANES(a, b), _generator(_larger)
-
-
-@intrinsic
-def total(_: Any, lanes: Any) -> Any:
-    return types.float64(_LANES), _generator(lambda b, lanes: _folded(b, lanes, b.fadd))
-
-
-@intrinsic
-def largest(_: Any, lanes: Any) -> Any:
-    def build(builder: Any, lanes: Any) -> Any:
-        return _folded(builder, lanes, lambda a, b: _larger(builder, a, b))
-
-    return types.float64(_LANES), _generator(build)
-
-
-_EXP_DEGREE = 11
 _EXP_REACH = 700.0
+_ROUNDER = 1.5 * 2.0**52
+"""Adding this rounds to a whole number, which the last bits of the sum then hold."""
 
 
-@intrinsic
-def exp(_: Any, lanes: Any) -> Any:
+@instruction(LANES)
+def exp(builder: Any, x: Any) -> Any:
     """e^x = 2^k e^r, with k the nearest whole number to x / log 2 and Taylor's series for e^r.
 
-    Its relative error is about 1e-13. Beyond ±700, x counts as ±700.
+    Its relative error is about 1e-13. It is 0 below -700, and stops growing at 700.
     """
-
-    def build(builder: Any, x: Any) -> Any:
-        def same(number: float) -> Any:
-            return _DOUBLES([number] * WIDTH)
-
-        kind = ir.FunctionType(_DOUBLES, [_DOUBLES] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
-        x = _larger(builder, x, same(-_EXP_REACH))
-        x = builder.select(builder.fcmp_ordered("<", x, same(_EXP_REACH)), x, same(_EXP_REACH))
-        # Adding 1.5 · 2^52 rounds to a whole number, which the sum's last bits then hold.
-        rounder = same(1.5 * 2.0**52 + 1023)
-        biased = builder.call(fused, [x, same(1 / math.log(2)), rounder])
-        rest = builder.call(fused, [builder.fsub(biased, rounder), same(-math.log(2)), x])
-        series = same(1 / math.factorial(_EXP_DEGREE))
-        for degree in reversed(range(_EXP_DEGREE)):
-            series = builder.call(fused, [series, rest, same(1 / math.factorial(degree))])
-        power = builder.shl(builder.bitcast(biased, _WHOLES), _WHOLES([52] * WIDTH))
-        return builder.fmul(series, builder.bitcast(power, _DOUBLES))
-
-    return _LANES(_LANES), _generator(build)
+    x = _smaller(builder, _same(_EXP_REACH), x)
+    rounder = _same(_ROUNDER + 1023)
+    biased = fused(builder, x, _same(1 / math.log(2)), rounder)
+    rest = fused(builder, builder.fsub(biased, rounder), _same(-math.log(2)), x)
+    series = _polynomial(builder, rest, [1 / math.factorial(k) for k in range(12)])
+    power = builder.shl(builder.bitcast(biased, _WHOLES), _WHOLES([52] * WIDTH))
+    result = builder.fmul(series, builder.bitcast(power, DOUBLES))
+    return builder.select(builder.fcmp_ordered("<", x, _same(-_EXP_REACH)), _same(0.0), result)
 
 
-@kernel
-def dot(a: Vector, b: Vector, size: int) -> float:
-    """Both vectors must be padded to whole lanes, one of them with zeros."""
-    sums = fill(0.0)
-    for start in range(0, size, WIDTH):
-        sums += load(a + start) * load(b + start)
-    return float(total(sums))
+@instruction(LANES)
+def log(builder: Any, x: Any) -> Any:
+    """log x = k log 2 + 2 artanh((m - 1) / (m + 1)), where x = 2^k m and m is near 1.
+
+    It is -inf below 1e-307, and x must be finite.
+    """
+    bits = builder.bitcast(x, _WHOLES)
+    offset = builder.sub(bits, builder.bitcast(_same(math.sqrt(0.5)), _WHOLES))
+    power = builder.ashr(offset, _WHOLES([52] * WIDTH))
+    m = builder.bitcast(builder.sub(bits, builder.shl(power, _WHOLES([52] * WIDTH))), DOUBLES)
+    ratio = builder.fdiv(builder.fsub(m, _same(1.0)), builder.fadd(m, _same(1.0)))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / k for k in range(1, 20, 2)])
+    k = builder.sitofp(builder.trunc(power, ir.VectorType(ir.IntType(32), WIDTH)), DOUBLES)
+    result = fused(builder, k, _same(math.log(2)), builder.fmul(ratio, series))
+    return builder.select(builder.fcmp_ordered(">", x, _same(1e-307)), result, _same(-math.inf))

@@ -1,12 +1,13 @@
 """A learned node as the kernels see it. `_laws.packing` builds one from a fitted law.
 
-A list that may hold only one part stands for an optional one. A dual of vectors keeps its rows
-`stride` numbers apart.
+A list that may hold only one part stands for an optional one. A room whose name starts with `d_`
+holds the derivatives of its namesake, each lane in its own direction.
 """
 
 from kcef_graph._common.types import Array
-from kcef_graph._core.lanes import WIDTH, padded
-from kcef_graph._core.structs import Room, Struct, Variable, Vector
+from kcef_graph._core.lanes import WIDTH
+from kcef_graph._core.memory import Room, Vector
+from kcef_graph._core.structs import Struct, Variable, padded
 
 RATIONAL, GAUSSIAN, TABULATED = range(3)
 """The profiles of a kernel."""
@@ -17,6 +18,10 @@ PROFILE_STEP = 1 / 64
 
 TAIL_STEP = 1 / 64
 """A tail's knots are this far apart in log(1 + distance)."""
+
+
+BRANCHES = 8 * WIDTH
+"""So many branches of a forest descend at a time."""
 
 
 class Warp(Struct):
@@ -34,7 +39,7 @@ class Warp(Struct):
 
 
 class Matrix(Struct):
-    """Its entries are in strips of whole lanes, each from the first row to the last."""
+    """Its entries are in strips of `WIDTH` columns, each from the first row to the last."""
 
     height: int
     width: int
@@ -48,9 +53,9 @@ class Matrix(Struct):
 
 
 class Bumps(Struct):
-    """A radial kernel between inputs @ metric and each centre.
+    """A radial kernel between p = inputs @ metric and each centre c.
 
-    The centres are in blocks of whole lanes, with one run of lanes for each coordinate.
+    A column of `centres` is (-2c, |c|²), so that |p|² plus its product with (p, 1) is |p - c|².
     """
 
     profile: int
@@ -59,18 +64,16 @@ class Bumps(Struct):
     table: Vector
     table_size: int
     metric: Matrix
-    count: int
-    centres: Vector
+    centres: Matrix
     point: Room
-    motion: Room
-    slopes: Room
+    d_point: Room
 
 
 class KernelSum(Struct):
     bumps: Bumps
     weights: Vector
-    values: Room
-    changes: Room
+    values: Room = WIDTH
+    d_values: Room = WIDTH
 
 
 class Location(Struct):
@@ -86,7 +89,10 @@ class Location(Struct):
 
 class Forest(Struct):
     """Each node is four numbers: its column, its cut, 1 over the half-width of its ramp, and where
-    its first child starts. A leaf has three zeros, and then where its values start in `leaves`."""
+    its first child starts. A leaf has three zeros, and then where its values start in `leaves`.
+
+    `pending` has four runs of `room` numbers, for the branches that wait: see `forests`.
+    """
 
     axes: Matrix
     trees: int
@@ -94,11 +100,12 @@ class Forest(Struct):
     nodes: Vector
     leaves: Vector
     outputs: int
-    stride: int
     points: Room
+    d_points: Room
     room: int
     pending: Room
-    reached: Room
+    batch: Room = 4 * BRANCHES // WIDTH
+    reached: Room = 4 * BRANCHES // WIDTH
 
 
 class Correction(Struct):
@@ -109,10 +116,8 @@ class Correction(Struct):
     share: float
     floor: float
     is_robust: bool
-    stride: int
     votes: Room
-    gaps: Room
-    centres: Room
+    d_votes: Room
 
 
 class Poll(Struct):
@@ -121,7 +126,10 @@ class Poll(Struct):
 
 
 class Inputs(Struct):
-    """The warped design columns, and after them what a location or a poll makes of those."""
+    """The warped design columns, and after them what a location or a poll makes of those.
+
+    `excess` is their squared distance from the box, and its derivative.
+    """
 
     warps: list[Warp]
     columns: int
@@ -130,9 +138,10 @@ class Inputs(Struct):
     locations: list[Location]
     corrections: list[Correction]
     polls: list[Poll]
-    stride: int
+    size: int
     values: Room
-    excess: Room
+    d_values: Room
+    excess: Room = 2
     version: Variable = 0
 
 
@@ -140,13 +149,13 @@ class Features(Struct):
     """A constant, the inputs cut at ±limit, and then the bumps."""
 
     inputs: Inputs
-    linear: int
     shift: Vector
     gain: Vector
     limit: float
     bumps: Bumps
     size: int
     values: Room
+    d_values: Room
 
 
 class Gate(Struct):
@@ -154,46 +163,47 @@ class Gate(Struct):
 
     features: Features
     logits: Matrix
-    stride: int
     logs: Room
+    d_logs: Room
     chances: Room
     version: Variable = 0
-
-
-class Tail(Struct):
-    """The base beyond one end of the cells. A knot is five numbers: its distance from that end,
-    the log-density and its slope, and the log of the mass beyond and its slope."""
-
-    knots: int
-    table: Vector
-    mass: Variable = 0
 
 
 class Spline(Struct):
     """A log-density in u = stretch(z): a cubic spline on equal cells, and the base's outside.
 
-    Masses are in units of exp(top). `shares` has each cell's mass by its four B-splines.
+    Attributes:
+        tails: The base's knots before the cells, and then those after them. A knot is its distance
+            from that end, the log-density and its slope, and the log-mass beyond and its slope.
+        coefficients: They are less `top`, so masses are in units of exp(top).
+        beyond: The mass below each edge of a cell, and then that above each.
+        rough: A list of the cells that need a finer rule.
     """
 
     stretch: Warp
     start: float
     width: float
     cells: int
-    lower_tail: Tail
-    upper_tail: Tail
+    tails: Vector
+    lower_knots: int
+    upper_knots: int
     base: Vector
-    stride: int
     coefficients: Room
-    shares: Room
+    d_coefficients: Room
     masses: Room
-    top: Variable = 0
+    d_masses: Room
+    beyond: Room
+    d_beyond: Room
+    rough: Room
+    top: Room = 1
 
 
 class Component(Struct):
     """One KCEF, as `_laws.component.Component`. `lower` and `upper` are the warped bounds.
 
     Its `share` is its weight, unless a draw has picked one component. It has `kept` mass within
-    the bounds. A tilt without rows is part of the spline's base, and then no row changes it.
+    the bounds. That, the location and the scale are each followed by their derivative. A tilt
+    without rows is part of the spline's base, and then no row changes it.
     """
 
     weight: float
@@ -209,10 +219,9 @@ class Component(Struct):
     reach: float
     tilt: Matrix
     spline: Spline
-    location: Room
-    scale: Room
-    kept: Room
-    mass: Room
+    location: Room = 2
+    scale: Room = 2
+    kept: Room = 2
     share: Variable = 0
     version: Variable = 0
 
@@ -229,15 +238,17 @@ class Parent(Struct):
 class Node(Struct):
     """Atoms chosen by a gate, a body of components between two bounds, or both.
 
-    If the node `is_whole`, the body is rounded at cuts: see `_laws.learned`. A value that the node
-    cannot take gets `leak` times the body's density there. `version` counts the rows of parents
-    so far, and a part whose own is lower is out of date.
+    Attributes:
+        is_whole: Whether the body is rounded at cuts: see `_laws.learned`.
+        leak: A value that the node cannot take gets this times the body's density there.
+        codes: The parents of the rows at hand, and then the position of each lane's direction.
+        queue: For the values that wait: their positions, and the lanes of their rows.
+        depth: Cells this many nats under the top are integrated only roughly.
+        version: It counts the blocks of rows so far. A part whose own is lower is out of date.
     """
 
     parents: list[Parent]
     parent_count: int
-    stride: int
-    design: Room
     gates: list[Gate]
     atoms: Vector
     atom_count: int
@@ -250,5 +261,10 @@ class Node(Struct):
     cuts: Vector
     cut_count: int
     leak: float
-    dual: Room
+    codes: Room
+    design: Room
+    d_design: Room
+    queue: Room = 2
+    has_derivatives: Variable = 0
+    depth: Variable = 0
     version: Variable = 0

@@ -3,16 +3,16 @@
 A field's annotation says how it is kept:
 
     float, int, bool    in the array
-    Vector              in the array; a kernel can index it, and `vector + k` skips k numbers
+    Vector              in the array
     a Struct, a list    in the array; a part that two others share is kept once
-    Room                a vector in the workspace; Python gives only its length
+    Room                in the workspace; Python gives only how many lanes it has
     Variable            one number in the workspace, which a kernel may assign
 
 The array never changes, and each call has a workspace of its own, so threads can share a node.
+It starts with anything in it.
 Kernels check no index. Whoever builds a struct must see that its sizes agree.
 """
 
-import operator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeAlias, dataclass_transform, get_args, get_origin
 
@@ -21,7 +21,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
-from numba.core.typing import signature, templates
+from numba.core.typing import templates
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -29,17 +29,13 @@ from numba.extending import (
     lower_setattr_generic,
     models,
     register_model,
-    type_callable,
 )
 
 from kcef_graph._common.types import Array
+from kcef_graph._core.lanes import LANES, MASK, WIDTH, Lanes, Mask
+from kcef_graph._core.memory import ROOM, VECTOR, Room, Vector
 
-Vector: TypeAlias = Annotated[Any, "vector"]
-Room: TypeAlias = Annotated[Any, "room"]
 Variable: TypeAlias = Annotated[float, "variable"]
-
-ALIGNMENT = 8
-"""Vectors start at multiples of this many numbers, which is one line of the processor's cache."""
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
@@ -54,8 +50,15 @@ def _fields(struct: type) -> dict[str, Any]:
     return {name: own.type for name, own in struct.__dataclass_fields__.items()}  # type: ignore[attr-defined]
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def padded_size(size: int) -> int:
+    return -(-size // WIDTH) * WIDTH
+
+
+def padded(array: Array, filler: float = 0.0) -> Array:
+    """The array with its last axis filled up to a multiple of `WIDTH`."""
+    result = np.full((*array.shape[:-1], padded_size(array.shape[-1])), filler)
+    result[..., : array.shape[-1]] = array
+    return result
 
 
 class _Packer:
@@ -63,19 +66,19 @@ class _Packer:
 
     def __init__(self) -> None:
         self.chunks: list[tuple[int, Any]] = []
-        self.size = ALIGNMENT  # the header
+        self.size = 2  # the header
         self.workspace = 0
         self._placed: dict[int, int] = {}
 
     def _append(self, numbers: Any) -> int:
         start = self.size
         self.chunks.append((start, numbers))
-        self.size += aligned(len(numbers))
+        self.size += len(numbers)
         return start
 
     def _reserve(self, size: int) -> int:
         start = self.workspace
-        self.workspace += aligned(size)
+        self.workspace += size * WIDTH
         return start
 
     def _place_list(self, parts: list[Struct]) -> int:
@@ -109,9 +112,8 @@ def pack(root: Struct) -> Array:
     """One read-only array. It opens with the size of its workspace and the place of its root."""
     packer = _Packer()
     start = packer.place(root)
-    spare = np.zeros(packer.size + ALIGNMENT)
-    packed = spare[-spare.ctypes.data // spare.itemsize % ALIGNMENT :][: packer.size]
-    packed[:2] = packer.workspace + ALIGNMENT, start
+    packed = np.zeros(packer.size)
+    packed[:2] = packer.workspace + WIDTH, start
     for start, numbers in packer.chunks:
         packed[start : start + len(numbers)] = numbers
     packed.flags.writeable = False
@@ -122,10 +124,6 @@ def pack(root: Struct) -> Array:
 
 _POINTER = types.CPointer(types.float64)
 _WHOLE = ir.IntType(64)
-
-
-class VectorType(types.Type):  # type: ignore[misc]
-    pass
 
 
 class StructType(types.Type):  # type: ignore[misc]
@@ -139,15 +137,6 @@ class ListType(types.SimpleIteratorType):  # type: ignore[misc]
 
     def __init__(self, struct: type) -> None:
         super().__init__(f"ListOf{struct.__name__}", StructType(struct))
-
-
-VECTOR = VectorType("Vector")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, own: Any) -> None:
-        super().__init__(manager, own, ir.DoubleType().as_pointer())
 
 
 @register_model(StructType)
@@ -170,7 +159,7 @@ class _ListModel(models.StructModel):  # type: ignore[misc]
 def numba_type(kind: Any) -> Any:
     """The type that an annotation stands for."""
     if get_origin(kind) is tuple:
-        return types.UniTuple(types.float64, len(get_args(kind)))
+        return types.Tuple(list(map(numba_type, get_args(kind))))
     plain = {
         None: types.none,
         float: types.float64,
@@ -178,7 +167,9 @@ def numba_type(kind: Any) -> Any:
         bool: types.boolean,
         Variable: types.float64,
         Vector: VECTOR,
-        Room: VECTOR,
+        Room: ROOM,
+        Lanes: LANES,
+        Mask: MASK,
     }
     if kind in plain:
         return plain[kind]
@@ -195,7 +186,9 @@ class _Attributes(templates.AttributeTemplate):  # type: ignore[misc]
 
 def _stored(builder: Any, struct: Any, owner: StructType, name: str) -> Any:
     position = list(_fields(owner.struct)).index(name)
-    return builder.load(builder.gep(struct.data, [_WHOLE(position)]))
+    stored = builder.load(builder.gep(struct.data, [_WHOLE(position)]))
+    stored.set_metadata("invariant.load", builder.module.add_metadata([]))  # so it may leave a loop
+    return stored
 
 
 def _skip(builder: Any, pointer: Any, distance: Any) -> Any:
@@ -220,7 +213,7 @@ def _get(context: Any, builder: Any, owner: StructType, value: Any, name: str) -
         return context.cast(builder, stored, types.float64, numba_type(kind))
     if kind in (Room, Variable):
         place = _skip(builder, struct.workspace, stored)
-        return place if kind == Room else builder.load(place)
+        return builder.bitcast(place, ROOM.stored) if kind == Room else builder.load(place)
     place = _skip(builder, struct.data, stored)
     if kind == Vector:
         return place
@@ -250,61 +243,14 @@ def _next(context: Any, builder: Any, call: Any, values: Any, result: Any) -> No
         result.yield_(_part(context, builder, call.args[0].yield_type, place, parts.workspace))
 
 
-@templates.infer_global(operator.getitem)
-class _GetItem(templates.ConcreteTemplate):  # type: ignore[misc]
-    cases = (signature(types.float64, VECTOR, types.int64),)
-
-
-@templates.infer_global(operator.setitem)
-class _SetItem(templates.ConcreteTemplate):  # type: ignore[misc]
-    cases = (signature(types.none, VECTOR, types.int64, types.float64),)
-
-
-@type_callable(operator.add)
-def _type_skip(_: Any) -> Any:
-    return lambda a, b: signature(VECTOR, VECTOR, types.int64) if a == VECTOR else None
-
-
-@lower_builtin(operator.add, VectorType, types.int64)
-def _skipped(context: Any, builder: Any, call: Any, values: Any) -> Any:
-    return builder.gep(values[0], [values[1]], inbounds=True)
-
-
-@lower_builtin(operator.getitem, VectorType, types.int64)
-def _get_item(context: Any, builder: Any, call: Any, values: Any) -> Any:
-    return builder.load(_skipped(context, builder, call, values))
-
-
-@lower_builtin(operator.setitem, VectorType, types.int64, types.float64)
-def _set_item(context: Any, builder: Any, call: Any, values: Any) -> Any:
-    builder.store(values[2], _skipped(context, builder, call, values))
-    return context.get_dummy_value()
-
-
-@intrinsic
-def as_vector(_: Any, source: Any) -> Any:
-    """The memory of a contiguous array of floats, which must outlive the result."""
-
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return context.make_array(source)(context, builder, values[0]).data
-
-    return VECTOR(source), generate
-
-
-@intrinsic
-def keep_alive(_: Any, array: Any) -> Any:
-    """Numba frees an array after its last use, and a `Vector` of it does not count as one."""
-    return types.none(array), lambda context, *_: context.get_dummy_value()
-
-
 def opener(struct: type) -> Any:
-    """The kernel that takes a packed `struct` and a workspace of zeros, and gives the struct."""
+    """The kernel that takes a packed `struct` and a workspace, and gives the struct."""
 
     @intrinsic
     def opened(_: Any, packed: Any, workspace: Any) -> Any:
         def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
             root = _skip(builder, values[0], builder.load(builder.gep(values[0], [_WHOLE(1)])))
-            line = 8 * ALIGNMENT
+            line = 8 * WIDTH  # a room starts on a line of the processor's cache
             address = builder.add(builder.ptrtoint(values[1], _WHOLE), _WHOLE(line - 1))
             start = builder.inttoptr(builder.and_(address, _WHOLE(-line)), values[1].type)
             return _part(context, builder, call.return_type, root, start)

@@ -14,14 +14,19 @@ _VALUES_A_CALL = 8192
 """Python regains control after so many, and can then answer Ctrl-C."""
 _TRANSITIONS_A_CALL = 65_536
 _OUTERMOST_START = 0.02
+_NO_DIRECTIONS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled(ConditionalLaw):
-    """A packed node, with the `weights` and `bases` of its components for the sampler."""
+    """A packed node, with the `weights` and `bases` of its components for the sampler.
+
+    `numeric` lists the parents that have a derivative.
+    """
 
     array: Array
     parents: int
+    numeric: Array
     support: Support
     weights: Array
     bases: tuple[BaseDensity, ...]
@@ -45,9 +50,16 @@ class CompiledBatch(Batch):
         self.size = len(codes)
         self.support = law.support
 
-    def _run(self, task: int, duals: int, rows: Array, arguments: Array, width: int) -> Array:
+    def _run(
+        self,
+        task: int,
+        rows: Array,
+        arguments: Array,
+        width: int,
+        directions: Array = _NO_DIRECTIONS,
+    ) -> Array:
         evaluate = entry.EVALUATE.compiled
-        fixed = self._law.array, task, duals, self._codes
+        fixed = self._law.array, task, directions, self._codes
         rows = rows.astype(float)
         arguments = np.ascontiguousarray(arguments, float)
         if len(rows) <= _VALUES_A_CALL:
@@ -55,28 +67,31 @@ class CompiledBatch(Batch):
         parts = (slice(k, k + _VALUES_A_CALL) for k in range(0, len(rows), _VALUES_A_CALL))
         return np.concatenate([evaluate(*fixed, rows[k], arguments[k], width) for k in parts])
 
+    def _differentiated(self, task: int, rows: Array, arguments: Array) -> Gradient:
+        first = 1 + arguments.shape[1]
+        results = self._run(task, rows, arguments, first + self._law.parents, self._law.numeric)
+        d_x = results[:, first:]
+        d_x[np.isnan(d_x)] = 0.0
+        return Gradient(results[:, 0], results[:, 1] if first == 2 else results[:, 1:first], d_x)
+
     def logpdf(self, y: Array, rows: Array) -> Array:
-        return self._run(entry.DENSITY, 1, rows, y[:, None], 2)[:, 0]
+        return self._run(entry.DENSITY, rows, y[:, None], 2)[:, 0]
 
     def value_and_gradient(self, y: Array, rows: Array) -> Gradient:
-        duals = 1 + self._law.parents
-        results = self._run(entry.DENSITY, duals, rows, y[:, None], duals + 1)
-        return Gradient(results[:, 0], results[:, duals], results[:, 1:duals])
+        return self._differentiated(entry.DENSITY, rows, y[:, None])
 
     def log_mass(self, lower: Array, upper: Array, rows: Array) -> Array:
-        return self._run(entry.MASS, 1, rows, np.column_stack([lower, upper]), 3)[:, 0]
+        return self._run(entry.MASS, rows, np.column_stack([lower, upper]), 3)[:, 0]
 
     def mass_and_gradient(self, lower: Array, upper: Array, rows: Array) -> Gradient:
-        duals = 1 + self._law.parents
-        results = self._run(entry.MASS, duals, rows, np.column_stack([lower, upper]), duals + 2)
-        return Gradient(results[:, 0], results[:, duals:], results[:, 1:duals])
+        return self._differentiated(entry.MASS, rows, np.column_stack([lower, upper]))
 
     def quantile(self, q: Array, rows: Array, from_above: bool = False) -> Array:
         sides = [1 - q, q] if from_above else [q, 1 - q]
-        return self._run(entry.QUANTILE, 1, rows, np.column_stack(sides), 1)[:, 0]
+        return self._run(entry.QUANTILE, rows, np.column_stack(sides), 1)[:, 0]
 
     def moments(self) -> tuple[Array, Array]:
-        results = self._run(entry.MOMENTS, 1, np.arange(self.size), np.empty((self.size, 0)), 3)
+        results = self._run(entry.MOMENTS, np.arange(self.size), np.empty((self.size, 0)), 2)
         return results[:, 0], results[:, 1]
 
     def _choices(self, count: int, moves: Moves, rng: np.random.Generator) -> Array:
@@ -98,14 +113,19 @@ class CompiledBatch(Batch):
         settings = [getattr(moves, name) for name in leapfrog.SETTINGS]
         noise = rng.random((count, moves.transitions * moves.draws, len(leapfrog.NOISE)))
         noise[:, :, 0] = rng.standard_normal(noise.shape[:2])
+        choices = self._choices(len(rows), moves, rng)
+        # Rows that picked one component go together, so that a block of them prepares no other.
+        order = np.argsort(choices[:, 0].astype(np.int16), kind="stable")
         columns = [
             np.broadcast_to(settings, (count, len(settings))),
-            self._choices(len(rows), moves, rng),
+            choices[order],
             noise.reshape(count, noise.shape[1] * noise.shape[2]),
         ]
         width = len(leapfrog.RESULTS)
-        rows = rows.repeat(moves.chains)
-        results = self._run(entry.CHAIN, 1, rows, np.hstack(columns), width * moves.draws)
+        results = np.empty((count, width * moves.draws))
+        results[order] = self._run(
+            entry.CHAIN, rows.repeat(moves.chains)[order], np.hstack(columns), results.shape[1]
+        )
         return results.reshape(-1, width)
 
     def draw(self, rows: Array, moves: Moves | None, rng: np.random.Generator) -> Draws:

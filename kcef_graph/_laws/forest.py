@@ -7,8 +7,8 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._core import layout
 from kcef_graph._core.fitting import VOTES
-from kcef_graph._core.lanes import WIDTH, padded_size
-from kcef_graph._core.structs import pack
+from kcef_graph._core.lanes import WIDTH
+from kcef_graph._core.structs import pack, padded_size
 from kcef_graph._numerics.kernels import side_by_side
 
 LEAF = -1
@@ -60,12 +60,11 @@ class Forest:
             level, depth = np.r_[level, level + 1], depth + 1
         return nodes, depth
 
-    def layout(self, duals: int) -> "layout.Forest":
+    def layout(self) -> "layout.Forest":
         """The forest, for the compiled core."""
         nodes, depth = self._nodes()
         axes = layout.Matrix.of(np.hstack([np.eye(len(self.axes)), self.axes]))
-        stride = padded_size(axes.width)
-        room = len(self.roots) + 2 * WIDTH * (depth + 1)  # for the branches that wait
+        room = WIDTH * len(self.roots) + 2 * layout.BRANCHES * (depth + 1)
         return layout.Forest(
             axes=axes,
             trees=len(self.roots),
@@ -73,11 +72,10 @@ class Forest:
             nodes=nodes,
             leaves=self.values,
             outputs=self.values.shape[1],
-            stride=stride,
-            points=duals * stride,
+            points=padded_size(axes.width),
+            d_points=padded_size(axes.width),
             room=room,
-            pending=room * (2 + duals),
-            reached=WIDTH * (2 + duals),
+            pending=4 * room // WIDTH,
         )
 
     def votes(self, x: Array, trees: Array | None = None) -> Array:
@@ -85,7 +83,7 @@ class Forest:
         if trees is None:
             trees = np.arange(len(self.roots))[:, None].repeat(len(x), axis=1)
         x, chosen = np.ascontiguousarray(x, float), np.ascontiguousarray(self.roots[trees].T, float)
-        votes = VOTES.compiled(pack(self.layout(1)), x, chosen)
+        votes = VOTES.compiled(pack(self.layout()), x, chosen)
         return np.asarray(votes.reshape(len(x), len(trees), self.values.shape[1]).swapaxes(0, 1))
 
 

@@ -41,9 +41,9 @@ class Learned(ConditionalLaw):
         support = Support(float(ends.min()), float(ends.max()), is_whole or not body, atoms)
         weights = body.weights if body else np.ones(1)
         bases = tuple(part.axis.base for part in body.components) if body else ()
-        return Compiled(
-            packed(anatomy, parents, leak), len(parents.columns), support, weights, bases
-        )
+        numeric = np.flatnonzero([bool(c.knots) or not c.levels for c in parents.columns]) + 0.0
+        array = packed(anatomy, parents, leak)
+        return Compiled(array, len(parents.columns), numeric, support, weights, bases)
 
     def given(self, codes: Array) -> Batch:
         return self.reading(plain_numbers(codes.shape[1]), 0.0).given(codes)

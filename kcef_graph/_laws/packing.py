@@ -9,8 +9,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._core import layout
-from kcef_graph._core.lanes import WIDTH, padded, padded_size
-from kcef_graph._core.structs import pack
+from kcef_graph._core.structs import pack, padded, padded_size
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._laws.component import Component
 from kcef_graph._laws.design import design_groups, level_trend
@@ -24,8 +23,8 @@ if TYPE_CHECKING:
     from kcef_graph._laws.learned import Mixture, Multinomial
 
 _NONE = np.empty(0)
-_FAR_AWAY = 1e30
-"""Centres are filled up to whole lanes with ones that lie here, where every kernel is 0."""
+_FAR_AWAY = 1e60
+"""Centres are filled up with ones at this squared distance, where any kernel is 0."""
 _PROFILE_STOP = 36.0
 
 
@@ -61,8 +60,9 @@ def _bumps(kernel: Kernel, metric: Array, centres: Array) -> layout.Bumps:
     _sized(centres, len(centres), metric.shape[1])
     used = metric.any(axis=0) | centres.any(axis=0)
     used[0] = True
-    coordinates = padded(centres[:, used].T, _FAR_AWAY)
-    rank, count = coordinates.shape
+    coordinates = centres[:, used].T
+    squares = padded(np.square(coordinates).sum(axis=0), _FAR_AWAY)
+    room = padded_size(len(coordinates)) + 2
     kernel = RationalKernel(1.0, 0) if type(kernel) is CauchyKernel else kernel
     profile, table, rational = layout.GAUSSIAN, _NONE, RationalKernel(1.0, 0)
     if isinstance(kernel, RationalKernel):
@@ -76,28 +76,23 @@ def _bumps(kernel: Kernel, metric: Array, centres: Array) -> layout.Bumps:
         table=table,
         table_size=len(table),
         metric=layout.Matrix.of(metric[:, used]),
-        count=count,
-        centres=coordinates.reshape(rank, count // WIDTH, WIDTH).swapaxes(0, 1),
-        point=padded_size(rank),
-        motion=padded_size(rank),
-        slopes=count,
+        centres=layout.Matrix.of(np.vstack([padded(-2 * coordinates), squares])),
+        point=room,
+        d_point=room,
     )
 
 
 class _Packing:
-    """Builds the parts of a node with so many design `columns`, and room for so many `duals`."""
+    """Builds the parts of a node with so many design `columns`."""
 
-    def __init__(self, columns: int, duals: int) -> None:
+    def __init__(self, columns: int) -> None:
         self.columns = columns
-        self.duals = duals
 
     def _kernel_sum(self, own: KernelSum) -> layout.KernelSum:
         metric = _sized(own.term.metric, self.columns, own.term.metric.shape[1])
         bumps = _bumps(own.term.kernel, metric, own.centres @ metric)
         weights = padded(own.term.amplitude * _sized(own.weights, len(own.centres)))
-        return layout.KernelSum(
-            bumps=bumps, weights=weights, values=bumps.count, changes=bumps.count
-        )
+        return layout.KernelSum(bumps=bumps, weights=weights)
 
     def _location(self, location: Location) -> layout.Location:
         return layout.Location(
@@ -111,27 +106,24 @@ class _Packing:
 
     def _forest(self, forest: Forest) -> layout.Forest:
         _sized(forest.axes, self.columns, forest.axes.shape[1])
-        return forest.layout(self.duals)
+        return forest.layout()
 
     def _correction(self, correction: Correction) -> layout.Correction:
         forest, blend = self._forest(correction.forest), correction.blend
         _sized(forest.leaves, len(forest.leaves), 1)
-        stride = padded_size(forest.trees)
         return layout.Correction(
             forest=forest,
             slope=blend.slope,
             share=blend.share,
             floor=blend.floor,
             is_robust=blend.robust,
-            stride=stride,
-            votes=self.duals * stride,
-            gaps=self.duals * stride,
-            centres=3 * self.duals,
+            votes=forest.trees,
+            d_votes=forest.trees,
         )
 
     def _inputs(self, warp: Warp, farthest: float, box: Array, extra: int) -> layout.Inputs:
         """With room for `extra` columns, which the caller says how to fill."""
-        stride = self.columns + extra
+        size = self.columns + extra
         return layout.Inputs(
             warps=_warps(warp, self.columns),
             columns=self.columns,
@@ -140,9 +132,9 @@ class _Packing:
             locations=[],
             corrections=[],
             polls=[],
-            stride=stride,
-            values=self.duals * stride,
-            excess=self.duals,
+            size=size,
+            values=size,
+            d_values=size,
         )
 
     def regression(self, regression: Regression) -> layout.Inputs:
@@ -153,19 +145,19 @@ class _Packing:
         return inputs
 
     def _features(self, features: Features, inputs: layout.Inputs) -> layout.Features:
-        width = inputs.stride
+        width = inputs.size
         metric = np.diag(_sized(features.inverse_bandwidths, width)) if width else np.zeros((0, 1))
         centres = features.centres if width else np.zeros((len(features.centres), 1))
         bumps = _bumps(features.kernel, metric, centres)
         return layout.Features(
             inputs=inputs,
-            linear=width,
             shift=_sized(features.shift, width),
             gain=_sized(features.gain, width),
             limit=features.limit,
             bumps=bumps,
             size=1 + width + len(centres),
-            values=padded_size(1 + width) + bumps.count,
+            values=1 + width + bumps.centres.width,
+            d_values=1 + width + bumps.centres.width,
         )
 
     @staticmethod
@@ -184,13 +176,12 @@ class _Packing:
                 layout.Poll(forest=self._forest(law.poll.forest), floor=law.poll.floor)
             )
         logits = self._linear_first(law.features, _sized(law.logits, len(law.logits), levels))
-        stride = padded_size(levels)
         return layout.Gate(
             features=self._features(law.features, inputs),
             logits=layout.Matrix.of(logits),
-            stride=stride,
-            logs=self.duals * stride,
-            chances=stride,
+            logs=padded_size(levels),
+            d_logs=padded_size(levels),
+            chances=levels,
         )
 
     def component(
@@ -211,16 +202,12 @@ class _Packing:
             upper=ends[1],
             is_centred=part.centred,
             widening=part.widening,
-            log_scale=padded(_sized(log_scale, len(tilt))),
+            log_scale=_sized(log_scale, len(tilt)),
             least_log_scale=part.log_scale_range[0],
             most_log_scale=part.log_scale_range[1],
             reach=part.reach,
             tilt=layout.Matrix.of(varying),
-            spline=part.axis.layout(fixed, self.duals),
-            location=self.duals,
-            scale=self.duals,
-            kept=self.duals,
-            mass=self.duals,
+            spline=part.axis.layout(fixed),
         )
 
     def components(self, body: "Mixture") -> list[layout.Component]:
@@ -242,14 +229,12 @@ def _parent(column: Column) -> layout.Parent:
 def packed(anatomy: Anatomy, parents: Schema, leak: float) -> Array:
     """Raises `ValueError` if the law's parts do not fit each other or the parents."""
     gate, atoms, body, edges, cuts = anatomy
-    columns, duals = len(design_groups(parents)[0]), 1 + len(parents.columns)
-    packing = _Packing(columns, duals)
+    columns = len(design_groups(parents)[0])
+    packing = _Packing(columns)
     lower, upper = body.bounds if body else (-np.inf, np.inf)
     node = layout.Node(
         parents=[_parent(column) for column in parents.columns],
         parent_count=len(parents.columns),
-        stride=columns,
-        design=padded_size(duals * columns),
         gates=[packing.gate(gate, len(atoms) + bool(body))] if gate else [],
         atoms=_sized(atoms, len(atoms)),
         atom_count=len(atoms),
@@ -262,6 +247,11 @@ def packed(anatomy: Anatomy, parents: Schema, leak: float) -> Array:
         cuts=_sized(cuts, len(cuts)),
         cut_count=len(cuts),
         leak=leak,
-        dual=1,
+        codes=len(parents.columns) + 1,
+        design=columns,
+        d_design=columns,
     )
-    return pack(node)
+    array = pack(node)
+    if np.isnan(array).any():
+        raise ValueError("a law holds a number that is NaN")
+    return array

@@ -9,7 +9,7 @@ from scipy import linalg
 from kcef_graph._common.types import Array
 from kcef_graph._core import layout
 from kcef_graph._core.fitting import TILTED_LOGPDF
-from kcef_graph._core.lanes import WIDTH, padded_size
+from kcef_graph._core.lanes import WIDTH
 from kcef_graph._core.splines import POWER_FORM
 from kcef_graph._core.structs import pack
 from kcef_graph._numerics.bases import BaseDensity
@@ -56,7 +56,7 @@ class Axis:
         return (self.base.sf if upper else self.base.cdf)(self.stretch.inverse(u))
 
     def _tail_table(self, upper: bool) -> Array:
-        """The base beyond one end of the cells, as the rows of a `layout.Tail`."""
+        """The base beyond one end of the cells, as the knots of a `layout.Spline`."""
         side, end = (1.0, self.stop) if upper else (-1.0, self.start)
         reach = max(side * (float(self.stretch(np.array(side * _FARTHEST))) - end), 1.0)
         distances = np.expm1(np.arange(0, np.log1p(reach), layout.TAIL_STEP))
@@ -79,31 +79,34 @@ class Axis:
         """The base's mass before and after the cells."""
         return np.exp([max(table[0, 3], -690.0) for table in self._tail_tables])
 
-    def layout(self, tilt: Array | float, duals: int) -> "layout.Spline":
+    def layout(self, tilt: Array | float) -> "layout.Spline":
         """The base under a fixed tilt, for the compiled core."""
         lower, upper = self._tail_tables
-        if not (self.cells > 3 and self.width > 0 and len(lower) and len(upper)):
+        if not (self.cells > 3 and self.width > 0 and len(lower) > 1 and len(upper) > 1):
             raise ValueError("an axis has no cells, or its base no tails")
-        stride = padded_size(self.cells) + 8
-        coefficients = np.pad(self.base_coefficients, (0, stride - self.cells - 3), "edge")
-        coefficients[3 : self.cells] += tilt
+        coefficients = self.base_coefficients.copy()
+        coefficients[3:-3] += tilt
         return layout.Spline(
             stretch=self.stretch.layout(),
             start=self.start,
             width=self.width,
             cells=self.cells,
-            lower_tail=layout.Tail(knots=len(lower), table=lower),
-            upper_tail=layout.Tail(knots=len(upper), table=upper),
+            tails=np.vstack([lower, upper]),
+            lower_knots=len(lower),
+            upper_knots=len(upper),
             base=coefficients,
-            stride=stride,
-            coefficients=duals * stride,
-            shares=4 * stride,
-            masses=duals * stride + WIDTH,
+            coefficients=self.cells + WIDTH,
+            d_coefficients=self.cells + WIDTH,
+            masses=self.cells,
+            d_masses=self.cells,
+            beyond=2 * (self.cells + 1),
+            d_beyond=2 * (self.cells + 1),
+            rough=self.cells,
         )
 
     @cached_property
     def _packed(self) -> Array:
-        return pack(self.layout(0.0, 1))
+        return pack(self.layout(0.0))
 
     def tilted_logpdf(self, tilts: Array, u: Array, limits: Array, outside: float) -> Array:
         """The log-density of each u within its column of `limits`, under its row of `tilts`.

@@ -143,7 +143,7 @@ def test_a_tree_that_leads_backwards_is_refused():
 
 @pytest.mark.parametrize("node", ["y", "label"])
 def test_steps_choose_a_forest_that_gains_on_new_rows(models, node):
-    test = stepped(3000, 1)
+    test = stepped(12_000, 1)
     gains = np.subtract(*(model.logpdf(test, by_node=True)[node] for model in models))
     assert [has_forest(model, node) for model in models] == [True, False]
     assert gains.mean() > 3 * stats.sem(gains)

@@ -242,7 +242,7 @@ def test_the_gradients_of_a_mass_match_differences(model):
     batch = factor.batch(parents)
     ends = [batch.quantile(np.full(20, q), rows) + 1e-9 for q in (0.55, 0.97)]
     logs, d_ends, d_parents = batch.mass_and_gradient(*ends, rows)
-    np.testing.assert_array_equal(logs, batch.log_mass(*ends, rows))
+    np.testing.assert_allclose(logs, batch.log_mass(*ends, rows), rtol=1e-13)
     up, down = (
         factor.batch(parents + np.array([h, 0])).log_mass(*ends, rows) for h in (step, -step)
     )

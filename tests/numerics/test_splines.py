@@ -1,5 +1,8 @@
 """The compiled normaliser, against other integrators and closed forms."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,23 +20,43 @@ KNOTS = -3.0 + 0.5 * np.arange(-3, 16)
 
 
 def log_normaliser(tilt, ends=(-np.inf, np.inf)):
-    """From the density at a point whose height is known."""
+    """The log of the unnormalised mass, from the density at a point whose height is known."""
     spline = interpolate.BSpline(KNOTS, AXIS.base_coefficients + np.pad(tilt, 3), 3)
-    u = np.array([np.clip(0.35, *ends)])
-    height = spline(u) if abs(u[0]) < 3 else AXIS.base_logpdf(u)
-    found = height - AXIS.tilted_logpdf(tilt[None], u, np.array(ends, float)[:, None], 0.0)
-    return found[0], spline
+    law = shifted_base(AXIS, np.zeros(0), 1.0)
+    part = replace(law.components[0], tilt=np.outer([1, 0, 0, 0], tilt))
+    batch, row = replace(law, components=(part,)).given(np.empty((1, 0))), np.zeros(1, int)
+    whole = spline(0.35) - batch.logpdf(np.array([0.35]), row)[0]
+    return whole + batch.log_mass(*np.array(ends, float)[:, None], row)[0], spline
 
 
-@pytest.mark.parametrize("roughness", [0.1, 3, 50, 300])
-@pytest.mark.parametrize("ends", [(-np.inf, np.inf), (-1.1, 0.7), (0.3, 0.4), (-9, -0.2), (5, 6)])
+OPEN = [(-np.inf, np.inf), (-np.inf, -0.2), (0.3, np.inf), (5, 6)]
+CLOSED = [(-1.1, 0.7), (0.3, 0.4), (-9, -0.2), (0.3, 0.3 + 1e-12)]
+
+
+@pytest.mark.parametrize(
+    ("roughness", "ends"), [*product([0.1, 3, 50, 300], OPEN), *product([0.1, 3], CLOSED)]
+)
 def test_a_mass_matches_simpsons_rule(roughness, ends):
     found, spline = log_normaliser(roughness * np.random.default_rng(0).normal(size=9), ends)
-    u = np.linspace(*np.clip(ends, -3, 3), 200_001)
-    top = max(spline(u).max(), -300)
+    u, step = np.linspace(*np.clip(ends, -3, 3), 200_001, retstep=True)
+    top = spline(u).max()
     tails = np.diff(stats.t(4).cdf([np.minimum(ends, -3), np.maximum(ends, 3)])).sum()
-    mass = integrate.simpson(np.exp(spline(u) - top), dx=u[1] - u[0]) + tails * np.exp(-top)
+    mass = integrate.simpson(np.exp(spline(u) - top), dx=step) + tails * np.exp(-top)
     assert found == pytest.approx(top + np.log(mass), abs=1e-6)
+
+
+def test_a_range_deep_between_two_modes_keeps_some_mass():
+    tilt = np.array([0, 60, 0, -60, -60, -60, 0, 60, 0.0])
+    found, spline = log_normaliser(tilt, (-0.1, 0.1))
+    assert found == pytest.approx(spline(0.0) + np.log(0.2), abs=0.1)
+
+
+def test_a_fit_scores_a_tilt_as_its_law_does():
+    tilt, u = 3 * np.random.default_rng(0).normal(size=9), np.array([0.35])
+    inside, spline = log_normaliser(tilt, (-1.1, 0.7))
+    counted = np.logaddexp(np.log(0.99) + inside, np.log(0.01) + log_normaliser(tilt)[0])
+    found = AXIS.tilted_logpdf(tilt[None], u, np.array([[-1.1], [0.7]]), 0.01)
+    assert found == pytest.approx(spline(u) - counted, abs=1e-6)
 
 
 @pytest.mark.parametrize("width", [1e-2, 1e-4])
