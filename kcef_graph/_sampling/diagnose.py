@@ -11,8 +11,8 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import name_index
+from kcef_graph._numerics.mixing import mixing
 from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
-from kcef_graph._sampling.export import mixing
 from kcef_graph._sampling.posterior.choice import TOLERATED_UNREACHED
 
 if TYPE_CHECKING:

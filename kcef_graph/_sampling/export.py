@@ -14,6 +14,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.network import Network
+from kcef_graph._numerics.mixing import mixing
 from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.query import ChainRun
 from kcef_graph._sampling.ranks import ranks_and_logpdfs
@@ -28,18 +29,6 @@ def arviz() -> ModuleType:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         import arviz as module
     return module  # type: ignore[no-any-return]
-
-
-def mixing(chains: Iterable[Array]) -> tuple[float, float]:
-    """The worst R-hat and bulk ESS among arrays of shape (chains, draws) that vary at all."""
-    az = arviz()
-    moving = [c.astype(float) for c in chains if c.shape[1] >= 8 and np.ptp(c) > 0]
-    # One chain is compared with itself, half against half.
-    moving = [c if len(c) > 1 else c[0, : c.size // 2 * 2].reshape(2, -1) for c in moving]
-    if not moving:
-        return np.nan, np.nan
-    with np.errstate(all="ignore"):
-        return max(float(az.rhat(c)) for c in moving), min(float(az.ess(c)) for c in moving)
 
 
 def labels(names: Iterable[Hashable]) -> list[str]:

@@ -29,6 +29,8 @@ _LEAST_EFFICIENCY = 0.02
 _WALKERS = 32
 _DRAWS_A_WALKER = 50
 """Many chains in lockstep cost little more than a few, so a long chain joins several walkers."""
+_SPARE = 1.5
+"""Draws are resampled from particles that are worth this many times as many, so few repeat."""
 TOLERATED_UNREACHED = 0.05
 
 
@@ -146,8 +148,8 @@ def walk(
 def _resampled(
     search: Posterior, size: int, rng: np.random.Generator, progress: bool | None
 ) -> Array:
-    """Twice the effective size keeps repeated rows rare. An exact posterior needs no spare."""
-    spare = 1 if search.exact else min(2 / search.efficiency, MOST_TRIES)
+    """An exact posterior needs no spare particles."""
+    spare = 1 if search.exact else min(_SPARE / search.efficiency, MOST_TRIES)
     parts, worth = [], 0.0
     with progress_bar("Conditioning", size, progress) as bar:
         for block in blocks(size, max(1, int(4 * PARTICLES_AT_ONCE / spare))):

@@ -159,6 +159,17 @@ class Particles:
         joint = self.joint.take(problems) if joint is None else joint
         return Particles(joint, values, factors, points, priors, proposals, self.is_exact)
 
+    @classmethod
+    def merged(cls, rounds: "Sequence[Particles]") -> "Particles":
+        """Rounds of one problem, each with a say in proportion to its effective number."""
+        sizes = np.array([found.effective[0] for found in rounds]) + 1e-9
+        shared = (
+            replace(found, proposals=found.proposals - np.log(size / sizes.sum()))._arrays
+            for found, size in zip(rounds, sizes, strict=True)
+        )
+        values, factors, points, priors, proposals = map(np.hstack, zip(*shared, strict=True))
+        return cls(rounds[0].joint, values, factors, points, priors, proposals)
+
     def pooled(self, more: "Particles", mixtures: Mixtures) -> "Particles":
         """Both sets, weighed as draws from these mixtures."""
         values, factors, points, priors, _ = map(
@@ -223,7 +234,8 @@ class Proposal(Generic[AnyCoordinates]):
     def fitted(self, found: Particles) -> Mixtures:
         """Mixtures for a step from these particles toward the posterior."""
         alive = (found.log_weights > -np.inf).sum(axis=1)
-        wanted = np.maximum(_TEMPERED_SHARE * found.count, 3 * self.used.sum(axis=1) + 6)
+        dimensions = self.used.sum(axis=1)
+        wanted = np.clip(_TEMPERED_SHARE * found.count, 3 * dimensions + 6, 20 * dimensions + 100)
         weights = tempered(found.log_weights, np.minimum(wanted, 0.6 * alive))
         # A problem that has found nothing looks again where it did, and further out.
         is_lost = alive == 0

@@ -8,7 +8,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._sampling.weights import log_sum
 
-_POINTS_A_PARAMETER = 4
+_POINTS_A_PARAMETER = 2
 """A component must have this many effective points for each of its means and covariances."""
 _GOLDEN = 0.618
 

@@ -46,7 +46,7 @@ _GOOD_EFFICIENCY = 0.5
 _FAIR_EFFICIENCY = 0.1
 _LEAST_GAIN = 1.25
 """Adaptation ends at a good efficiency, or at a fair one that no round raises by this factor."""
-_PRIOR_SHARE = 1 / 16
+_PRIOR_SHARE = 1 / 24
 """So much of a proposal is the prior, which bounds every weight."""
 
 _CONFLICT_LEVEL = 1e-3
@@ -148,7 +148,8 @@ def _adapted(
         efficiencies = [stratum.efficiency for stratum in tried]
         if _is_settled(efficiencies, count, proposal.joint.width):
             break
-        mixtures = fitted = proposal.fitted(pilot)
+        is_near = efficiencies[-1] > _FAIR_EFFICIENCY / 4
+        mixtures = fitted = proposal.fitted(Particles.merged(history[-3:]) if is_near else pilot)
         if efficiencies[-1] < _FAIR_EFFICIENCY / 2:
             mixtures = proposal.onward(fitted, centre)
         proposal, centre = replace(proposal, mixtures=_with_prior(proposal, mixtures)), fitted.mean
