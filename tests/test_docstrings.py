@@ -12,7 +12,7 @@ import pytest
 import kcef_graph
 from tests.bridges.support import require
 
-HOSTS = ("dowhy", "emcee", "pymc", "sklearn")
+HOSTS = ("dowhy", "emcee", "numpyro", "pymc", "sklearn")
 ROOT = Path(kcef_graph.__file__).parent
 MODULES = [
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)

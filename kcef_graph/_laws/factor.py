@@ -155,7 +155,11 @@ class Factor:
     @property
     def interpolating(self) -> "Factor":
         """The same law, taking any number for a parent whose levels are numbers."""
-        return self.offered(column.as_number() for column in self.predictors.columns)
+        found = self.offered(column.as_number() for column in self.predictors.columns)
+        # The core reads such numbers by itself.
+        return (
+            found if found is self or self.reading.packed is None else replace(found, law=self.law)
+        )
 
     def formula_slopes(self, codes: Array) -> Array:
         """The derivatives of a formula in each parent, before any rounding; 0 in labels."""

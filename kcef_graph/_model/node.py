@@ -51,6 +51,24 @@ class Node(FactorHolder):
         """The parent columns, in the order in which `given` reads an array."""
         return self._factor.predictors.names
 
+    @property
+    def ranges(self) -> dict[Hashable, tuple[Any, Any]]:
+        """The ends of each numeric parent's training range, rounded outward. Bound priors by them.
+
+        A stated node has none.
+
+        >>> lower, upper = model["y"].ranges["x"]
+        >>> lower < -2 and upper > 2
+        True
+        """
+        factor = self._factor.interpolating
+        pairs = zip(factor.predictors.columns, factor.limits.T, strict=True)
+        return {
+            column.name: tuple(column.decode(ends).tolist())
+            for column, ends in pairs
+            if not (column.levels or np.isnan(ends).any())
+        }
+
     def given(self, parents: Table | None = None) -> Distribution:
         """The node's distribution at each row of `parents`.
 

@@ -50,7 +50,7 @@ def _effective_size(chains: Array) -> float:
     correlations = 1 - (within - np.fft.irfft(power)[:draws] / draws) / total
     correlations[0] = 1.0
     pairs = correlations[: (draws - 1) // 2 * 2].reshape(-1, 2).sum(axis=1)
-    count = min(np.argmax(np.r_[pairs, 0.0] <= 0), len(pairs) - 1)
+    count = min(int(np.argmax(np.r_[pairs, 0.0] <= 0)), len(pairs) - 1)
     time = 2 * np.minimum.accumulate(pairs[:count]).sum() - 1 + max(correlations[2 * count], 0.0)
     return float(chains.size / max(time, 1 / np.log10(chains.size)))
 

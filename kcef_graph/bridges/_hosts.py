@@ -1,4 +1,4 @@
-"""What bridges share: finding the host, and a node at its many, often repeated, parent rows."""
+"""What bridges share: finding the host, and reading its values of a node's parents."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Continuous
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import Factor
-from kcef_graph._laws.network import BLOCK_ROWS
 from kcef_graph._laws.protocol import EDGE
 from kcef_graph._model.node import require_present
 
@@ -28,16 +26,8 @@ def encode_parent(column: Column, values: Any) -> Array:
 def at_rows(
     factor: Factor, parents: Array, values: Array, method: Callable[[Any, Array, Array], Array]
 ) -> Array:
-    """`method(batch, values, rows)` for each row, normalising each distinct parent row once."""
-    order = np.lexsort(parents.T) if parents.shape[1] else np.arange(len(parents))
-    parts = []
-    for block in blocks(len(order), BLOCK_ROWS):
-        chosen = order[block]
-        rows = parents[chosen]
-        first = np.ones(len(rows), dtype=bool)
-        first[1:] = (rows[1:] != rows[:-1]).any(axis=1)
-        parts.append(method(factor.batch(rows[first]), values[chosen], np.cumsum(first) - 1))
-    return np.concatenate(parts)[np.argsort(order)]
+    """`method(batch, values, rows)`, with a row of parents for each value."""
+    return method(factor.batch(parents), values, np.arange(len(values)))
 
 
 def quantiles(factor: Factor, parents: Array, q: Array) -> Array:

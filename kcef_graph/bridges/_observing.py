@@ -11,7 +11,7 @@ from pymc.logprob.abstract import MeasurableOp, _logprob
 from pymc.logprob.rewriting import measurable_ir_rewrites_db
 from pymc.logprob.utils import get_related_valued_nodes
 from pytensor.graph import Apply, Op, Variable, node_rewriter
-from pytensor.link.numba.dispatch import numba_funcify
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.schema import Column
@@ -41,9 +41,9 @@ class Computed(Op):  # type: ignore[misc]
     L_op = pullback
 
 
-@numba_funcify.register(Computed)  # type: ignore[untyped-decorator]
+@register_funcify_and_cache_key(Computed)  # type: ignore[untyped-decorator]
 def _for_numba(op: Computed, **_: Any) -> Any:
-    return numba.njit(lambda variable: variable.copy())
+    return numba.njit(lambda variable: variable.copy()), "kcef_computed"
 
 
 class _Observed(MeasurableOp, Computed):  # type: ignore[misc]

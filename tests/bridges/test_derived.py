@@ -125,6 +125,11 @@ def test_pymc_has_the_density_of_a_table_with_a_derived_column(pm, found, table)
     with pm.Model(coords={"copy": range(3)}) as host:
         node("seen", found["total"], table, observed=table["total"])
         copies = node("copies", found["total"], table.iloc[0], dims="copy")
+        sized = node("sized", found["total"], table.iloc[0], size=(2, 3))
+        both = node(
+            "both", found["total"], dict.fromkeys(table, np.ones((2, 1))), dims=(None, "copy")
+        )
+    assert sized.eval().shape == both.eval().shape == (2, 3)
     assert host.compile_logp()({}) == 0
     np.testing.assert_allclose(copies.eval(), [table["total"][0]] * 3)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.bridges.support import require
 
-HOSTS = ["dowhy", "pymc", "sklearn"]
+HOSTS = ["dowhy", "numpyro", "pymc", "sklearn"]
 
 
 def modules_after(code):

@@ -16,7 +16,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from kcef_graph.bridges.pymc import node, prior
+from kcef_graph.bridges.pymc import dist, node, prior
 
 SERIAL = {"chains": 1, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
 
@@ -57,9 +57,148 @@ def test_a_vector_node_has_them_too(paired):
 
 
 @slow
-@pytest.mark.filterwarnings("error:Numba will use object mode")
-def test_numba_gives_them_without_a_warning(curved):
+@pytest.mark.filterwarnings("error:Numba will use object mode", "error:Cannot cache")
+def test_numba_gives_them_and_draws_without_a_warning(curved, paired):
     assert_density_and_gradient(curved, "NUMBA")
+    draws = pm.draw(dist(curved["y"], [0.3], size=500), 4, random_seed=0, mode="NUMBA")
+    assert stats.kstest(draws.ravel(), curved["y"].given(0.3).cdf).pvalue > 1e-4
+    assert pm.draw(dist(paired["pair"], [0.3], size=5), mode="NUMBA").shape == (5, 2)
+
+
+def test_a_learned_node_needs_no_python(curved):
+    with pm.Model() as host:
+        prior(curved)
+    graph = list(pytensor.graph.ancestors([host.dlogp()]))
+    names = {type(variable.owner.op).__name__ for variable in graph if variable.owner}
+    assert "Native" in names
+    assert "InPython" not in names
+
+
+@pytest.mark.parametrize("name", ["share", "visits", "cost", "grade"])
+def test_the_cdf_and_the_quantile_are_ours(mixed, name):
+    parents = {"arm": "b", "dose": 1.0, "share": 0.4}
+    variable, law = dist(mixed[name], parents), mixed[name].given(parents)
+    q = np.array([0.01, 0.5, 0.9])
+    values = law.ppf(q)
+    held = pm.icdf(variable, q).eval()
+    levels = np.array(["low", "mid", "high"])
+    np.testing.assert_array_equal(levels[held.astype(int)] if name == "grade" else held, values)
+    np.testing.assert_allclose(np.exp(pm.logcdf(variable, held).eval()), law.cdf(values))
+    np.testing.assert_allclose(np.exp(pm.logccdf(variable, held).eval()), law.sf(values))
+
+
+def assert_gradient(host, expected):
+    """`expected` takes x, the host's only free variable."""
+    logp, slope = host.compile_fn([host.logp(host.observed_RVs), host.dlogp()])({"x": 0.3})
+    assert logp == pytest.approx(expected(0.3), abs=1e-6)
+    assert slope[0] + 0.3 == pytest.approx((expected(0.301) - expected(0.299)) / 2e-3, rel=1e-3)
+
+
+@pytest.mark.parametrize("upper", [1.0, 40.0])
+def test_censored(curved, upper):
+    def expected(x):
+        law = curved["y"].given(x)
+        return np.log(law.cdf(-0.5) * law.pdf(0.2) * law.sf(upper))[0]
+
+    with pm.Model() as host:
+        law = dist(curved["y"], [pm.Normal("x")])
+        pm.Censored("y", law, -0.5, upper, observed=[-0.5, 0.2, upper])
+    assert_gradient(host, expected)
+
+
+def test_truncated(curved):
+    def expected(x):
+        law = curved["y"].given(x)
+        return np.log(law.pdf(0.2) / (law.cdf(1.0) - law.cdf(-0.5)))[0]
+
+    with pm.Model() as host:
+        pm.Truncated("y", dist(curved["y"], [pm.Normal("x")]), -0.5, 1.0, observed=0.2)
+    assert_gradient(host, expected)
+    draws = pm.draw(pm.Truncated.dist(dist(curved["y"], [0.0]), 5, 6, size=500), random_seed=0)
+    lower, upper = (law := curved["y"].given(0.0)).cdf([5, 6])
+    assert stats.kstest((law.cdf(draws) - lower) / (upper - lower), "uniform").pvalue > 1e-4
+
+
+def test_a_mixture(curved):
+    def expected(x):
+        return np.log(0.7 * curved["y"].given(x).pdf(0.2) + 0.3 * stats.norm.pdf(0.2, 2))[0]
+
+    with pm.Model() as host:
+        parts = [dist(curved["y"], [pm.Normal("x")]), pm.Normal.dist(2)]
+        pm.Mixture("y", [0.7, 0.3], parts, observed=[0.2])
+    assert_gradient(host, expected)
+
+
+def test_the_quantile_has_the_gradient_of_its_inverse(curved):
+    x, q = pt.dscalar("x"), pt.dscalar("q")
+    with pytest.warns(kg.ExtrapolationWarning, match="flat prior"), pm.Model():
+        dist(curved["y"], [pm.Flat("x")])
+    slopes = pt.grad(pm.icdf(dist(curved["y"], [x]), q), [x, q])
+    expected = differences(
+        lambda at: curved["y"].given(at[0]).ppf(at[1])[0], np.array([0.3, 0.8]), 1e-4
+    )
+    np.testing.assert_allclose(pytensor.function([x, q], slopes)(0.3, 0.8), expected, rtol=1e-3)
+
+
+def test_a_chain_reaches_an_atom_as_often_as_it_should(mixed):
+    with pm.Model():
+        cost = node("cost", mixed["cost"], [0.6])
+        pm.Normal("seen", cost, 1.0, observed=1.5)
+        draws = pm.sample(500, tune=100, random_seed=0, **SERIAL).posterior["cost"].values
+    prior_draws = mixed["cost"].given(0.6).ppf(np.linspace(0, 1, 4001)[1:-1])
+    expected = np.average(prior_draws == 0, weights=stats.norm.pdf(prior_draws, 1.5))
+    assert abs((draws == 0).mean() - expected) < 4 * az.mcse(1.0 * (draws == 0)) < expected
+
+
+def test_a_prior_with_atoms_can_be_observed(mixed):
+    row = mixed_table().iloc[[0]].assign(cost=0.0)
+    with pm.Model() as host:
+        prior(mixed)
+    observed = pm.observe(host, row.iloc[0].drop("dose").to_dict())
+    level = {"dose_level": int(row["dose"].iloc[0] > 1)}
+    assert observed.compile_logp()(level) == pytest.approx(mixed.logpdf(row)[0])
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
+def test_new_data_predictions_and_loo(curved):
+    rows = curved_table(30)
+    with pm.Model():
+        x = pm.Data("x", rows["x"].to_numpy() / 2)
+        node("y", curved["y"], [x + pm.Normal("shift", 0, 0.1)], observed=rows["y"], shape=x.shape)
+        idata = pm.sample(60, tune=40, random_seed=0, **SERIAL)
+        pm.compute_log_likelihood(idata, progressbar=False)
+        pm.set_data({"x": [-1.0, 1.0]})
+        new = pm.sample_posterior_predictive(
+            idata, predictions=True, progressbar=False, random_seed=0
+        )
+    shift = float(idata.posterior["shift"][0, 0])
+    expected = curved["y"].given(rows["x"] / 2 + shift).logpdf(rows["y"])
+    np.testing.assert_allclose(idata.log_likelihood["y"][0, 0], expected)
+    assert np.isfinite(az.loo(idata, pointwise=True).pareto_k).all()
+    assert np.diff(new.predictions["y"].mean(["chain", "draw"])) > 1
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.ExtrapolationWarning")
+def test_a_prior_that_leaves_the_trained_range_is_named_once(curved):
+    lower, upper = curved["y"].ranges["x"]
+    assert lower < curved_table()["x"].min() < lower + 0.2
+    with pm.Model():
+        node("inside", curved["y"], [pm.Uniform("x", lower, upper)], observed=0.0)
+        with pytest.warns(kg.ExtrapolationWarning, match="'x' was trained on") as caught:
+            node("outside", curved["y"], [pm.Normal("wide", 0, 10)], observed=0.0)
+        pm.sample(5, tune=5, random_seed=0, **SERIAL)
+    assert [w.category for w in caught].count(kg.ExtrapolationWarning) == 1
+
+
+def test_levels_come_back_as_they_went_in(mixed):
+    with pm.Model() as host:
+        node("seen", mixed["dose"], observed=[2.5, 1.0])
+        node("dose", mixed["dose"], initval=2.5)
+        node("arm", mixed["arm"], initval="b")
+        idata = pm.sample_prior_predictive(20, random_seed=0)
+    assert host.initial_point() == {"dose_level": 1, "arm": 1}
+    assert idata["observed_data"]["seen"].values.tolist() == [2.5, 1.0]
+    assert set(idata["prior_predictive"]["seen"].values.ravel()) == {1.0, 2.5}
 
 
 def test_the_gradient_in_a_parent_includes_the_normaliser(curved):
@@ -113,14 +252,14 @@ def test_our_sampler_emcee_and_nuts_agree_on_a_posterior():
 
 def test_the_prior_predictive_has_every_kind_of_column(mixed):
     with pm.Model():
-        prior(mixed.intervene({"cost": 0.0}))
+        prior(mixed)
         drawn = pm.sample_prior_predictive(60, random_seed=0).prior
     table = {name: drawn[name].values[0] for name in mixed}
     table["arm"] = np.array(["a", "b", "c"])[table["arm"]]
     table["grade"] = np.array(["low", "mid", "high"])[table["grade"]]
     assert set(table["dose"]) == {1.0, 2.5}
-    assert (table["cost"] == 0).all()
-    assert (mixed.check(table)["pit_pvalue"].drop("cost") > 1e-4).all()
+    assert 0 < (table["cost"] == 0).mean() < 1
+    assert (mixed.check(table)["pit_pvalue"] > 1e-4).all()
 
 
 def test_draws_broadcast_and_follow_each_rows_law(curved, paired):
@@ -167,8 +306,7 @@ def test_variables_hold_numeric_levels_as_they_are(mixed):
         node("dose", mixed["dose"], observed=data)
         node("share", mixed["share"], {"arm": pm.Data("arm", 1), "dose": data}, observed=[0.5] * 3)
     of_dose, of_share = host.compile_logp(sum=False)({})
-    np.testing.assert_allclose(of_dose[:2], mixed["dose"].given().logpdf(doses[:2]))
-    assert of_dose[2] <= np.log(1e-6)
+    np.testing.assert_allclose(of_dose, [*mixed["dose"].given().logpdf(doses[:2]), -np.inf])
     expected = mixed["share"].given({"arm": "b", "dose": doses[:2]}).logpdf(0.5)
     np.testing.assert_allclose(of_share, [*expected, -np.inf])
 
@@ -232,7 +370,7 @@ def test_sampling_with_bounds_levels_and_a_posterior_predictive(mixed):
 
 
 @pytest.mark.filterwarnings("ignore:Data in .* contains missing values", "ignore:.*in cast")
-@pytest.mark.parametrize("name", ["share", "visits", "grade"])
+@pytest.mark.parametrize("name", ["share", "visits", "grade", "cost"])
 def test_pymc_imputes_missing_cells(mixed, name):
     rows = mixed_table()[:4]
     with pm.Model() as host:
@@ -251,19 +389,19 @@ def test_the_compiled_density_can_go_to_another_process(curved):
 
 
 def test_names_are_those_of_our_chains():
-    table = curved_table(20).set_axis([1, "a/b", "chain"], axis=1)
+    table = curved_table(20).set_axis([1, "a/b:", "chain"], axis=1)
     with pm.Model() as host:
         variables = prior(kg.fit(table, estimator=QUICK))
-    assert list(variables) == [1, "a/b", "chain"]
-    assert list(host.named_vars) == ["1", "a_b", "chain_"]
+    assert list(variables) == [1, "a/b:", "chain"]
+    assert list(host.named_vars) == ["1", "a_b_", "chain_"]
 
 
 def test_what_pymc_cannot_take_is_refused(curved, mixed, paired):
     with pm.Model():
-        with pytest.raises(kg.DataError, match=r"'cost' has point masses.*observed="):
-            prior(mixed)
-        with pytest.raises(kg.DataError, match="'cost' has point masses"):
-            node("c", mixed["cost"], [0.5], observed=[0.0, np.nan])
+        with pytest.raises(TypeError, match="'obsrved'"):
+            node("x", curved["x"], obsrved=1.0)
+        with pytest.raises(TypeError, match="'observed'"):
+            dist(curved["x"], observed=1.0)
         with pytest.raises(kg.DataError, match=r"'x'.*function"):
             prior(curved.intervene({"x": np.tanh}))
         with pytest.raises(kg.DataError, match="has set 'x'"):
