@@ -140,7 +140,7 @@ def test_ratios_in_subgroups(strata):
         ({"by": "y"}, "decides or changes"),
         ({"by": "x"}, "pandas.cut"),
         ({"by": "sexx"}, "Did you mean 'sex'"),
-        ({"by": "sex", "groups": "sex"}, "gives the weights, counts or groups"),
+        ({"by": "sex", "groups": "sex"}, "gives the weights, counts, groups or events"),
     ],
 )
 def test_questions_that_make_no_sense_are_refused(strata, options, message):
