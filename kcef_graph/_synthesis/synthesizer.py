@@ -20,6 +20,7 @@ from kcef_graph._sampling.samplers import draw
 from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
 from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import LoneRows, Owners
+from kcef_graph._synthesis.elapsed import Elapsed, find_origin
 from kcef_graph._synthesis.hours import Hours
 from kcef_graph._synthesis.levels import raked_draws
 from kcef_graph._synthesis.orderings import find_orderings
@@ -60,6 +61,13 @@ def _recorder(
     return recorder.checked(cells, draws[:, network.own[index] == position][:, 0], rng)
 
 
+def _origin(network: Network, cells: Array, position: int) -> int | None:
+    index = network.owner[position]
+    if network.nodes[index].is_formula:
+        return None
+    return find_origin(network.schema, cells, position, network.inputs[index])
+
+
 def _showable(column: Column, position: int, cells: Array, owners: Owners) -> Showable:
     digits = Digits.of(column, cells[~np.isnan(cells)])
     return Showable.of(digits, owners, Hours.find(position, column.clock, owners.values))
@@ -82,6 +90,7 @@ class Synthesizer:
     """Each value is recorded before its children are drawn, so exact relations hold as shown.
 
     Attributes:
+        elapsed: The times that are recorded by their gap from another, and not by `recorders`.
         shares: Those of the levels of each fitted column of labels.
         ranges: The least and greatest code that each column may show.
         steering: Those of the `rules` that hold in blank cells too, and so guide each draw.
@@ -90,6 +99,7 @@ class Synthesizer:
 
     network: Network
     recorders: dict[int, Recorder]
+    elapsed: dict[int, Elapsed]
     shares: dict[int, Array]
     ranges: Array
     rules: list[Rule]
@@ -127,14 +137,20 @@ class Synthesizer:
         showables = {
             k: _showable(columns[k], k, cells[:, k], owners[k]) for k in fitted if k not in hidden
         }
-        work = zip(showables, showables.values(), streams(rng, len(showables)), strict=True)
+        elapsed = {
+            k: Elapsed.of(network.schema, j, k, showables[k], codes, subjects, sample.weight, rng)
+            for k in showables
+            if (j := _origin(network, cells, k)) is not None
+        }
+        plain = {k: showable for k, showable in showables.items() if k not in elapsed}
+        work = zip(plain, plain.values(), streams(rng, len(plain)), strict=True)
         found = parallel_map(
             partial(_recorder, network, sample),
             list(work),
             label="Matching columns",
             progress=progress,
         )
-        recorders = dict(zip(showables, list(found), strict=True))
+        recorders = dict(zip(plain, list(found), strict=True))
         ranges = np.full((2, len(columns)), np.nan)
         for k, showable in showables.items():
             ranges[:, k] = showable.lower, showable.upper
@@ -148,9 +164,10 @@ class Synthesizer:
             if rule.broken(network.schema, sample.values).mean() < _HIDDEN_BREACHES
         ]
         steering += [showable.hours for showable in showables.values() if showable.hours]
+        steering += elapsed.values()
         steering += [Banned.labels(k, lone) for k, lone in hidden.items() if len(lone)]
         blanks = fit_blanks(network.schema, sample, blank, rng, n_jobs, progress)
-        synthesizer = cls(network, recorders, shares, ranges, rules, steering, blanks)
+        synthesizer = cls(network, recorders, elapsed, shares, ranges, rules, steering, blanks)
         # A formula follows the other columns, but for the last digits of its arithmetic.
         free = [k for k in fitted if not network.nodes[network.owner[k]].is_formula]
         return synthesizer._without_copies(codes, subjects, free, rng)
@@ -211,12 +228,17 @@ class Synthesizer:
         maps = {}
         for k, recorder in recorders.items():
             matrix[:, k], maps[k] = recorder.record(matrix[:, k], rng)
+        row_maps = {}
+        for k in self.elapsed.keys() & own:
+            matrix[:, k], row_maps[k] = self.elapsed[k].record(matrix, rng)
         for _ in range(_ATTEMPTS):
             if not (rows := rows[self._faulty(matrix[rows], limited, rules)]).size:
                 return rows
             matrix[np.ix_(rows, own)] = _drawn(self.network, index, matrix[rows], rng)
             for k, recorded in maps.items():
                 matrix[rows, k] = recorded(matrix[rows, k])
+            for k, recorded in row_maps.items():
+                matrix[rows, k] = recorded(matrix[rows])
         return np.asarray(rows[self._faulty(matrix[rows], limited, rules)])
 
     def codes(self, count: int, rng: np.random.Generator) -> Array:

@@ -110,7 +110,7 @@ def test_times_stay_in_office_hours():
     days = pd.bdate_range("2024-01-01", periods=250)[rng.integers(0, 250, 400)]
     times = days + pd.to_timedelta(rng.integers(9 * 60, 17 * 60, 400), "min")
     made = kg.synthesize({"seen": times.tz_localize("Europe/Paris")}, 3000)["seen"].dt
-    assert made.dayofweek.max() == 4
+    assert made.day_of_week.max() == 4
     shares = made.hour.value_counts(normalize=True).sort_index()
     assert list(shares.index) == list(range(9, 17))
     assert shares.between(0.08, 0.17).all()

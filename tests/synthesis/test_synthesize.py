@@ -67,7 +67,25 @@ def test_relations_and_orderings_hold(source, rows):
     assert (rows["bmi"] - rows["weight"] / rows["height"] ** 2).abs().max() <= 0.0501
     stays, real = ((table["end"] - table["start"]).dt.days for table in (rows, source))
     assert stays.min() == 0
-    assert stays.mean() == pytest.approx(real.mean(), rel=0.2)
+    assert stays.mean() == pytest.approx(real.mean(), rel=0.1)
+    assert (stays == 0).mean() == pytest.approx((real == 0).mean(), abs=0.04)
+    assert stays.max() < real.max()
+    assert not rows["end"].isin(source["end"].drop_duplicates(keep=False)).any()
+
+
+def test_a_gap_between_dates_keeps_its_causes_and_placeholders():
+    rng = np.random.default_rng(0)
+    severe = rng.random(300) < 0.5
+    start = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 2000, 300), "D")
+    end = start + pd.to_timedelta(rng.poisson(1 + 6 * severe), "D")
+    table = pd.DataFrame({"severe": severe, "start": start.date, "end": end.strftime("%Y-%m-%d")})
+    table.loc[:29, "end"] = "9999-12-31"
+    rows = kg.synthesize(table, 2000)
+    is_open = rows["end"] == "9999-12-31"
+    assert is_open.mean() == pytest.approx(0.1, abs=0.04)
+    rows = rows[~is_open]
+    stays = (pd.to_datetime(rows["end"]) - pd.to_datetime(rows["start"])).dt.days
+    assert stays.groupby(rows["severe"]).mean().tolist() == pytest.approx([1, 7], abs=0.7)
 
 
 def test_labels_keep_their_shares(source, rows):
