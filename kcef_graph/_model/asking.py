@@ -24,10 +24,13 @@ from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.interventions import Do, check_mapping, intervene
 from kcef_graph._queries.marginal import marginal
 from kcef_graph._queries.probability import Event, probability
+from kcef_graph._queries.sharing import Shared, shared_evidence
+from kcef_graph._queries.tables import Cells
 from kcef_graph._queries.weighted import DRAWS, LEAST_DRAWS
 from kcef_graph._sampling.checks import warn_of
 from kcef_graph._sampling.diagnose import diagnose
 from kcef_graph._sampling.export import inference_data
+from kcef_graph._sampling.export_shared import shared_inference_data
 from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.query import Query
 from kcef_graph._sampling.samplers import Sampler
@@ -43,13 +46,23 @@ class Asking:
     __slots__ = ()
     _network: Network
 
-    def _cases(self, do: Do, given: Any) -> tuple[Network, Evidence, Schema, pd.Index | None]:
+    def _case(self, do: Do, given: Any, shared: Shared) -> Cells:
+        """One problem: a single case, or rows that share unknowns."""
+        if shared is None:
+            return case_evidence(self._network, do, given)
+        return shared_evidence(self._network, do, given, shared)
+
+    def _cases(
+        self, do: Do, given: Any, shared: Shared
+    ) -> tuple[Network, Evidence, Schema, pd.Index | None]:
         """With the columns of a draw, and the index of a table of cases if that is given."""
         if not is_table(given):
-            network, evidence = case_evidence(self._network, do, given)
+            network, evidence = self._case(do, given, shared)
             return network, evidence, network.schema, None
         network, frame = intervene(self._network, do), as_frame(given)
-        return *table_evidence(network, frame), network.schema, frame.index
+        if shared is None:
+            return *table_evidence(network, frame), network.schema, frame.index
+        return *shared_evidence(network, None, frame, shared), network.schema, frame.index
 
     def sample(
         self,
@@ -57,6 +70,7 @@ class Asking:
         *,
         do: Do = None,
         given: Given | pd.DataFrame | ForeignFrame = None,
+        shared: Shared = None,
         sampler: Sampler | None = None,
         rng: Seed = None,
         n_jobs: int | None = None,
@@ -67,6 +81,7 @@ class Asking:
         The draws are checked against each node's own cdf, and a `SamplingWarning` says if they
         fail. `given` may also be a frame with one case in each row, where a blank cell or an
         absent column is unobserved. Each row then gets n draws, indexed by (row, draw).
+        With `shared`, a draw has the same values of those nodes in every row.
 
         >>> model.sample(3, given=table[["y"]][:2], rng=0).index[-1] == (1, 2)
         True
@@ -74,7 +89,7 @@ class Asking:
         2
         """
         check_count("n", n, 0)
-        network, evidence, schema, index = self._cases(do, given)
+        network, evidence, schema, index = self._cases(do, given, shared)
         query = Query(network, evidence, sampler, n_jobs, progress)
         index = None if index is None else tables.draw_index(index, n)
         matrix = query.sample(n, np.random.default_rng(rng))
@@ -116,7 +131,8 @@ class Asking:
         *,
         chains: int = 4,
         do: Do = None,
-        given: Given = None,
+        given: Given | pd.DataFrame | ForeignFrame = None,
+        shared: Shared = None,
         sampler: Sampler | None = None,
         rng: Seed = None,
         n_jobs: int | None = None,
@@ -124,19 +140,29 @@ class Asking:
     ) -> "InferenceData":
         """Draws as ArviZ InferenceData, with what `kg.diagnose` needs to judge them.
 
-        Each of the `chains` has `draws` draws. The rest is as in `sample`.
+        Each of the `chains` has `draws` draws. The rest is as in `sample`, but a table as `given`
+        needs `shared`. Unknowns are in `posterior`, and evidence in `observed_data`. With `shared`
+        there is also `log_likelihood`, with one value for each row.
 
         >>> model.sample_chains(200, rng=0)["posterior"]["y"].shape
         (4, 200)
         """
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
-        network, evidence = case_evidence(self._network, do, given)
+        network, evidence = self._case(do, given, shared)
         rng = np.random.default_rng(rng)
         query = Query(network, evidence, sampler, n_jobs, progress)
-        result = query.sample_chains(chains, draws, rng)
-        warn_of_draws(network.schema, result.run.matrix)
-        idata = single_threaded(inference_data, network, result, query.node_sampler, rng)
+        if shared is None:
+            result = query.sample_chains(chains, draws, rng)
+            warn_of_draws(network.schema, result.run.matrix)
+            sampler = query.node_sampler
+            idata = single_threaded(inference_data, network, evidence, result, sampler, rng)
+        else:
+            run = query.shared_chains(chains, draws, rng)
+            warn_of_draws(network.schema, run.copies.reshape(-1, len(network.owner)))
+            idata = single_threaded(
+                shared_inference_data, run, bool(check_mapping("do", do)), progress
+            )
         warn_of({name: [reason] for name, reason in diagnose(idata)["reason"].items() if reason})
         return idata
 
@@ -145,7 +171,8 @@ class Asking:
         event: Event,
         *,
         do: Do = None,
-        given: Given = None,
+        given: Given | pd.DataFrame | ForeignFrame = None,
+        shared: Shared = None,
         draws: int = DRAWS,
         rng: Seed = 0,
     ) -> Estimate:
@@ -156,7 +183,8 @@ class Asking:
 
         Args:
             event: A mapping like `given`, all of which must hold; or a function that takes a
-                frame of draws and gives a boolean for each row, from that row alone.
+                frame of draws and gives a boolean for each row, from that row alone. With
+                `shared`, it may concern only the shared nodes.
             draws: About how many effective draws to use. Four times as many halve the error.
 
         Raises:
@@ -169,7 +197,7 @@ class Asking:
         0.5
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network, evidence = case_evidence(self._network, do, given)
+        network, evidence = self._case(do, given, shared)
         arguments = (evidence, draws, np.random.default_rng(rng))
         return single_threaded(probability, network, event, *arguments)
 
@@ -178,7 +206,8 @@ class Asking:
         what: Quantity,
         *,
         do: Do = None,
-        given: Given = None,
+        given: Given | pd.DataFrame | ForeignFrame = None,
+        shared: Shared = None,
         draws: int = DRAWS,
         rng: Seed = 0,
     ) -> Estimate:
@@ -189,7 +218,7 @@ class Asking:
 
         Args:
             what: A column; or a function that takes a frame of draws and gives a number for each
-                row, from that row alone.
+                row, from that row alone. With `shared`, it may concern only the shared nodes.
             draws: About how many effective draws to use. Four times as many halve the error.
 
         Raises:
@@ -199,7 +228,7 @@ class Asking:
         1
         """
         check_count("draws", draws, LEAST_DRAWS)
-        network, evidence = case_evidence(self._network, do, given)
+        network, evidence = self._case(do, given, shared)
         arguments = (evidence, draws, np.random.default_rng(rng))
         return single_threaded(expectation, network, what, *arguments)
 
@@ -209,6 +238,7 @@ class Asking:
         *,
         do: Do = None,
         given: Given | pd.DataFrame | ForeignFrame = None,
+        shared: Shared = None,
         draws: int | None = None,
         rng: Seed = 0,
         progress: bool | None = None,
@@ -223,10 +253,11 @@ class Asking:
             given: One case; or a frame with one in each row, where a blank cell or an absent
                 column is unobserved. A case that gives `column` itself has all its mass there.
             draws: About how many effective draws a case gets: by default 20,000, or 250 for each
-                row of a table.
+                row of a table, or 1,000 if the rows share unknowns.
 
         Returns:
-            A `kg.Distribution` of length 1, or with one distribution for each row.
+            A `kg.Distribution` of length 1, or with one distribution for each row of a table
+            unless the column is shared.
 
         Raises:
             DataError: The column is unknown, or the evidence is impossible.
@@ -235,7 +266,9 @@ class Asking:
         array([-1.,  1.])
         """
         check_count("draws", DRAWS if draws is None else draws, 100)
-        network, evidence, _, index = self._cases(do, given)
+        network, evidence, _, index = self._cases(do, given, shared)
         arguments = (network, column, evidence, draws, np.random.default_rng(rng), progress)
-        cases = np.arange(len(evidence), dtype=float)[:, None]
-        return Distribution(single_threaded(marginal, *arguments), cases, index)
+        factor = single_threaded(marginal, *arguments)
+        if evidence.shared is not None and evidence.shared[network.schema.index(column)]:
+            return Distribution(factor, np.zeros((1, 1)), None)
+        return Distribution(factor, np.arange(len(evidence), dtype=float)[:, None], index)

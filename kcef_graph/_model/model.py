@@ -33,6 +33,8 @@ class Model(Asking, Rowwise):
     - `do` maps a node to a value, to an elementwise function of the values it would have had, or
       to a policy: a node in any form that `kg.define` takes.
     - `given` maps a node to a value, a `kg.Between` or a `kg.OneOf`.
+    - `shared` names nodes that, with their ancestors, have one value for all rows of a table in
+      `given`. Any other blank is an unknown of its own row.
     - `weights`, `counts`, `groups`, `events`, `entry` and `exposure` are as in `kg.fit`. By default
       they are the columns that the model was fitted with. `False` says that this table has none.
     - `do` and `given` may also name an exposure, which is 1 otherwise.

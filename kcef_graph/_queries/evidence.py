@@ -184,8 +184,9 @@ def parse_evidence(network: Network, given: Given) -> Evidence:
     """One row of evidence, with the values that interventions have set. Impossible ones raise."""
     if is_table(given):
         raise TypeError(
-            "Only model.sample and model.marginal take a table as given. Here, given must map "
-            "node names to values, as in {'x': 1.5}."
+            "Only model.sample and model.marginal take a table as given, unless shared= names "
+            "unknowns that its rows have in common. Here, given must map node names to values, as "
+            "in {'x': 1.5}."
         )
     (lower, upper), among = np.outer([-np.inf, np.inf], np.ones(len(network.fixed))), {}
     for position, value in evidence_cells(network, check_mapping("given", given)):

@@ -14,6 +14,7 @@ from kcef_graph._laws.network import Network
 from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.probability import probability, regions_of, share_of
+from kcef_graph._queries.sharing import require_shared
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence
@@ -60,12 +61,14 @@ def expectation(
 ) -> Estimate:
     solved = bool(Joint.of(network, given).has_equation[0])
     if callable(what):
-        function, wanted = RowFunction(network, what), np.ones(len(network.owner), dtype=bool)
+        function = RowFunction(network, what, given.shared)
+        wanted = np.ones(len(network.owner), dtype=bool)
         rows = weighted_rows(network, given, wanted, draws, rng)
         if (values := function.checked(rows.matrix)).dtype == bool:
             return share_of(network, rows, values, regions_of(given, function, wanted), draws, rng)
         return _checked_mean(rows, values.astype(float), solved)
     position = network.schema.index(what)
+    require_shared(network, given, position)
     column, wanted = network.schema.columns[position], np.arange(len(network.owner)) == position
     levels = _level_values(column)
     if sorted(levels) == [0, 1]:

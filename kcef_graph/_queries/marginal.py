@@ -22,12 +22,18 @@ from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._queries.smoothing import merged, smoothed, strata
 from kcef_graph._queries.weighted import DRAWS, weighted_rows
+from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence, latent_cells
+from kcef_graph._sampling.posterior import choice
 from kcef_graph._sampling.posterior.importance import sobol
 from kcef_graph._sampling.posterior.tables import Effort, completions, impossible
+from kcef_graph._sampling.shared import rows_at
 
-_ROW_DRAWS, _LEAST_ROW_EFFECTIVE = 250, 30
+_ROW_DRAWS = 250
+_SHARING_ROW_DRAWS = 1000
+_LEAST_ROW_EFFECTIVE = 30
 _LEAST_TERMS, _MOST_TERMS = 128, 1024
 _SPIKY_SHARE, _TIED_SHARE, _LATTICE_SHARE = 0.1, 0.01, 0.95
 
@@ -46,6 +52,10 @@ class _Question:
         return int(self.network.owner[self.position])
 
     @property
+    def is_shared(self) -> bool:
+        return self.evidence.shared is not None and bool(self.evidence.shared[self.position])
+
+    @property
     def leaves_levels(self) -> bool:
         """Whether a policy, a setting or the evidence may put the column between its levels."""
         is_between = self.column.excludes(self.evidence.known[:, self.position]).any()
@@ -57,7 +67,7 @@ class _Question:
         network, evidence = self.network, self.evidence
         plain = network.is_scalar(self.index) and not network.is_computed(self.position)
         touched = latent_cells(network, evidence) | evidence.informative
-        return np.asarray(~touched[:, self.position] & plain)
+        return np.asarray(~touched[:, self.position] & plain & (not self.is_shared))
 
     @cached_property
     def wanted(self) -> Array:
@@ -114,7 +124,8 @@ class _Question:
 
     def _smoothed(self, case: int, values: Array, weights: Array, exact: bool) -> Average:
         kind, at = self.column.kind, (case, self.position)
-        if self.joint.has_equation[case] and not exact and (size := np.abs(values).max()):
+        is_solved = self.evidence.shared is None and self.joint.has_equation[case]
+        if is_solved and not exact and (size := np.abs(values).max()):
             values = values.round(11 - int(np.log10(size)))  # one root is found with many last bits
         bounds = np.array([getattr(kind, "lower", None), getattr(kind, "upper", None)], dtype=float)
         if self.index in dict(self.network.policies):
@@ -150,9 +161,9 @@ Found = Iterator[tuple[int, Array, Array, bool]]
 """A case's number, its rows and their weights, and whether those are all that there are."""
 
 
-def _one_case(question: _Question, draws: int) -> Found:
+def _one_case(question: _Question, draws: int, progress: bool | None) -> Found:
     network, evidence = question.network, question.evidence
-    rows = weighted_rows(network, evidence, question.wanted[0], draws, question.rng)
+    rows = weighted_rows(network, evidence, question.wanted[0], draws, question.rng, progress)
     rows.warn_if_poor("distribution")
     yield 0, rows.matrix, rows.weights, rows.exact
 
@@ -179,6 +190,20 @@ def _many_cases(question: _Question, draws: int, progress: bool | None) -> Found
         )
 
 
+def _sharing_cases(question: _Question, draws: int, progress: bool | None) -> Found:
+    """Each row's own column, from draws of the unknowns that the rows share."""
+    network, evidence, rng = question.network, question.evidence, question.rng
+    joint = Joint.of(network, evidence, np.asarray(evidence.shared))
+    values, weights = choice.sample(joint, HMC(), draws, rng, progress), np.full(draws, 1 / draws)
+    for block in blocks(len(evidence), max(1, 20 * BLOCK_ROWS // draws)):
+        cases = np.arange(block.start, block.stop)
+        known = rows_at(joint, values, cases, rng)
+        flat = known.reshape(-1, known.shape[2])
+        matrix = complete(network, flat, exact_sampler(network), rng, progress=False).matrix
+        for case, rows in zip(cases.tolist(), matrix.reshape(known.shape), strict=True):
+            yield case, rows, weights, False
+
+
 def _as_numbers(column: Column, position: int, matrix: Array) -> Array:
     matrix[:, position] = column.numbers(matrix[:, position])
     return matrix
@@ -196,13 +221,15 @@ def marginal(
     if name in network.dag.nodes and not network.is_scalar(index := network.index(name)):
         columns = listing(network.nodes[index].columns)
         raise DataError(f"Node {name!r} is vector-valued. Ask for one of its columns: {columns}.")
-    position, single = network.schema.index(name), len(evidence) == 1
-    draws = draws or (DRAWS if single else _ROW_DRAWS)
+    position, shared = network.schema.index(name), evidence.shared
+    single = len(evidence) == 1 if shared is None else bool(shared[position])
+    draws = draws or (DRAWS if single else _ROW_DRAWS if shared is None else _SHARING_ROW_DRAWS)
     most = int(np.clip(draws // 8, _LEAST_TERMS, _MOST_TERMS))
     question = _Question(network, position, network.schema.columns[position], evidence, most, rng)
     column, node = question.column, network.nodes[question.index]
     if (
         len(evidence) > 1
+        and not single
         and evidence.observed[:, position].all()
         and np.isnan(network.fixed[position])
     ):
@@ -211,7 +238,8 @@ def marginal(
             "To predict it from the other columns, drop it from the table.",
             DataWarning,
         )
-    found = _one_case(question, draws) if single else _many_cases(question, draws, progress)
+    by_row = _many_cases if shared is None else _sharing_cases
+    found = (_one_case if single else by_row)(question, draws, progress)
     if column.is_spaced and question.leaves_levels:
         spaced = column
         found = (
@@ -224,7 +252,7 @@ def marginal(
     for case, matrix, weights, exact in found:
         kept = weights > 1e-200
         answers[case] = summarise(case, matrix[kept], weights[kept], exact)
-    ordered = [answers[case] for case in range(len(evidence))]
+    ordered = [answers[case] for case in range(len(answers))]
     law = (
         LevelTable(np.reshape(cast(list[Array], ordered), (-1, len(column.levels))))
         if column.levels

@@ -1,6 +1,7 @@
 """The probability of an event: a share of weighted rows or, if it is rare, a ratio of weights."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,9 +15,12 @@ from kcef_graph._queries.estimate import Estimate
 from kcef_graph._queries.evidence import Impossible, allowed_codes, evidence_cells
 from kcef_graph._queries.follow_up import warn_of_values
 from kcef_graph._queries.interventions import check_mapping
+from kcef_graph._queries.sharing import require_shared
 from kcef_graph._queries.weighted import RowFunction, Weighted, weighted_rows
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence
+from kcef_graph._sampling.joint.rows import Rows
+from kcef_graph._sampling.posterior import choice
 from kcef_graph._sampling.posterior.importance import Condition
 from kcef_graph._sampling.posterior.search import Posterior
 
@@ -39,7 +43,7 @@ def _chance(value: float, error: float = 0.0) -> Estimate:
 
 
 def _inside(network: Network, evidence: Evidence, wanted: Array, matrix: Array) -> Array:
-    within = (matrix >= evidence.lower) & (matrix <= evidence.upper)
+    within = (matrix >= evidence.lower[0]) & (matrix <= evidence.upper[0])
     for position, codes in evidence.among.items():
         exact = bool(
             network.nodes[network.owner[position]].law.formula
@@ -56,6 +60,7 @@ def _narrowed(network: Network, given: Evidence, event: Mapping[Any, Any]) -> Re
     lower, upper, among = given.lower.copy(), given.upper.copy(), dict(given.among)
     wanted, possible = np.zeros(lower.shape[1], dtype=bool), True
     for k, value in evidence_cells(network, event):
+        require_shared(network, given, k)
         column = network.schema.columns[k]
         try:
             low, high, codes = allowed_codes(network, k, value)
@@ -73,7 +78,7 @@ def _narrowed(network: Network, given: Evidence, event: Mapping[Any, Any]) -> Re
             continue
         elif codes is None and low < high:
             wanted[k] = (low, high) != (lower[0, k], upper[0, k])
-            lower[0, k], upper[0, k] = low, high
+            lower[:, k], upper[:, k] = low, high
         else:
             codes = np.array([low]) if codes is None else codes
             if k not in among and not network.has_mass(k, codes).any():
@@ -83,14 +88,18 @@ def _narrowed(network: Network, given: Evidence, event: Mapping[Any, Any]) -> Re
                 )
             among[k] = codes if k in among else codes[network.has_mass(k, codes)]
             wanted[k] = not np.array_equal(among[k], given.among.get(k, ()))
-    return Region(Evidence(lower, upper, among), None, wanted) if possible else None
+    narrowed = replace(given, lower=lower, upper=upper, among=among)
+    return Region(narrowed, None, wanted) if possible else None
 
 
 def _ratio(
     network: Network, region: Region, whole: Weighted, draws: int, rng: np.random.Generator
 ) -> tuple[Weighted, float, float]:
     """Rows of the region, with its share of the `whole` weight and that share's error."""
-    joint = Joint.of(network, region.evidence, region.wanted)
+    shared = region.evidence.shared
+    joint = Joint.of(network, region.evidence, region.wanted if shared is None else shared)
+    if shared is not None:
+        joint = Rows(joint).marginal(rng)
     part = Weighted.of(Posterior.of(joint, rng, region.condition), draws // 2, rng)
     if not part.effective:
         return part, 0.0, 0.0
@@ -115,6 +124,14 @@ def share_of(
     count = weights.sum() ** 2 / max(weights @ weights, 1e-300)
     if count >= _ENOUGH_HITS:
         return _chance(value, error)
+    if rows.chains:
+        if count < _SOME_HITS:
+            warn(
+                "Too few of the chains' draws met the event, or missed it, for the error of its "
+                "probability to be trusted. Raise draws=.",
+                SamplingWarning,
+            )
+        return _chance(value, max(error, 1.5 / rows.effective))
     part, share, own_error = _ratio(network, regions[likely], rows, draws, rng)
     if count >= _SOME_HITS and not 0 < own_error < error:
         return _chance(value, error)
@@ -142,7 +159,8 @@ def probability(
     network: Network, event: Event, given: Evidence, draws: int, rng: np.random.Generator
 ) -> Estimate:
     if callable(event):
-        function, wanted = RowFunction(network, event), np.ones(len(network.owner), dtype=bool)
+        function = RowFunction(network, event, given.shared)
+        wanted = np.ones(len(network.owner), dtype=bool)
         rows = weighted_rows(network, given, wanted, draws, rng)
         if (hits := function.checked(rows.matrix)).dtype != bool:
             raise DataError(
@@ -157,11 +175,13 @@ def probability(
         )
     region = _narrowed(network, given, check_mapping("event", event))
     if region is None or not region.wanted.any():
-        Posterior.required(Joint.of(network, given), rng)
+        choice.searched(
+            Joint.of(network, given, False if given.shared is None else given.shared), rng
+        )
         return _chance(region is not None)
 
     for position in np.flatnonzero(region.wanted):
-        ends = np.r_[region.evidence.lower[:, position], region.evidence.upper[:, position]]
+        ends = np.r_[region.evidence.lower[0, position], region.evidence.upper[0, position]]
         column = network.schema.columns[position]
         if isinstance(column.kind, Integer):  # 31 or more is the same as over 30
             ends += (-1, 1)

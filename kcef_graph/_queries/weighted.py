@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,11 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, SamplingWarning, warn
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import aligned
+from kcef_graph._data.names import listing
+from kcef_graph._data.schema import Schema
 from kcef_graph._laws.network import Network
 from kcef_graph._sampling.ancestral import complete, exact_sampler
+from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence, latent_cells
 from kcef_graph._sampling.posterior import choice
@@ -21,14 +25,18 @@ from kcef_graph._sampling.weights import normalised
 DRAWS, LEAST_DRAWS = 20_000, 500
 LEAST_EFFECTIVE = 100
 """With fewer effective draws than this, a standard error is itself too rough to trust."""
-_MOST_SPARE, _RECHECKED_ROWS = 10, 7
+_MOST_SPARE = 10
+_RECHECKED_ROWS = 7
+_CHAIN_SHARE = 0.2
+"""A draw of a Markov chain costs many weighted ones, so chains make this share of those asked."""
 
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
     """The rows that have weight, out of `count` independent ones or, if `exact`, of all there are.
 
-    The weights' exponentials sum to the probability or density of the evidence.
+    The weights' exponentials sum to the probability or density of the evidence. Rows from
+    Markov chains have equal weights instead, and the number of their `chains`.
     """
 
     matrix: Array
@@ -36,6 +44,7 @@ class Weighted:
     count: int
     exact: bool
     adapted: bool = True
+    chains: int = 0
 
     @classmethod
     def of(cls, posterior: Posterior, draws: int, rng: np.random.Generator) -> "Weighted":
@@ -70,8 +79,11 @@ class Weighted:
         return 0.0 if self.exact else max(1 / self.effective - 1 / self.count, 0.0) ** 0.5
 
     def mean(self, values: Array) -> tuple[float, float]:
-        """The weighted mean, and its standard error by the delta method."""
+        """The weighted mean, and its standard error by the delta method or between the chains."""
         mean = float(values[0] + self.weights @ (values - values[0]))
+        if self.chains:
+            means = values.reshape(self.chains, -1).mean(axis=1)
+            return mean, float(means.std(ddof=1) / np.sqrt(self.chains))
         return mean, 0.0 if self.exact else float(np.linalg.norm(self.weights * (values - mean)))
 
     def warn_if_poor(self, what: str, cause: str = "evidence") -> bool:
@@ -85,10 +97,37 @@ class Weighted:
         return poor
 
 
+def _shared_rows(
+    network: Network,
+    evidence: Evidence,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Weighted:
+    """Rows in which the columns that the evidence shares are filled."""
+    shared = np.asarray(evidence.shared)
+    joint = Joint.of(network, evidence, shared)
+    search = choice.searched(joint, rng)
+    if not choice.needs_leapfrog(joint, search, is_asked=False):
+        return Weighted.of(search, draws, rng)
+    values = choice.walk(joint, search, HMC(), int(_CHAIN_SHARE * draws), rng, progress)
+    matrix = joint.matrix(values.reshape(1, -1, joint.width))[0]
+    count = len(matrix)
+    choice.warn_if_stuck(matrix[:, shared].reshape(*values.shape[:2], -1), count, "more draws=")
+    return Weighted(matrix, np.full(count, -np.log(count)), count, False, chains=len(values))
+
+
 def weighted_rows(
-    network: Network, evidence: Evidence, wanted: Array, draws: int, rng: np.random.Generator
+    network: Network,
+    evidence: Evidence,
+    wanted: Array,
+    draws: int,
+    rng: np.random.Generator,
+    progress: bool | None = None,
 ) -> Weighted:
     """Rows in which the `wanted` columns are filled. Impossible evidence raises."""
+    if evidence.shared is not None:
+        return _shared_rows(network, evidence, draws, rng, progress)
     if is_summable(everything := Joint.of(network, evidence, wanted)):
         return Weighted.of(Posterior.required(everything, rng), draws, rng)
     # What the evidence does not bear on needs no weights, and so is drawn afterwards.
@@ -114,16 +153,33 @@ def weighted_rows(
 
 @dataclass(frozen=True, eq=False)
 class RowFunction:
-    """A user's function of a frame of draws, as a function of codes."""
+    """A user's function of a frame of draws, as a function of codes.
+
+    Where rows share unknowns, the frame has only the `shared` columns.
+    """
 
     network: Network
     function: Callable[[pd.DataFrame], object]
+    shared: Array | None
+
+    def _result(self, matrix: Array) -> tuple[object, pd.Index]:
+        if self.shared is None:
+            frame = self.network.schema.decode(matrix)
+            return self.function(frame), frame.index
+        schema = Schema(tuple(compress(self.network.schema.columns, self.shared)))
+        frame = schema.decode(matrix[:, self.shared])
+        try:
+            return self.function(frame), frame.index
+        except (KeyError, AttributeError) as error:
+            raise DataError(
+                f"The function raised {type(error).__name__}: {error}. It gets only the shared "
+                f"columns, {listing(schema.names)}. Use model.marginal for a row's own."
+            ) from error
 
     def __call__(self, matrix: Array) -> Array:
         """Booleans stay booleans."""
-        frame = self.network.schema.decode(matrix)
         with np.errstate(all="ignore"):
-            result = np.asarray(aligned(self.function(frame), frame.index, "the function's result"))
+            result = np.asarray(aligned(*self._result(matrix), "the function's result"))
         if result.shape != (len(matrix),):
             raise DataError(
                 f"The function must give one value for each of the {len(matrix):,} rows that it "

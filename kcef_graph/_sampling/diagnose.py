@@ -13,6 +13,7 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.names import name_index
 from kcef_graph._numerics.mixing import mixing
 from kcef_graph._sampling.checks import rank_faults, transition_faults, uniformity
+from kcef_graph._sampling.export import DIMS
 from kcef_graph._sampling.posterior.choice import TOLERATED_UNREACHED
 
 if TYPE_CHECKING:
@@ -35,10 +36,19 @@ def _name(text: str, label: str) -> Hashable:
     return name
 
 
+def _by_chain(variable: Any) -> Array:
+    """With chains and draws as its first axes, even if a selection has dropped one."""
+    absent = [dimension for dimension in DIMS if dimension not in variable.dims]
+    if not absent:
+        return np.asarray(variable.variable.transpose(*DIMS, ...).values)
+    return _by_chain(variable.expand_dims(absent))
+
+
 def _chains(idata: Any, draws: dict[str, Array], label: str, node: dict[str, Any]) -> list[Array]:
     """The real chains behind a node. Ancestral draws are independent, and so prove nothing."""
     if node["method"] == "chain":
-        return [np.atleast_2d(draws[name]) for name in node["columns"]]
+        cells = (np.atleast_3d(draws[name]) for name in node["columns"])
+        return [chains for own in cells for chains in np.moveaxis(own, 2, 0)]
     if not hasattr(idata, "fixed_parents"):
         return []
     sites = idata["fixed_parents"]
@@ -111,7 +121,7 @@ def diagnose(idata: "InferenceData") -> pd.DataFrame:
     if not idata["sample_stats"]["lp"].size:
         raise DataError("The InferenceData holds no draws. Select some that it has.")
     nodes = json.loads(described)
-    draws = {name: array.values for name, array in idata["posterior"].data_vars.items()}
+    draws = {name: _by_chain(array) for name, array in idata["posterior"].data_vars.items()}
     statistics, rows = _statistics(idata["sample_stats"], list(nodes)), []
     for (label, node), own in zip(nodes.items(), statistics, strict=True):
         parents = np.array([draws[name].ravel() for name in node["parents"]])

@@ -16,12 +16,13 @@ from kcef_graph._data.schema import Column
 from kcef_graph._laws.network import Network
 from kcef_graph._numerics.mixing import mixing
 from kcef_graph._sampling.hmc import HMC
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.query import ChainRun
 from kcef_graph._sampling.ranks import ranks_and_logpdfs
 from kcef_graph._sampling.samplers import NodeSampler, fixed_parent_chains
 
 _SITES, _SITE_CHAINS, _SITE_DRAWS = 3, 4, 150
-_DIMS = ("chain", "draw")
+DIMS = ("chain", "draw")
 
 
 def arviz() -> ModuleType:
@@ -36,7 +37,7 @@ def labels(names: Iterable[Hashable]) -> list[str]:
     names = list(names)
     texts = [re.sub(r"[/\x00-\x1f]", "_", str(name)).strip() or "_" for name in names]
     texts = [re.sub(r"^(?=[^\w\x80-\U0010ffff])", "_", text) for text in texts]
-    taken, result = {*_DIMS, "sample"}, {}
+    taken, result = {*DIMS, "sample"}, {}
     for k in sorted(range(len(names)), key=lambda k: texts[k] != names[k]):
         while texts[k] in taken:
             texts[k] += "_"
@@ -55,11 +56,11 @@ def variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict
     elif isinstance(column.kind, Categorical):
         codes = codes.astype(np.int64)
         if all(isinstance(level, Real) for level in column.levels):
-            return _DIMS, np.array(column.levels)[codes] + 0, attributes
+            return DIMS, np.array(column.levels)[codes] + 0, attributes
         attributes["levels"] = json.dumps([str(level) for level in column.levels])
     elif isinstance(column.kind, Integer) and (codes == np.floor(codes)).all():
         codes = codes.astype(np.int64)
-    return _DIMS, codes, attributes
+    return DIMS, codes, attributes
 
 
 def _mean(values: Array) -> Array:
@@ -75,21 +76,30 @@ def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) ->
     ranks = np.where([network.is_scalar(index) for index in range(len(methods))], ranks, run.ranks)
     # The overall figures describe the posterior's chain if there is one, and else every node's HMC.
     # Where a draw had no momentum, its energy is the potential alone.
-    records, potential, lp = run.records, -logs, logs.sum(axis=1)
+    records, potential = run.records, -logs
     if "chain" in methods:
         records, potential = joint[:, None], -logs[:, ~ancestral].sum(axis=1, keepdims=True)
+    by_node = np.where(methods == "chain", joint[:, None], run.records)
+    return statistics(records, by_node, ranks, logs.sum(axis=1), potential, result.chains)
+
+
+def statistics(
+    records: Array, by_node: Array, ranks: Array, lp: Array, potential: Array, chains: int
+) -> dict[str, Any]:
+    """The variables of `sample_stats`, from arrays with a row for each draw.
+
+    The overall figures pool the columns of `records`, each of which has its `potential`.
+    """
     overall = {
         "lp": lp,
         "energy": np.where(np.isnan(records["energy"]), potential, records["energy"]).sum(axis=1),
-        "diverging": (records["diverging"] > 0).any(axis=1)
-        | (run.records["diverging"] > 0).any(axis=1),
+        "diverging": (by_node["diverging"] > 0).any(axis=1),
         "acceptance_rate": _mean(records["acceptance_rate"]),
         "step_size": _mean(records["step_size"]),
         "n_steps": np.nansum(records["n_steps"], axis=1).astype(np.int64),
         "energy_error": _mean(records["energy_error"])
         * (~np.isnan(records["energy_error"])).sum(axis=1),
     }
-    by_node = np.where(methods == "chain", result.joint_records[:, None], run.records)
     per_node = {
         f"node_{name}": by_node[name]
         for name in ("acceptance_rate", "step_size", "energy_error", "diverging")
@@ -97,8 +107,8 @@ def _statistics(network: Network, result: ChainRun, rng: np.random.Generator) ->
     per_node["node_cdf"] = ranks
     return {
         name: (
-            (*_DIMS, "node")[: values.ndim + 1],
-            values.reshape(result.chains, -1, *values.shape[1:]),
+            (*DIMS, "node")[: values.ndim + 1],
+            values.reshape(chains, -1, *values.shape[1:]),
         )
         for name, values in (overall | per_node).items()
     }
@@ -117,30 +127,63 @@ def _sites(
     return sites
 
 
-def inference_data(
-    network: Network, result: ChainRun, sampler: NodeSampler, rng: np.random.Generator
-) -> Any:
+def dataset(variables: dict[str, Any], shape: tuple[int, ...], **coordinates: Any) -> Any:
+    """`shape` is the number of chains and of draws, if the group has those."""
     import xarray as xr
 
-    def dataset(variables: dict[str, Any], **coordinates: Any) -> xr.Dataset:
-        sizes = next(iter(variables.values()))[1].shape
-        coordinates |= {dim: np.arange(size) for dim, size in zip(_DIMS, sizes, strict=False)}
-        return xr.Dataset(variables, coords=coordinates, attrs={"inference_library": "kcef_graph"})
+    coordinates |= {dim: np.arange(size) for dim, size in zip(DIMS, shape, strict=False)}
+    return xr.Dataset(variables, coords=coordinates, attrs={"inference_library": "kcef_graph"})
 
+
+def row_dimensions(names: list[str], suffix: str = "row") -> tuple[str, list[str]]:
+    """The dimension of all rows, and for each column that of only some."""
+    every, *some = labels([*names, "row", *(f"{name}_{suffix}" for name in names)])[len(names) :]
+    return every, some
+
+
+def known_cells(network: Network, evidence: Evidence, columns: Array) -> Any:
+    """The observed cells of these columns.
+
+    ArviZ cannot plot missing values, so a column with gaps has a dimension of its own.
+    """
+    names = labels(network.schema.names)
+    every, some = row_dimensions(names)
+    variables, coordinates = {}, {}
+    for k in np.flatnonzero(columns & evidence.observed.any(axis=0)).tolist():
+        rows = np.flatnonzero(evidence.observed[:, k])
+        dimension = every if len(rows) == len(evidence) else some[k]
+        coordinates[dimension] = rows
+        codes = evidence.lower[rows, k]
+        variables[names[k]] = dimension, *variable(network.schema.columns[k], codes)[1:]
+    return dataset(variables, (), **coordinates)
+
+
+def inference_data(
+    network: Network,
+    evidence: Evidence,
+    result: ChainRun,
+    sampler: NodeSampler,
+    rng: np.random.Generator,
+) -> Any:
     names, nodes = labels(network.schema.names), labels(network.dag.nodes)
     draws = result.run.matrix.T.reshape(len(names), result.chains, -1)
-    variables = map(variable, network.schema.columns, draws)
-    groups = {
-        "posterior": dataset(dict(zip(names, variables, strict=True))),
-        "sample_stats": dataset(_statistics(network, result, rng), node=nodes),
+    is_given = evidence.observed[0] & np.isnan(network.fixed)
+    unknown = {
+        names[k]: variable(network.schema.columns[k], draws[k]) for k in np.flatnonzero(~is_given)
     }
+    groups = {
+        "posterior": dataset(unknown, draws.shape[1:]),
+        "sample_stats": dataset(_statistics(network, result, rng), draws.shape[1:], node=nodes),
+    }
+    if is_given.any():
+        groups["observed_data"] = known_cells(network, evidence, is_given)
     sites = _sites(network, result, sampler, rng)
     descriptions = [
         {
             "name": repr(node.name),
             "method": result.methods[k],
-            "columns": [names[position] for position in network.own[k]],
-            "parents": [names[position] for position in network.inputs[k]],
+            "columns": [names[j] for j in network.own[k] if not is_given[j]],
+            "parents": [names[j] for j in network.inputs[k] if not is_given[j]],
             "unreached": result.unreached if result.methods[k] == "chain" else 0.0,
             "cdf_error": float(result.run.rank_errors[k]),
             # Judged here, since selecting draws later would cut these short chains too.
@@ -152,9 +195,9 @@ def inference_data(
     owners = np.repeat(nodes, [site.shape[3] for site in sites])
     if len(owners):
         both = zip(("value", "energy"), np.concatenate(sites, axis=3), strict=True)
-        values = {name: ((*_DIMS, "site"), array) for name, array in both}
+        values = {name: ((*DIMS, "site"), array) for name, array in both}
         groups["fixed_parents"] = dataset(
-            values, site=np.arange(len(owners)), node=("site", owners)
+            values, (_SITE_CHAINS, _SITE_DRAWS), site=np.arange(len(owners)), node=("site", owners)
         )
     return from_groups(groups)
 

@@ -19,6 +19,7 @@ from kcef_graph._sampling.posterior import choice, ensemble
 from kcef_graph._sampling.posterior.choice import Draws
 from kcef_graph._sampling.posterior.imputing import draw_latent
 from kcef_graph._sampling.samplers import Emcee, NodeSampler, Sampler, node_sampler
+from kcef_graph._sampling.shared import require_room, rows_at
 
 _MOST_SHARED_DRAWS = 500
 """For more draws than this, each case of a table repays a proposal of its own."""
@@ -37,6 +38,18 @@ class ChainRun(NamedTuple):
     unreached: float
 
 
+class SharedRun(NamedTuple):
+    """Chains on unknowns that rows share, and `copies` of the `rows` that have any of their own.
+
+    The copies have the shape (rows, draws, columns), chain after chain.
+    """
+
+    joint: Joint
+    found: Draws
+    rows: Array
+    copies: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Query:
     """Evidence's ancestors come from their posterior, and the rest follow ancestrally."""
@@ -49,7 +62,9 @@ class Query:
 
     @cached_property
     def _joint(self) -> Joint:
-        return Joint.of(self.network, self.evidence, self.evidence.informative)
+        shared = self.evidence.shared
+        wanted = self.evidence.informative if shared is None else shared
+        return Joint.of(self.network, self.evidence, wanted)
 
     @property
     def node_sampler(self) -> NodeSampler:
@@ -83,14 +98,24 @@ class Query:
             network.warn_extrapolation(acted, np.where(pushed, drawn, np.nan))
         return run
 
-    def _posterior_draws(self, size: int, rng: np.random.Generator) -> Array:
+    def _posterior_values(self, size: int, rng: np.random.Generator) -> tuple[Joint, Array]:
         joint, values = self._joint, np.empty((size, self._joint.width))
         if size and isinstance(self.sampler, Emcee):
             function = ensemble.LogProb(self.network, self.evidence)
             joint, values = ensemble.sample(function, self.sampler, size, rng, self.progress)
         elif size and joint.latent.any():
             values = choice.sample(joint, self._chain_settings, size, rng, self.progress)
+        return joint, values
+
+    def _posterior_draws(self, size: int, rng: np.random.Generator) -> Array:
+        joint, values = self._posterior_values(size, rng)
         return np.asarray(joint.matrix(values[None])[0])
+
+    def _shared_draws(self, size: int, rng: np.random.Generator) -> Array:
+        require_room(size * self.evidence.lower.size)
+        joint, values = self._posterior_values(size, rng)
+        matrix = rows_at(joint, values, np.arange(len(self.evidence)), rng)
+        return matrix.reshape(-1, matrix.shape[2])
 
     def _posterior_chains(
         self, chains: int, draws: int, rng: np.random.Generator
@@ -122,6 +147,8 @@ class Query:
     def sample(self, size: int, rng: np.random.Generator) -> Array:
         """`size` rows for each case of the evidence, one case after another."""
         posterior = self._posterior_draws if len(self.evidence) == 1 else self._draws_by_case
+        if self.evidence.shared is not None:
+            posterior = self._shared_draws
         known = single_threaded(posterior, size, rng)
         run, faults = self._complete(known, WATCHED_ROWS, CHECKED, rng), {}
         for k, (node, inputs) in enumerate(
@@ -133,6 +160,23 @@ class Query:
             )
         warn_of(faults)
         return run.matrix
+
+    def shared_chains(self, chains: int, draws: int, rng: np.random.Generator) -> SharedRun:
+        shared = np.asarray(self.evidence.shared)
+        require_room(chains * draws * len(self.evidence))
+        joint, found = single_threaded(self._posterior_chains, chains, draws, rng)
+        values = found.values.reshape(chains * draws, -1)
+        rows = np.flatnonzero(~self.evidence.observed[:, ~shared].all(axis=1))
+        known = single_threaded(rows_at, joint, values, rows, rng)
+        matrix = complete(
+            self.network,
+            known.reshape(-1, len(shared)),
+            exact_sampler(self.network),
+            rng,
+            n_jobs=self.n_jobs,
+            progress=self.progress,
+        ).matrix
+        return SharedRun(joint, found, rows, matrix.reshape(known.shape))
 
     def sample_chains(self, chains: int, draws: int, rng: np.random.Generator) -> ChainRun:
         joint, found = single_threaded(self._posterior_chains, chains, draws, rng)

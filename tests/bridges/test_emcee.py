@@ -105,7 +105,7 @@ def test_a_posterior_with_two_modes_matches_quadrature(forked):
     density = np.exp(forked.logpdf({"x": grid, "y": np.full(len(grid), -1.5)}))
     left = integrate.simpson(density[:451]) / integrate.simpson(density)
     idata = forked.sample_chains(256, given={"y": -1.5}, sampler=WIDE, rng=0)
-    assert (idata.posterior["y"] == -1.5).all()
+    assert idata.observed_data["y"].values.tolist() == [-1.5]
     assert left - forked["x"].given().cdf(0.0)[0] > 0.15
     assert_mean(idata.posterior["x"] < 0, left)
 

@@ -4,6 +4,7 @@ Every sampler and bridge stands on it. It holds many problems side by side. Each
 for its unknown cells, so values have the shape (problems, particles, width).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +41,9 @@ class Term(NamedTuple):
     own: Array
     lower: Array
     upper: Array
+
+    def take(self, entries: Array) -> "Term":
+        return Term(self.node, self.kind, *(field[entries] for field in self[2:]))
 
 
 class _Layout(NamedTuple):
@@ -78,6 +82,8 @@ class Joint:
         widths: How many slots each problem uses.
         depth: The most nodes that a problem has.
         is_lenient: Whether found rules may be broken. They hold until the evidence shows otherwise.
+        integrated: The log-likelihood of rows that are left out, at values of a single problem. A
+            sweep adds it to the last factor.
     """
 
     network: Network
@@ -90,6 +96,7 @@ class Joint:
     width: int
     depth: int
     is_lenient: bool = False
+    integrated: Callable[[Array], Array] | None = None
 
     @classmethod
     def of(

@@ -21,12 +21,14 @@ class Evidence:
         among: By column, the only codes allowed where those are not one run.
         homes: For each cell, the flat position of the cell that it really is. That is its own,
             unless rows share it. None if every cell is its own.
+        shared: Whether each column has one cell for all rows, which are otherwise independent.
     """
 
     lower: Array
     upper: Array
     among: Mapping[int, Array] = field(default_factory=dict)
     homes: Array | None = None
+    shared: Array | None = None
 
     @classmethod
     def of(cls, matrix: Array) -> "Evidence":
@@ -67,11 +69,11 @@ class Evidence:
         """Some rows, which must share no cells."""
         return Evidence(self.lower[rows], self.upper[rows], self.among)
 
-    def sharing(self, columns: Array) -> "Evidence":
+    def sharing(self, shared: Array) -> "Evidence":
         """The same evidence, in which the first row's cells in these columns are every row's."""
         homes = np.arange(self.lower.size).reshape(self.lower.shape)
-        homes[:, columns] = homes[0, columns]
-        return Evidence(self.lower, self.upper, self.among, homes)
+        homes[:, shared] = homes[0, shared]
+        return Evidence(self.lower, self.upper, self.among, homes, shared)
 
 
 def _has_own_mass(network: Network, evidence: Evidence, index: int) -> bool:
@@ -114,7 +116,7 @@ def few_values(network: Network, evidence: Evidence, position: int) -> Array | N
     if not isinstance(column.kind, Integer):
         return None
     lower, upper = column.bounds
-    if len(evidence) == 1:
+    if len(evidence) == 1 or (evidence.shared is not None and evidence.shared[position]):
         lower = max(lower, evidence.lower[0, position])
         upper = min(upper, evidence.upper[0, position])
     return np.arange(lower, upper + 1.0) if upper - lower < _MOST_WHOLE_NUMBERS else None

@@ -116,6 +116,13 @@ class _Pass:
             self.joint.values(state)[self.is_dead.T] = np.nan
         self._add(term, self.joint.log_factors(term, state))
 
+    def run(self, terms: list[Term]) -> None:
+        for term in terms:
+            if term.kind == LATENT:
+                self.fill(term)
+            else:
+                self.weigh(term)
+
     def solve(self, term: Term, equation: Equation) -> Array:
         """Fill a term with roots. It gives the problems in which a whole stretch would do."""
         joint, particles = self.joint, len(self.state)
@@ -151,13 +158,34 @@ class _Pass:
         return Swept(self.joint.values(self.state), self.factors.swapaxes(0, 1))
 
 
+class _RowPass(_Pass):
+    """A sweep of one problem, in which each row has a weight of its own."""
+
+    def __init__(self, joint: Joint, scores: Array, preset: Array) -> None:
+        super().__init__(joint, scores[None], preset[None])
+        self.logs = np.zeros((len(self.state), len(joint.evidence)))
+
+    def _add(self, term: Term, logs: Array) -> None:
+        self.logs[:, term.rows] += np.fmax(logs, -np.inf).reshape(len(self.state), -1)
+
+    def _settle(self, term: Term, values: Array, logs: Array) -> None:
+        values[~(logs > -np.inf)] = np.nan  # they may be no valid parents
+        super()._settle(term, values, logs)
+
+
+def sweep_rows(joint: Joint, terms: list[Term], scores: Array, preset: Array) -> Swept:
+    """`sweep` for some terms of one problem, with arrays of shape (particles, width).
+
+    The factors are summed by row. A row that fails leaves the particle's other rows alone.
+    """
+    work = _RowPass(joint, scores, preset)
+    work.run(terms)
+    return Swept(work.state[:, : joint.width], work.logs)
+
+
 def _plain_sweep(joint: Joint, scores: Array, preset: Array | None) -> Swept:
     work = _Pass(joint, scores, preset)
-    for term in joint.terms:
-        if term.kind == LATENT:
-            work.fill(term)
-        else:
-            work.weigh(term)
+    work.run(joint.terms)
     return work.result()
 
 
@@ -226,7 +254,10 @@ def sweep(joint: Joint, scores: Array, preset: Array | None = None) -> Swept:
         _sweep(joint, scores[:, block], None if preset is None else preset[:, block])
         for block in blocks(scores.shape[1], size)
     ]
-    return Swept(*(np.concatenate(part, axis=1) for part in zip(*parts, strict=True)))
+    values, factors = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+    if joint.integrated and (is_alive := factors[0].min(axis=1) > -np.inf).any():
+        factors[0, is_alive, -1] += joint.integrated(values[0, is_alive])
+    return Swept(values, factors)
 
 
 def term_scores(joint: Joint, term: Term, state: Array, rng: np.random.Generator) -> Array:

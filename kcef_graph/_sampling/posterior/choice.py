@@ -4,7 +4,8 @@
 |------------------------------------------------------------|-----------------------------|
 | few combinations of discrete unknowns                      | `summation`                 |
 | the searched proposal is efficient                         | `independence`, resampling  |
-| it is not, or rows share unknowns, or the user tunes HMC   | `hamiltonian` with `gibbs`  |
+| it is not, or the user tunes HMC                           | `hamiltonian` with `gibbs`  |
+| rows share unknowns: in chains, or if rows can't be summed | `hamiltonian` with `gibbs`  |
 | the user asks for `kg.Emcee()`                             | `ensemble`                  |
 """
 
@@ -13,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kcef_graph._common.errors import SamplingWarning, warn
+from kcef_graph._common.errors import DataError, SamplingWarning, warn
 from kcef_graph._common.parallel import blocks, progress_bar
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.hmc.transition import summarised
 from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.joint.density import Joint
+from kcef_graph._sampling.joint.rows import Rows
 from kcef_graph._sampling.posterior import hamiltonian
 from kcef_graph._sampling.posterior.independence import MOST_TRIES, by_jumps
 from kcef_graph._sampling.posterior.search import PARTICLES_AT_ONCE, Posterior
@@ -26,7 +28,9 @@ from kcef_graph._sampling.weights import normalised, resample
 
 _LEAST_EFFICIENCY = 0.02
 """Below this, a draw by jumps alone would cost more than a leapfrog path."""
-_WALKERS = 32
+_LEAST_WALKERS = 8
+_MOST_WALKERS = 32
+_ENTRIES_AT_ONCE = 200_000
 _DRAWS_A_WALKER = 50
 """Many chains in lockstep cost little more than a few, so a long chain joins several walkers."""
 _SPARE = 1.5
@@ -49,40 +53,40 @@ class Draws(NamedTuple):
 
 
 def searched(joint: Joint, rng: np.random.Generator) -> Posterior:
-    """Where rows share cells, the search leaves out those with unknowns of their own, which would
-    be too many."""
-    evidence = joint.evidence
-    if evidence.homes is None:
-        return Posterior.required(joint, rng)
-    is_shared = (
-        evidence.homes[-1] < evidence.lower.shape[1]
-        if len(evidence) > 1
-        else np.ones(evidence.lower.shape[1], bool)
-    )
-    is_open = (joint.latent & ~is_shared).any(axis=1)
-    if not is_open.any() or not hamiltonian.suits(joint):
-        return Posterior.required(joint, rng)
-    is_dropped = is_open[:, None] & ~is_shared
-    lower, upper = (
-        np.where(is_dropped, -np.inf, evidence.lower),
-        np.where(is_dropped, np.inf, evidence.upper),
-    )
-    part = Joint.of(
-        joint.network, replace(evidence, lower=lower, upper=upper), joint.latent & is_shared
-    )
-    return Posterior.required(part, rng)
+    """Where rows share unknowns, the search is for those alone."""
+    is_shared = joint.evidence.shared is not None
+    return Posterior.required(Rows(joint).marginal(rng) if is_shared else joint, rng)
 
 
-def needs_leapfrog(joint: Joint, search: Posterior, settings: HMC) -> bool:
-    if search.joint.width < joint.width:
+def _completed(joint: Joint, search: Posterior, values: Array, rng: np.random.Generator) -> Array:
+    """The search's values, with draws of the rows' own unknowns that it has summed out."""
+    if not search.joint.integrated:
+        return values
+    drawn = Rows(joint).completed(values.reshape(-1, values.shape[-1]), rng)
+    return drawn.reshape(*values.shape[:-1], joint.width)
+
+
+def needs_leapfrog(joint: Joint, search: Posterior, is_asked: bool) -> bool:
+    """Whether the search's weights are inexact or inefficient, or leapfrog is asked for."""
+    if search.joint.integrated and not Rows(joint).is_summed.all():
+        if not hamiltonian.suits(joint):
+            raise DataError(
+                "Rows that share unknowns cannot have both a discrete unknown and a blank in a "
+                "vector-valued node. Give one of the two, or fit the vector's columns as nodes."
+            )
         return True
-    is_asked = replace(settings, transitions=None) != HMC() or joint.evidence.homes is not None
-    is_able = (
-        hamiltonian.suits(joint)
-        and hamiltonian.smooth_slots(joint).any()
-        and not search.joint.is_lenient
-    )
-    return bool(is_able and (is_asked or search.efficiency < _LEAST_EFFICIENCY))
+    if search.joint.is_lenient or not hamiltonian.suits(joint):
+        return False
+    is_inefficient = search.efficiency < _LEAST_EFFICIENCY
+    return bool(hamiltonian.smooth_slots(joint).any() and (is_asked or is_inefficient))
+
+
+def _is_tuned(settings: HMC) -> bool:
+    return replace(settings, transitions=None) != HMC()
+
+
+def _walkers(joint: Joint) -> int:
+    return int(np.clip(_ENTRIES_AT_ONCE // len(joint.entries.row), _LEAST_WALKERS, _MOST_WALKERS))
 
 
 def _by_leapfrog(
@@ -116,8 +120,8 @@ def run_chains(
     progress: bool | None,
 ) -> Draws:
     search = searched(joint, rng)
-    if needs_leapfrog(joint, search, settings):
-        share = int(np.clip(draws // _DRAWS_A_WALKER, 1, max(_WALKERS // chains, 1)))
+    if needs_leapfrog(joint, search, _is_tuned(settings) or joint.evidence.homes is not None):
+        share = int(np.clip(draws // _DRAWS_A_WALKER, 1, max(_walkers(joint) // chains, 1)))
         found = _by_leapfrog(
             joint, search, settings, share * chains, -(-draws // share), rng, progress
         )
@@ -128,7 +132,7 @@ def run_chains(
             parts.append((values, records))
             bar.update(records.shape[1])
     values, records = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
-    return Draws(values, records, search.unreached)
+    return Draws(_completed(joint, search, values, rng), records, search.unreached)
 
 
 def walk(
@@ -140,9 +144,9 @@ def walk(
     progress: bool | None,
 ) -> Array:
     """At least `size` draws from many short chains, as (chains, draws, width)."""
-    return _by_leapfrog(
-        joint, search, settings, _WALKERS, max(-(-size // _WALKERS), 8), rng, progress
-    ).values
+    walkers = _walkers(joint)
+    length = max(-(-size // walkers), 8)
+    return _by_leapfrog(joint, search, settings, walkers, length, rng, progress).values
 
 
 def _resampled(
@@ -176,8 +180,8 @@ def sample(
 ) -> Array:
     """Importance resampling where it is efficient, and many short chains elsewhere."""
     search = searched(joint, rng)
-    if not needs_leapfrog(joint, search, settings):
-        return _resampled(search, size, rng, progress)
+    if not needs_leapfrog(joint, search, _is_tuned(settings)):
+        return _completed(joint, search, _resampled(search, size, rng, progress), rng)
     values = walk(joint, search, settings, size, rng, progress)
     warn_if_stuck(values[:, :, joint.has_value[0]], size, "kg.HMC(transitions=30)")
     return np.asarray(rng.permutation(values.swapaxes(0, 1).reshape(-1, joint.width)[:size]))

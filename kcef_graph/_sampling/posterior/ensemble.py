@@ -1,6 +1,7 @@
 """A joint's density as a plain function of its free columns, and emcee's walkers on it."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +40,7 @@ def _with_lookups_known(network: Network, evidence: Evidence) -> Evidence:
                 values = rule.given(network.parents(index, np.nan_to_num(known))).values[:, 0]
             is_known = is_keyed & (values >= lower[:, position]) & (values <= upper[:, position])
             lower[is_known, position] = upper[is_known, position] = values[is_known]
-    return Evidence(lower, upper, evidence.among, evidence.homes)
+    return replace(evidence, lower=lower, upper=upper)
 
 
 def _constant(network: Network, evidence: Evidence) -> float:
@@ -61,13 +62,15 @@ class LogProb:
 
     Attributes:
         columns: The free columns, in the order of a point's coordinates. A formula is not among
-            them, since it follows from the others.
+            them, since it follows from the others. Where rows share unknowns, a row's own is named
+            by a pair: its column, and the row's position in the table.
         ndim: Their number.
     """
 
-    def __init__(self, network: Network, evidence: Evidence, wanted: Array | bool = True) -> None:
+    def __init__(self, network: Network, evidence: Evidence) -> None:
         network.require_density("joint density")
         evidence = _with_lookups_known(network, evidence)
+        wanted = True if evidence.shared is None else evidence.shared
         self._joint = joint = Joint.of(network, evidence, wanted)
         self._constant = _constant(network, evidence)
         for index in np.unique(joint.entries.node[joint.entries.is_equation]).tolist():

@@ -20,10 +20,6 @@ _INNOVATIONS = np.array([1.0, 1.0, 0.6, 0.3, 0.1])
 """The values of √(1 - ρ²), of which each move takes one at random."""
 
 
-def _some_entries(term: Term, entries: Array) -> Term:
-    return Term(term.node, term.kind, *(field[entries] for field in term[2:]))
-
-
 class _Site(NamedTuple):
     """An unknown term, and the later entries that its cells reach, each with the cell's number."""
 
@@ -32,7 +28,7 @@ class _Site(NamedTuple):
 
 
 class Gibbs:
-    """The kernel for the `movable` slots of a joint that has no vector, policy or equation."""
+    """It moves the `movable` slots of a joint without unknown vectors, policies or equations."""
 
     def __init__(self, joint: Joint, movable: Array) -> None:
         self._joint = joint
@@ -41,14 +37,15 @@ class Gibbs:
             for slot in np.unique(term.parents[term.parents < movable.size]).tolist():
                 readers.setdefault(slot, []).append(k)
         self._sites = [
-            self._site(_some_entries(term, movable.take(term.own[:, 0])), readers)
+            self._site(term.take(movable.take(term.own[:, 0])), readers)
             for term in joint.terms
             if term.kind == LATENT and not self._follows(term) and movable.take(term.own).any()
         ]
 
     @staticmethod
     def suits(joint: Joint) -> bool:
-        network, nodes = joint.network, np.unique(joint.entries.node).tolist()
+        network = joint.network
+        nodes = np.unique(joint.entries.node[joint.entries.kind == LATENT]).tolist()
         is_plain = all(map(network.is_scalar, nodes)) and not network.policies
         return is_plain and not joint.has_equation.any()
 
@@ -68,7 +65,7 @@ class Gibbs:
             reached = np.where(found == child.parents, found, -1).max(axis=1)
             entries = np.flatnonzero(reached >= 0)
             cells = np.array([owners[slot] for slot in reached[entries].tolist()])
-            children.append((_some_entries(child, entries), cells))
+            children.append((child.take(entries), cells))
             if self._follows(child):
                 moved = child.own[entries, 0].tolist()
                 owners.update(zip(moved, cells.tolist(), strict=True))

@@ -15,16 +15,16 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._numerics.hmc.adaptation import DualAveraging, jittered
 from kcef_graph._numerics.hmc.integrator import leapfrog
-from kcef_graph._numerics.hmc.transition import State, accept, transition
+from kcef_graph._numerics.hmc.transition import State, no_records, transition
 from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.joint.density import Joint
-from kcef_graph._sampling.joint.sweep import sweep, unsweep
 from kcef_graph._sampling.posterior.gibbs import Gibbs
+from kcef_graph._sampling.posterior.jumps import Jumps
 from kcef_graph._sampling.posterior.search import Posterior
-from kcef_graph._sampling.weights import log_sum, resample, tempered
+from kcef_graph._sampling.weights import log_sum
 
 _DENSE_WIDTH = 50
-"""The mass matrix is dense in the first so many cells, and diagonal in the others."""
+"""The mass matrix is dense in at most so many cells, and diagonal in a row's own unknowns."""
 _FIRST_STEP = 0.5
 _MOST_STEPS = 48
 _SHORT_WARMUP = (12,)
@@ -112,10 +112,10 @@ class _Metric:
         return cls(np.linalg.cholesky(trust * correlations + (1 - trust) * np.eye(size)), scales)
 
     @classmethod
-    def within(cls, chains: Array) -> "_Metric":
+    def within(cls, chains: Array, dense_width: int) -> "_Metric":
         """From an array of shape (draws, chains, cells). Modes that lie apart do not widen it."""
         gaps = (chains - chains.mean(axis=0)).reshape(-1, chains.shape[2])
-        dense = gaps[:, :_DENSE_WIDTH]
+        dense = gaps[:, :dense_width]
         floor = 1e-6 * chains.var(axis=(0, 1)) + 1e-30
         return cls.of(dense.T @ dense / len(gaps), (gaps**2).mean(axis=0) + floor, len(gaps) / 4)
 
@@ -133,101 +133,49 @@ class _Metric:
         return np.hstack([scaled[:, :size] @ self.corner, scaled[:, size:]])
 
 
-class _Jumps:
-    """Independent proposals for the slots that `search` has covered.
-
-    The other slots keep their scores, and so follow along.
-    """
-
-    def __init__(self, joint: Joint, search: Posterior) -> None:
-        self._joint = joint
-        self._search = search
-        cells = joint.cells[0].tolist()
-        self._slots = np.array(
-            [cells.index(cell) for cell in search.joint.cells[0].tolist() if cell >= 0], np.intp
-        )
-
-    def _preset(self, labels: Array) -> Array | None:
-        if (settings := self._search.settings) is None:
-            return None
-        preset = np.full((1, len(labels), self._joint.width), np.nan)
-        preset[0][:, self._slots] = settings[labels]
-        return preset
-
-    def _weigh(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        values, factors = sweep(self._joint, scores[None], self._preset(labels))
-        return values[0], factors[0].sum(axis=1) + self._search.log_ratio(
-            scores[:, self._slots], labels
-        )
-
-    def __call__(self, values: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The values after one jump, and whether each chain took it."""
-        scores, labels = unsweep(self._joint, values[None], rng)[0], np.zeros(len(values), np.intp)
-        is_covered = np.ones(len(values), dtype=bool)
-        if (settings := self._search.settings) is not None:
-            is_fixed = ~np.isnan(settings[0])
-            matches = (values[:, None, self._slots[is_fixed]] == settings[:, is_fixed]).all(axis=2)
-            labels, is_covered = matches.argmax(axis=1), matches.any(axis=1)
-            scores[:, self._slots[is_fixed]] = 0.0
-        proposed = scores.copy()
-        proposed[:, self._slots], new_labels = self._search.propose(len(values), rng)
-        found, logs = self._weigh(np.vstack([scores, proposed]), np.r_[labels, new_labels])
-        with np.errstate(invalid="ignore"):
-            accepted = accept(logs[len(values) :] - logs[: len(values)], rng) & is_covered
-        return np.where(accepted[:, None], found[len(values) :], values), accepted
-
-    def start(self, count: int, rng: np.random.Generator) -> Array:
-        """Particles of a flattened posterior, so that chains start apart."""
-        values, logs, masses = self._search.pilot()
-        picks = resample(tempered((logs + np.log(masses + 1e-300))[None], count), count, rng)[0]
-        if len(self._slots) == self._joint.width:
-            return np.asarray(values[picks])
-        tries = 8
-        preset = np.full((1, count * tries, self._joint.width), np.nan)
-        is_random = self._search.joint.is_random[0, : len(self._slots)]
-        preset[0][:, self._slots[is_random]] = values[picks.repeat(tries)][:, : len(self._slots)][
-            :, is_random
-        ]
-        found, factors = sweep(self._joint, rng.standard_normal(preset.shape), preset)
-        best = factors[0].sum(axis=1).reshape(count, tries).argmax(axis=1)
-        return np.asarray(found[0, tries * np.arange(count) + best])
-
-
 class Chains:
     """Chains in lockstep on one problem, from starts and jumps that `search` proposes."""
 
     def __init__(
         self, joint: Joint, search: Posterior, count: int, settings: HMC, rng: np.random.Generator
     ) -> None:
-        self._joint, self._settings, self._rng = joint, settings, rng
-        self._smooth = smooth_slots(joint)
+        self._joint = joint
+        self._settings = settings
+        self._rng = rng
+        is_smooth = smooth_slots(joint)
+        shared = joint.evidence.shared
+        is_dense = is_smooth if shared is None else is_smooth & shared[joint.columns[0]]
+        self._smooth = np.r_[np.flatnonzero(is_dense), np.flatnonzero(is_smooth & ~is_dense)]
+        self._dense = min(int(is_dense.sum()), _DENSE_WIDTH)
         self._unbounded = _Unbounded.of(joint, self._smooth)
-        is_rough = joint.is_random & ~self._smooth
+        is_rough = joint.is_random & ~is_smooth
         self._gibbs = Gibbs(joint, is_rough) if is_rough.any() else None
-        self._jumps = _Jumps(joint, search)
-        self._jump_interval = 1 if settings.jumps and search.strata else 0
+        self._jumps = Jumps(joint, search)
+        self._jump_interval = int(settings.jumps)
         self.values = self._jumps.start(count, rng)
-        self._is_whole = search.joint.width == joint.width and search.efficiency > _GOOD_START
+        is_searched = np.isin(self._smooth, self._jumps.slots).all()
+        self._is_whole = bool(is_searched) and search.efficiency > _GOOD_START
         self._metric = self._first_metric(search)
-        self._step, self._steps = settings.step_size or _FIRST_STEP, settings.steps
+        self._step = settings.step_size or _FIRST_STEP
+        self._steps = settings.steps
         self._state: State | None = None
         self._done = 0
 
     def _first_metric(self, search: Posterior) -> _Metric:
         """The covariance within the heaviest component of the proposal, or else of the starts."""
-        values, weights = self.values, np.full(len(self.values), 1 / len(self.values))
+        values = self.values[:, self._smooth]
+        weights = np.full(len(values), 1 / len(values))
         if self._is_whole and search.strata:
             stratum = search.strata[int(search.shares.argmax())]
             logs = stratum.proposal.mixtures.component_logs(stratum.pilot.points)[:, 0]
             members = np.exp(logs - log_sum(logs, axis=0)) * stratum.pilot.weights[0]
             weights = members[members.sum(axis=1).argmax()]
-            values, weights = (
-                stratum.pilot.values[0, weights > 0],
-                weights[weights > 0] / weights.sum(),
-            )
-        free = self._unbounded.free(values[:, self._smooth])
+            places = (self._smooth[:, None] == self._jumps.slots).argmax(axis=1)
+            values = stratum.pilot.values[0, weights > 0][:, places]
+            weights = weights[weights > 0] / weights.sum()
+        free = self._unbounded.free(values)
         gaps = free - weights @ free
-        dense = gaps[:, :_DENSE_WIDTH]
+        dense = gaps[:, : self._dense]
         variances = weights @ gaps**2
         return _Metric.of(
             (dense.T * weights) @ dense,
@@ -254,7 +202,7 @@ class Chains:
         jumped: Array | float = np.nan
         if self._jump_interval and self._done % self._jump_interval == 0:
             self.values, accepted = self._jumps(self.values, self._rng)
-            self._state = None if accepted.any() else self._state
+            self._state = None
             jumped = accepted
         if self._gibbs:
             self.values, self._state = self._gibbs(self.values[None], 1, self._rng)[0], None
@@ -264,6 +212,11 @@ class Chains:
         """One transition of every chain. It gives their records."""
         jumped, rng = self._other_moves(), self._rng
         self._done += 1
+        if not self._smooth.size:
+            record = no_records(len(self.values))
+            record["n_steps"] = record["diverging"] = 0
+            record["acceptance_rate"] = record["jump_rate"] = jumped
+            return record
         state = self._current()
         step = jittered(np.full(state.position.shape, self._step), rng)
         steps = int(rng.integers((self._steps + 1) // 2, self._steps + 1))
@@ -293,6 +246,11 @@ class Chains:
 
     def warm_up(self) -> Iterator[None]:
         """It yields after each transition."""
+        if not self._smooth.size:
+            for _ in range(sum(_LONG_WARMUP)):
+                self.advance()
+                yield
+            return
         adapts_steps = self._settings.steps == HMC().steps
         windows = _SHORT_WARMUP if self._is_whole else _LONG_WARMUP
         self._steps = 2 if adapts_steps and self._is_whole else self._steps
@@ -309,8 +267,9 @@ class Chains:
             self._step = search.averaged
             if adapts_steps:
                 self._steps = max(1, round(0.75 * self._steps_to_turn()))
-            if number < len(windows) and self._smooth.any():
-                self._metric, self._state = _Metric.within(np.array(path[length // 3 :])), None
+            if number < len(windows):
+                self._metric = _Metric.within(np.array(path[length // 3 :]), self._dense)
+                self._state = None
                 self._step = self._settings.step_size or _FIRST_STEP
         if self._jump_interval and np.mean(jumps) < _GOOD_START:
             self._jump_interval = _JUMP_INTERVAL

@@ -8,7 +8,7 @@ run apart, each with its own proposal and its own estimate of the evidence:
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -204,7 +204,7 @@ class Posterior:
     """Either every combination of the unknowns, as `exact`, or a proposal for each of some strata.
 
     Attributes:
-        shares: How often each stratum is proposed.
+        shares: How often each stratum, or each combination, is proposed.
     """
 
     joint: Joint
@@ -217,7 +217,9 @@ class Posterior:
         cls, joint: Joint, rng: np.random.Generator, condition: Condition | None
     ) -> "Posterior":
         if is_summable(joint):
-            return cls(joint, summed(joint, condition))
+            exact = summed(joint, condition)
+            shares = exact.weights[0] + _LEAST_STRATUM_SHARE / exact.count
+            return cls(joint, exact, (), shares / shares.sum())
         found = _strata(joint)
         coordinates = [Scores()] if found is None else [Scores(own[None]) for own in found]
         count = min(_LEAST_PILOT + _PILOT_A_CELL * int(joint.is_random.sum()), _MOST_PILOT)
@@ -297,9 +299,9 @@ class Posterior:
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent points from the proposal, and the stratum of each."""
-        labels = rng.choice(len(self.strata), count, p=self.shares)
-        points = np.empty((count, self.joint.width))
-        for k in np.unique(labels).tolist():
+        labels = rng.choice(len(self.shares), count, p=self.shares)
+        points = np.zeros((count, self.joint.width))
+        for k in np.unique(labels).tolist() if self.strata else ():
             own = self.strata[k].proposal
             points[labels == k] = own.points(int((labels == k).sum()), partial(independent, rng))[0]
         return points, labels
@@ -307,15 +309,16 @@ class Posterior:
     def log_ratio(self, points: Array, labels: Array) -> Array:
         """The log of the prior's density over the proposal's, but for the strata's own prior."""
         logs = -0.5 * np.vecdot(points, points) - np.log(self.shares[labels])
-        for k in np.unique(labels).tolist():
-            logs[labels == k] -= self.strata[k].proposal.mixtures.logpdf(points[None, labels == k])[
-                0
-            ]
+        for k in np.unique(labels).tolist() if self.strata else ():
+            mixtures = self.strata[k].proposal.mixtures
+            logs[labels == k] -= mixtures.logpdf(points[None, labels == k])[0]
         return np.asarray(logs)
 
-    @property
+    @cached_property
     def settings(self) -> Array | None:
         """The values that each stratum holds fixed, as (strata, width)."""
+        if self.exact:
+            return np.asarray(settings(self.joint, self.joint.is_random & self.joint.has_value)[0])
         found = [stratum.proposal.coordinates.settings for stratum in self.strata]
         return None if found[0] is None else np.array(found)[:, 0]
 
