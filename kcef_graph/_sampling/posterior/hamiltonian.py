@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous
 from kcef_graph._numerics.hmc.adaptation import DualAveraging, jittered
@@ -21,15 +22,17 @@ from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.posterior.gibbs import Gibbs
 from kcef_graph._sampling.posterior.jumps import Jumps
 from kcef_graph._sampling.posterior.search import Posterior
-from kcef_graph._sampling.weights import log_sum
 
 _DENSE_WIDTH = 50
 """The mass matrix is dense in at most so many cells, and diagonal in a row's own unknowns."""
-_FIRST_STEP = 0.5
+_FIRST_GRADIENTS = 128
+_UNCLIPPED_SHARE = 0.95
+"""The longest gradients are shortened, so that a rare steep edge does not set the mass matrix."""
+_FIRST_STEP = 0.7
 _MOST_STEPS = 48
 _SHORT_WARMUP = (12,)
 """The transitions in each window, for chains that start from a good importance sample."""
-_LONG_WARMUP = (15, 15, 30, 15)
+_LONG_WARMUP = (10, 15, 15)
 """For other chains. The mass matrix is estimated again after every window but the last."""
 _GOOD_START = 0.05
 _JUMP_INTERVAL = 4
@@ -103,21 +106,23 @@ class _Metric:
     scales: Array
 
     @classmethod
-    def of(cls, covariance: Array, variances: Array, count: float) -> "_Metric":
-        """Correlations are shrunk as far as `count` points ask."""
-        scales = np.sqrt(np.maximum(variances, 1e-300))
-        size = len(covariance)
-        trust = count / (count + size + 5) if count < 20 * size else 1 - 1e-9
-        correlations = covariance / np.outer(scales[:size], scales[:size])
-        return cls(np.linalg.cholesky(trust * correlations + (1 - trust) * np.eye(size)), scales)
+    def of(cls, gradients: Array, dense_width: int) -> "_Metric":
+        """The mass matrix is the mean of g gᵀ over these gradients (Titsias, 2023).
 
-    @classmethod
-    def within(cls, chains: Array, dense_width: int) -> "_Metric":
-        """From an array of shape (draws, chains, cells). Modes that lie apart do not widen it."""
-        gaps = (chains - chains.mean(axis=0)).reshape(-1, chains.shape[2])
-        dense = gaps[:, :dense_width]
-        floor = 1e-6 * chains.var(axis=(0, 1)) + 1e-30
-        return cls.of(dense.T @ dense / len(gaps), (gaps**2).mean(axis=0) + floor, len(gaps) / 4)
+        For a normal law that is its precision. Unlike a covariance of positions, it is not widened
+        by modes that lie apart. Correlations are shrunk where the gradients are few.
+        """
+        sizes = np.abs(gradients).mean(axis=0)
+        sizes = np.where(sizes > 0, sizes, 1.0)
+        gradients = gradients / sizes
+        lengths = np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-300
+        gradients *= np.minimum(np.quantile(lengths, _UNCLIPPED_SHARE) / lengths, 1.0)
+        roots = np.sqrt((gradients**2).mean(axis=0))
+        roots = np.where(roots > 0, roots, 1.0)
+        dense, count = (gradients / roots)[:, :dense_width], len(gradients)
+        doubt = dense_width / (count + dense_width) if count < 10 * dense_width else 1e-9
+        correlations = (1 - doubt) * dense.T @ dense / count + doubt * np.eye(dense_width)
+        return cls(np.linalg.inv(np.linalg.cholesky(correlations)).T, 1 / (roots * sizes))
 
     def free(self, position: Array) -> Array:
         size = len(self.corner)
@@ -152,45 +157,37 @@ class Chains:
         self._gibbs = Gibbs(joint, is_rough) if is_rough.any() else None
         self._jumps = Jumps(joint, search)
         self._jump_interval = int(settings.jumps)
-        self.values = self._jumps.start(count, rng)
+        starts = self._jumps.start(max(count, _FIRST_GRADIENTS), rng)
+        self.values = starts[:count]
         is_searched = np.isin(self._smooth, self._jumps.slots).all()
         self._is_whole = bool(is_searched) and search.efficiency > _GOOD_START
-        self._metric = self._first_metric(search)
+        self._metric = self._metric_at(starts)
         self._step = settings.step_size or _FIRST_STEP
         self._steps = settings.steps
         self._state: State | None = None
         self._done = 0
 
-    def _first_metric(self, search: Posterior) -> _Metric:
-        """The covariance within the heaviest component of the proposal, or else of the starts."""
-        values = self.values[:, self._smooth]
-        weights = np.full(len(values), 1 / len(values))
-        if self._is_whole and search.strata:
-            stratum = search.strata[int(search.shares.argmax())]
-            logs = stratum.proposal.mixtures.component_logs(stratum.pilot.points)[:, 0]
-            members = np.exp(logs - log_sum(logs, axis=0)) * stratum.pilot.weights[0]
-            weights = members[members.sum(axis=1).argmax()]
-            places = (self._smooth[:, None] == self._jumps.slots).argmax(axis=1)
-            values = stratum.pilot.values[0, weights > 0][:, places]
-            weights = weights[weights > 0] / weights.sum()
-        free = self._unbounded.free(values)
-        gaps = free - weights @ free
-        dense = gaps[:, : self._dense]
-        variances = weights @ gaps**2
-        return _Metric.of(
-            (dense.T * weights) @ dense,
-            variances + 1e-12 * (variances + (variances == 0)),
-            1 / (weights @ weights),
-        )
-
-    def value_and_force(self, position: Array) -> tuple[Array, Array]:
-        points = self.values.copy()
-        points[:, self._smooth], slopes, bends = self._unbounded.values(self._metric.free(position))
+    def _value_and_gradient(self, values: Array, free: Array) -> tuple[Array, Array]:
+        """In free coordinates for the smooth slots. The others keep their `values`."""
+        points = values.copy()
+        points[:, self._smooth], slopes, bends = self._unbounded.values(free)
         points[~(np.abs(points[:, self._smooth]) < 1e150).all(axis=1)] = np.nan
         logs, gradient = self._joint.value_and_gradient(points)
-        force = self._metric.force(np.nan_to_num(gradient[:, self._smooth] * slopes) + bends)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return logs + np.log(slopes).sum(axis=1), force
+            logs = logs + np.log(slopes).sum(axis=1)
+        return logs, np.nan_to_num(gradient[:, self._smooth] * slopes) + bends
+
+    def _metric_at(self, values: Array) -> _Metric:
+        if not self._smooth.size:
+            return _Metric(np.empty((0, 0)), np.empty(0))
+        free = self._unbounded.free(values[:, self._smooth])
+        parts = blocks(len(values), len(self.values))
+        gradients = [self._value_and_gradient(values[k], free[k])[1] for k in parts]
+        return _Metric.of(np.concatenate(gradients), self._dense)
+
+    def value_and_force(self, position: Array) -> tuple[Array, Array]:
+        logs, gradient = self._value_and_gradient(self.values, self._metric.free(position))
+        return logs, self._metric.force(gradient)
 
     def _current(self) -> State:
         if self._state is None:
@@ -261,14 +258,14 @@ class Chains:
                 if self._settings.step_size is None:
                     search = search.update(float(record["acceptance_rate"].mean()))
                     self._step = search.current
-                path.append(self._unbounded.free(self.values[:, self._smooth]))
+                path.append(self.values)
                 jumps.append(record["jump_rate"])
                 yield
             self._step = search.averaged
             if adapts_steps:
                 self._steps = max(1, round(0.75 * self._steps_to_turn()))
             if number < len(windows):
-                self._metric = _Metric.within(np.array(path[length // 3 :]), self._dense)
+                self._metric = self._metric_at(np.concatenate(path[length // 3 :]))
                 self._state = None
                 self._step = self._settings.step_size or _FIRST_STEP
         if self._jump_interval and np.mean(jumps) < _GOOD_START:

@@ -34,7 +34,7 @@ class Jumps:
             weights = tempered((logs + np.log(masses))[None], count)
         values = values[resample(weights, count, rng)[0]]
         if not self._rows:
-            return values
+            return np.asarray(values)
         values = self._rows.completed(values, rng)
         is_possible = ~np.isnan(values).any(axis=1)
         if not is_possible.any():
