@@ -8,6 +8,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.limits import MIN_ROWS
+from kcef_graph._data.observation import LOWER, UPPER, is_range
 from kcef_graph._data.schema import Schema
 from kcef_graph._fit.columns import estimator_for
 from kcef_graph._fit.options import KCEF
@@ -78,7 +79,31 @@ class RelationEstimator:
         complete = ~np.isnan(codes[:, relation.parents]).any(axis=1)
         batch, y = relation.law.given(codes[complete]), sample.values[complete, self.output]
         broken = np.isinf(batch.logpdf(y, np.arange(len(y)))) & ~np.isnan(batch.values[:, 0])
-        return np.array(len(y)), np.array(broken.sum())
+        ranged = self._broken_in_ranges(relation, sample)
+        return np.array(len(y) + len(ranged)), np.array(broken.sum() + ranged.sum())
+
+    def _broken_in_ranges(self, relation: Relation, sample: Sample) -> Array:
+        """For each row with a range among the relation's parents, whether either end breaks it.
+
+        The exact cells alone would miss a label, or a number, that stands for "not detected".
+        """
+        if sample.notes is None:
+            return np.zeros(0, dtype=bool)
+        ends = np.stack([sample.values, sample.values])
+        for place, position in enumerate(self.schema.noted):
+            notes = sample.notes[:, place]
+            rows = is_range(notes)
+            bounds = self.schema.columns[position].bounds
+            ends[:, rows, position] = notes[rows][:, [LOWER, UPPER]].clip(*bounds).T
+        lower, upper = ends[:, :, self.inputs]
+        widths = (upper - lower)[:, relation.parents]
+        rows = (widths > 0).any(axis=1) & ~np.isnan(widths).any(axis=1)
+        y = sample.values[rows, self.output]
+        with np.errstate(all="ignore"):
+            scores = [
+                relation.law.given(end[rows]).logpdf(y, np.arange(len(y))) for end in (lower, upper)
+            ]
+        return np.asarray(~np.isfinite(scores).all(axis=0))
 
     def _completed(self, law: Exact, rng: np.random.Generator) -> Exact | Tabled:
         """Learn from one row for each key of a lookup what a key that it lacks would give."""
