@@ -1,4 +1,4 @@
-"""A time that closely follows another, as a discharge does an admission, recorded by their gap."""
+"""A column that is recorded by its gap from another, as a discharge follows an admission."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from kcef_graph._common.types import Array
-from kcef_graph._data.kinds import Continuous
+from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import Owners
@@ -17,10 +17,14 @@ from kcef_graph._synthesis.showing import Showable
 _LEAST_ROWS = 10
 _MOST_SPREAD = 0.25
 """A time follows another if their gap has at most this share of its own spread."""
+_LEAST_TIES = 0.1
+_MOST_CHANCE_TIES = 0.01
+"""A whole number follows another that it often equals, although it seldom would by chance. So do
+two times that are censored on the same day."""
 
 
 def _gaps(schema: Schema, matrix: Array, origin: int, position: int) -> Array:
-    """In steps. NaN where a time is blank, or is a placeholder such as 9999-12-31."""
+    """In steps. NaN where a cell is blank or on a bound, as a placeholder like 9999-12-31 is."""
     gaps = matrix[:, position] - matrix[:, origin]
     for k in (origin, position):
         gaps[np.isin(matrix[:, k], schema.columns[k].bounds)] = np.nan
@@ -33,18 +37,34 @@ def _have_equal_steps(first: Column, second: Column) -> bool:
     return (first.clock.step, first.clock.months) == (second.clock.step, second.clock.months)
 
 
+def _are_whole(*columns: Column) -> bool:
+    return all(isinstance(column.kind, Integer) and not column.clock for column in columns)
+
+
+def _are_tied(origins: Array, values: Array) -> bool:
+    ordered = np.sort(origins)
+    matches = ordered.searchsorted(values, "right") - ordered.searchsorted(values)
+    is_tie = origins == values
+    by_chance = (matches - is_tie).mean() / len(values)
+    return bool(is_tie.mean() >= _LEAST_TIES and by_chance <= _MOST_CHANCE_TIES)
+
+
 def find_origin(schema: Schema, cells: Array, position: int, parents: Array) -> int | None:
-    """The parent that a column of times follows most closely, if it follows any."""
+    """The parent that a column follows most closely, if it follows any."""
     spreads = {}
     for parent in parents.tolist():
-        if not _have_equal_steps(schema.columns[parent], schema.columns[position]):
+        pair = schema.columns[parent], schema.columns[position]
+        are_times = _have_equal_steps(*pair)
+        if not (are_times or _are_whole(*pair)):
             continue
         gaps = _gaps(schema, cells, parent, position)
         known = ~np.isnan(gaps)
         if known.sum() < _LEAST_ROWS:
             continue
         spread = median_abs_deviation(gaps[known])
-        if spread < _MOST_SPREAD * median_abs_deviation(cells[known, position]):
+        values = cells[known, position]
+        is_close = are_times and spread < _MOST_SPREAD * median_abs_deviation(values)
+        if is_close or _are_tied(cells[known, parent], values):
             spreads[parent] = spread
     return min(spreads, key=spreads.__getitem__, default=None)
 
