@@ -13,7 +13,7 @@ from kcef_graph._common.errors import DataError
 from kcef_graph._data.cells import number, tidy
 from kcef_graph._data.kinds import Categorical, Continuous, Declared, Integer, Time
 from kcef_graph._data.names import suggest
-from kcef_graph._data.ranges import Between
+from kcef_graph._data.ranges import Between, span_of
 from kcef_graph._data.schema import Column
 from kcef_graph._data.types import Companions
 from kcef_graph._laws.inputs import input_names, with_inputs
@@ -177,6 +177,8 @@ def evidence(texts: Iterable[str], model: Model) -> dict[Hashable, object]:
         first, *others = targets[name]
         if ".." in text and not others and text not in map(str, first.levels):
             return _range(first, text)
+        if not (others or first.levels) and span_of(text) is not None:
+            return text
         return _value(targets[name], text)
 
     return _collect("--given", texts, list(targets), read)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -31,8 +32,17 @@ _REMEDIES = {
     "with weights=": "with --weights",
     "keep weights= and add counts=False": "keep --weights and add --no-counts",
     "with do=": "with --do",
+    "with given=": "with --given",
+    "with level=": "with --level",
+    "horizon=": "--horizon",
+    "quantile=": "--quantile",
+    "as events= said": "as --events said",
+    "as entry= said": "as --entry said",
+    "as exposure= said": "as --exposure said",
+    "declare the column kg.Integer()": "pass --column NAME=integer",
     "declare the column's kind in columns=": "declare the column's type with --column",
 }
+_EVENT_CODE = re.compile(r"events=\{'?(.+?)'?: \('?(.+?)'?, code\)\}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -70,6 +80,7 @@ def _explain(error: Exception) -> str:
 def _say(kind: str, message: str) -> None:
     for python, shell in _REMEDIES.items():
         message = message.replace(python, shell)
+    message = _EVENT_CODE.sub(r"--events \1=\2:CODE", message)
     line = " ".join(part.strip() for part in message.splitlines() if part.strip())
     click.echo(
         f"{kind}: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), err=True

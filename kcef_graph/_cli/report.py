@@ -228,7 +228,10 @@ def _conditionals(
 
 def _conditional(node: Node, rows: pd.DataFrame, seed: int) -> str:
     figure = _figure(5.4, 3.7)
-    plots.conditional(node, data=rows, ax=figure.subplots(), rng=seed)
+    # The picture's own grid passes the end of any follow-up, of which the draws have warned.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The answer concerns", ExtrapolationWarning)
+        plots.conditional(node, data=rows, ax=figure.subplots(), rng=seed)
     return html.image(figure, f"The fitted distribution of {node.columns[0]}, with the data")
 
 

@@ -10,6 +10,8 @@ _MOST_ITEMS, _FORM = 6, ".3f"
 _FORMS = {
     "lower": ".8g",
     "upper": ".8g",
+    "seen_from": ".8g",
+    "seen_to": ".8g",
     "ess": ".0f",
     "pvalue": ".2g",
     "pit_pvalue": ".2g",
@@ -38,19 +40,19 @@ def cell(value: Any, form: str = _FORM) -> str:
     return visible(value)
 
 
-def text_columns(table: pd.DataFrame) -> list[tuple[str, list[str], bool]]:
+def text_columns(table: pd.DataFrame, form: str | None = None) -> list[tuple[str, list[str], bool]]:
     """The heading, cells and right alignment of the index and of each column that is not blank."""
     columns = [(str(table.index.name), list(map(visible, table.index)), False)]
     for name, values in table.items():
-        if any(cells := [cell(value, _FORMS.get(str(name), _FORM)) for value in values]):
+        if any(cells := [cell(value, form or _FORMS.get(str(name), _FORM)) for value in values]):
             columns.append((str(name), cells, values.dtype.kind in "iuf"))
     return columns
 
 
-def plain_table(table: pd.DataFrame) -> str:
-    """Aligned columns for a terminal."""
+def plain_table(table: pd.DataFrame, form: str | None = None) -> str:
+    """Aligned columns for a terminal. `form` is the format of all figures, if they share one."""
     padded = []
-    for heading, cells, right in text_columns(table):
+    for heading, cells, right in text_columns(table, form):
         width = max(map(len, [heading, *cells]))
         padded.append([c.rjust(width) if right else c.ljust(width) for c in [heading, *cells]])
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -25,7 +25,7 @@ from kcef_graph._data.observation import (
     is_range,
     plain_notes,
 )
-from kcef_graph._data.ranges import Span, find_spans
+from kcef_graph._data.ranges import Span, find_spans, span_of
 
 UNSEEN = -1.0
 _DISALLOWED = "Correct the value, or fit a model that allows it."
@@ -287,6 +287,11 @@ class Column:
         """The codes of values imposed on the column. Any number will do, but no new label."""
         if self.levels and not self.is_spaced:
             return self.encode(values, strict=True)
+        if span_of(values) is not None:
+            raise DataError(
+                f"Column {self.name!r} cannot be set to the range {values!r}. Give one value, or "
+                "condition on the range with given=."
+            )
         return self._codes_and_faults(values)[1]
 
     def decode(self, codes: Any) -> pd.Series:

@@ -67,4 +67,5 @@ def warn_of_draws(schema: Schema, matrix: Array, weights: Array | None = None) -
         lower, upper = _open_ends(column)
         for is_above, is_far in ((False, codes < lower), (True, codes > upper)):
             if (share := np.average(is_far, weights=weights)) > UNSEEN_SHARE:
-                _warn(column, is_above, f"{share:.0%} of the draws lie in a tail that was not seen")
+                what = f"{share:.0%} of the rows were drawn in a tail that was not seen"
+                _warn(column, is_above, what)

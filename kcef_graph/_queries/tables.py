@@ -18,6 +18,7 @@ from kcef_graph._laws.factor import warn_outside
 from kcef_graph._laws.inputs import network_observed_as, noted_ends
 from kcef_graph._laws.network import Network
 from kcef_graph._queries import counterfactual as ranks
+from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.interventions import Do
 from kcef_graph._sampling.ancestral import complete, exact_sampler
 from kcef_graph._sampling.joint.evidence import Evidence
@@ -167,6 +168,7 @@ def impute(
     filled = with_gaps_drawn(wider, evidence, rng, progress, effort)
     changed = ~evidence.observed | (filled == wider.fixed)
     own = np.s_[:, : len(network.owner)]
+    warn_of_draws(network.schema, np.where(changed, filled, np.nan)[own])
     return _rewritten(network.schema, frame, filled[own], changed[own])
 
 
@@ -178,7 +180,9 @@ def counterfactual(
     warn_of_parents(wider, evidence.known)
     factual = with_gaps_drawn(wider, evidence, rng, None)
     altered = ranks.counterfactual(wider, factual, frame.index, do, rng)
-    return _rewritten(wider.schema, frame, altered, altered != factual)
+    changed = altered != factual
+    warn_of_draws(wider.schema, np.where(changed, altered, np.nan))
+    return _rewritten(wider.schema, frame, altered, changed)
 
 
 def with_ranges_drawn(cells: Cells, rng: np.random.Generator) -> Array:

@@ -25,9 +25,10 @@ def cohort(run):
 
 
 def test_a_model_of_a_cohort(run, cohort):
-    run("fit", "cohort.csv", "-o", "m", "--events", "time=status").assert_error("neither true")
+    run("fit", "cohort.csv", "-o", "m", "--events", "time=status").assert_error("time=status:CODE")
     graph = "arm -> time; arm -> falls; arm -> lead"
-    assert run("fit", "cohort.csv", "-o", "m", "--graph", graph, *OPTIONS).status == 0
+    assert "seen_to" in run("fit", "cohort.csv", "-o", "m", "--graph", graph, *OPTIONS).out
+    assert run("sample", "m", "-n", 50, "--given", "lead=<0.6").table["lead"].max() < 0.6
     scores = run("score", "m", "cohort.csv").table["logpdf"]
     np.testing.assert_allclose(scores, kg.load("m").logpdf(cohort))
     draws = run("sample", "m", "--given", "years=100", "--seed", 0).table
@@ -48,5 +49,8 @@ def test_a_synthetic_cohort_and_an_effect(run, cohort):
     assert (made.table["lead"] == "<0.6").any()
     question = ("--graph", "arm -> time", "--treatment", "arm", "--outcome", "time")
     found = run("effect", "cohort.csv", *question, *OPTIONS[:2], "--horizon", 3, "--scale", "ratio")
+    run("effect", "cohort.csv", *question, *OPTIONS[:2]).assert_error("Give a --horizon")
+    declared = (*question, "--horizon", 3, "--column", "time=categorical")
+    run("effect", "cohort.csv", *declared).assert_error("and so no horizon")
     passed = (cohort["time"] > 3).groupby(cohort["arm"]).mean()
     assert float(found.out.split()[1]) == pytest.approx(passed[1] / passed[0], rel=0.03)

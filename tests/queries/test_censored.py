@@ -112,7 +112,7 @@ def test_hazards_and_restricted_means(law):
     np.testing.assert_allclose(ours.restricted_mean(at[:, None])[:, 0], areas, rtol=1e-6)
 
 
-def test_answers_beyond_the_follow_up_say_so(fitted):
+def test_answers_beyond_the_follow_up_say_so(fitted, table):
     law = fitted["time"].given({"x": 1})
     with warnings.catch_warnings(action="error"):
         law.sf(6), law.restricted_mean(6), law.ppf(0.2), fitted.probability({"lead": "<0.6"})
@@ -122,6 +122,8 @@ def test_answers_beyond_the_follow_up_say_so(fitted):
         lambda: law.ppf(0.9),
         lambda: fitted.sample(100, rng=0),
         lambda: fitted.expectation("time"),
+        lambda: fitted.impute(table, rng=0),
+        lambda: fitted.counterfactual(table, {"x": 1}, rng=0),
         lambda: fitted.probability({"time": kg.Between(7, None)}),
     ):
         with pytest.warns(kg.ExtrapolationWarning, match="Above 6 the training cells of 'time'"):
@@ -190,3 +192,38 @@ def test_a_synthetic_table_is_as_recorded(table):
     assert made["claims"].corr(made["years"]) > 0.25
     lone = table["time"][~table["time"].duplicated(keep=False)]
     assert not made["time"].isin(lone).any()
+
+
+def test_two_times_that_end_together_do_so_in_a_synthetic_table():
+    rng = np.random.default_rng(0)
+    relapse, end = rng.exponential(900, 400).round(), rng.integers(200, 2000, 400)
+    death = relapse + rng.exponential(400, 400).round()
+    table = pd.DataFrame({"relapse": relapse.clip(max=end), "death": death.clip(max=end)})
+    table = table.assign(relapsed=relapse < end, died=death < end)
+    made = kg.synthesize(table, 1500, events={"relapse": "relapsed", "death": "died"})
+    is_tied = made["relapse"] == made["death"]
+    assert is_tied.mean() == pytest.approx((relapse >= end).mean(), abs=0.05)
+    assert is_tied[made["relapsed"]].mean() < 0.15
+
+
+@pytest.mark.parametrize("column", ["label", "number"])
+def test_what_stands_for_an_undetected_value_is_no_exact_relation(table, column):
+    lead = pd.to_numeric(table["lead"], errors="coerce")
+    label = np.select([lead < 2, lead >= 2], ["low", "high"], "none")
+    rows = table[["lead"]].assign(child=label if column == "label" else lead.fillna(0))
+    undetected = rows["child"][lead.isna()].iloc[0]
+    found = kg.fit(rows).probability({"child": undetected})
+    assert found.value == pytest.approx(lead.isna().mean(), abs=0.04)
+
+
+def test_bands_that_hold_each_range_whole_are_an_exact_relation():
+    age = np.arange(400) % 60 + 40
+    cells = np.where(age < 90, age.astype(str), "90+")
+    model = kg.fit({"age": cells, "band": np.where(age < 65, "working", "retired")})
+    assert model.summary().loc["band", "type"] == "formula"
+
+
+def test_a_range_cannot_be_set(fitted):
+    for cell in ("<0.6", kg.Between(1, 2)):
+        with pytest.raises(kg.DataError, match=r"'lead' cannot be set to the range.*given="):
+            fitted.sample(1, do={"lead": cell})

@@ -22,8 +22,9 @@ from kcef_graph._cli.output import Output, emit, protect_inputs, table_output
 if TYPE_CHECKING:
     import pandas as pd
 
-_SUMMARY = ["type", "lower", "upper", "atoms", "rows", "gain", "parents"]
+_SUMMARY = ["type", "lower", "upper", "atoms", "seen_from", "seen_to", "rows", "gain", "parents"]
 _DIAGNOSIS = ["ok", "cdf_pvalue", "r_hat", "ess", "acceptance_rate", "divergences", "reason"]
+_FIGURES = ".4g"
 _DEMO_ROWS = 1000
 _DEMO_DRAWS = 500
 _ROLE_COLUMNS = 3
@@ -176,6 +177,12 @@ def _training(
     show_default=True,
 )
 @option("--by", metavar="NAME", help="Give the effect at each level of this column too.")
+@option(
+    "--column",
+    multiple=True,
+    metavar="NAME=TYPE",
+    help="Set a column's type, as in `fit`. Repeatable.",
+)
 @option("--doses", is_flag=True, help="The treatment is a dose: print the mean outcome along it.")
 @row_options
 @encoding
@@ -194,6 +201,7 @@ def effect(
     horizon: str | None,
     scale: Literal["difference", "ratio", "odds"],
     by: str | None,
+    column: tuple[str, ...],
     doses: bool,
     encoding: str | None,
     seed: int,
@@ -202,13 +210,14 @@ def effect(
     **said: Unpack[RowOptions],
 ) -> None:
     """Estimate the effect of a treatment on an outcome in the table DATA, with a 95% interval."""
-    from kcef_graph._cli.assignments import roles
+    from kcef_graph._cli.assignments import kinds, label_names, roles
     from kcef_graph._common.text import plain_table, visible
     from kcef_graph._data.files.reading import Reading
     from kcef_graph._data.files.tables import read_table
     from kcef_graph._data.roles import Roles
 
-    table = read_table(data, Reading(encoding, numbered=True))
+    labels = dict.fromkeys(label_names(column), ())
+    table = read_table(data, Reading(encoding, labels=labels, numbered=True))
     rows = roles(said, list(table))
     table = Roles(**rows).blanked(table)
     del rows["na_values"]
@@ -220,6 +229,7 @@ def effect(
         raise click.UsageError("Give only one of --horizon, --exposure, and --quantile or --level.")
     study = table, graph, treatment, outcome
     shared: dict[str, Any] = {"level": level, "horizon": horizon, **rows, "rng": seed}
+    shared["columns"] = kinds(column, list(table))
     work = Work(n_jobs=n_jobs, progress=progress)
     if doses:
         if values or quantile or by or among != "all" or scale != "difference":
@@ -228,7 +238,8 @@ def effect(
                 "and --by."
             )
         curve = kg.dose_response(*study, **shared, **work)
-        echo(plain_table(curve.set_index(curve["dose"].map("{:.4g}".format)).drop(columns="dose")))
+        curve = curve.set_index(curve["dose"].map("{:.4g}".format)).drop(columns="dose")
+        echo(plain_table(curve, _FIGURES))
         return
     shared |= {"values": values, "among": among, "quantile": quantile, "scale": scale, "by": by}
     found = kg.effect(*study, **shared, **work)
@@ -236,6 +247,6 @@ def effect(
     echo("95% interval    {:.4g} to {:.4g}".format(*found.interval()))
     echo(f"adjusted for    {', '.join(map(visible, found.adjusted_for)) or 'nothing'}")
     echo(f"overlap         {found.overlap:.1%} of rows")
-    echo(f"\nThis is {visible(found.description, 400)}.\n\n{plain_table(found.arms)}")
+    echo(f"\nThis is {visible(found.description, 400)}.\n\n{plain_table(found.arms, _FIGURES)}")
     if found.by is not None:
-        echo(f"\n{plain_table(found.by)}")
+        echo(f"\n{plain_table(found.by, _FIGURES)}")

@@ -10,6 +10,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, DataWarning, warn
 from kcef_graph._common.parallel import single_threaded, streams
 from kcef_graph._common.types import Array, Seed
+from kcef_graph._data.cells import plain
 from kcef_graph._data.names import listing, name_index
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.support import FEW_VALUES
@@ -165,7 +166,7 @@ def _by_level(
     too_small = []
     for k, found in enumerate(zip(*splits, strict=True)):
         if None in found:
-            too_small.append(index[k])
+            too_small.append(plain(index[k]))
             continue
         comparison = Comparison.pooled(found, contrast.study.imputer is not None)
         _check_signs(contrast, comparison, scale)

@@ -7,6 +7,7 @@ import numpy as np
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
+from kcef_graph._data import cells
 from kcef_graph._data.names import listing
 from kcef_graph._data.schema import Column
 from kcef_graph._laws.protocol import Batch
@@ -36,6 +37,8 @@ class Outcome(NamedTuple):
                 f"The outcome {column.name!r} has the levels {listing(column.levels)}, and so no "
                 "horizon. Choose one with level=, or declare the column kg.Integer()."
             )
+        if isinstance(horizon, str) and not column.clock and cells.number(horizon) is None:
+            raise DataError(f"horizon= must be a number, in the units of {column.name!r}.")
         codes = column.encode_setting(horizon)
         if len(codes) != 1 or np.isnan(codes[0]):
             raise DataError(f"horizon= must be one value of {column.name!r}, not {horizon!r}.")
