@@ -12,6 +12,7 @@ from kcef_graph._compare.discrepancy import mmd, relative_similarity
 from kcef_graph._compare.likelihood import compare
 from kcef_graph._data.dag import read_graph
 from kcef_graph._data.kinds import Categorical, Continuous, Integer, Time
+from kcef_graph._data.lags import History, Lag
 from kcef_graph._data.ranges import Between
 from kcef_graph._fit.options import KCEF
 from kcef_graph._model.api import define, fit, fit_conditional, load
@@ -50,9 +51,11 @@ __all__ = [
     "Formula",
     "GaussianKernel",
     "GraphError",
+    "History",
     "Integer",
     "InverseCDF",
     "Kernel",
+    "Lag",
     "Law",
     "Model",
     "ModelFileError",

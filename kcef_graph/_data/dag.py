@@ -16,6 +16,7 @@ from kcef_graph._data.files.graphs.edges import BIDIRECTED
 from kcef_graph._data.files.graphs.formats import is_graph_text, parse_graph
 from kcef_graph._data.files.graphs.tabular import from_frame
 from kcef_graph._data.infer import infer_schema
+from kcef_graph._data.lags import refuse_past
 from kcef_graph._data.names import suggest
 from kcef_graph._data.types import Graph, Kinds
 
@@ -214,6 +215,7 @@ def graph_over(graph: Any, frame: pd.DataFrame, kinds: Kinds) -> nx.DiGraph:
     if not is_keyword(graph):
         _refuse_unknown_word(graph)
         graph = with_hidden_causes(graph, frame.columns)
+        refuse_past(graph, frame.columns)
     if (names := graph_columns(graph)) is None:
         names = list(infer_schema(frame, None, kinds).names)
     dag, result = build_dag(graph, names), nx.DiGraph()

@@ -43,7 +43,7 @@ class FitPlan(Intake):
     ) -> "FitPlan":
         """The plan to fit all nodes but those that are `kept` as they are."""
         schema = _with_vector_nodes(intake.schema, dag, intake.kinds)
-        options = _options(schema, dag, estimators, kept)
+        options = node_options(schema, dag, estimators, kept)
         tasks = {
             index: NodeTask.of(schema, dag, index, options.get(name))
             for index, name in enumerate(dag.nodes)
@@ -98,7 +98,7 @@ def _with_vector_nodes(schema: Schema, dag: Dag, declared: Kinds) -> Schema:
     )
 
 
-def _options(
+def node_options(
     schema: Schema, dag: Dag, estimators: Estimators, kept: Container[Hashable]
 ) -> Mapping[Hashable, KCEF | None]:
     chosen = estimators if isinstance(estimators, Mapping) else dict.fromkeys(dag.nodes, estimators)

@@ -1,7 +1,7 @@
 """The functions that make a model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import pandas as pd
 
@@ -13,9 +13,11 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Companions, Graph, Kinds, PerRow, Table
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.plan import Estimators
-from kcef_graph._model import training
+from kcef_graph._model import series_training, training
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
+from kcef_graph._model.series import SeriesModel
+from kcef_graph._series.process import Process
 from kcef_graph._stating.assembly import EMPTY, assemble
 from kcef_graph._stating.forms import Nodes, forms_of
 
@@ -51,6 +53,7 @@ def fit(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    time: Hashable = None,
     events: Companions = None,
     entry: Companions = None,
     exposure: Companions = None,
@@ -82,6 +85,8 @@ def fit(
         groups: A column's name, or one label for each row. Rows of one group are held out together,
             unless the graph names that column as a node. By default they are any identifier that
             repeats, and `False` says that there are none.
+        time: The column that orders the rows, within each of the groups: numbers or dates. A parent
+            may then be a `kg.Lag` or a `kg.History`, and a keyword graph chooses those itself.
         events: Maps a time to the column that says whether it ended in an event, as in
             `{"time": "died"}`. Where that is false or 0, the time is only known to be greater.
             Other codes must be named, as in `{"time": ("status", 2)}`.
@@ -115,6 +120,9 @@ def fit(
         entry=entry,
         exposure=exposure,
     )
+    if time is not None:
+        arguments = (stated, columns, estimator, roles, rng, n_jobs, progress)
+        return SeriesModel(*series_training.fit(data, graph, time, *arguments))
     return Model(
         *training.fit(data, graph, stated, columns, estimator, roles, rng, n_jobs, progress)
     )
@@ -202,4 +210,5 @@ def load(path: str | os.PathLike[str], *, nodes: Nodes | None = None) -> Model:
     """
     from kcef_graph._storage import archive
 
-    return Model(*archive.load(path, {} if nodes is None else forms_of(nodes)))
+    held, roles = archive.load(path, {} if nodes is None else forms_of(nodes))
+    return SeriesModel(held, roles) if isinstance(held, Process) else Model(held, roles)

@@ -14,25 +14,28 @@ from kcef_graph._data.schema import Column
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.summary import describe
+from kcef_graph._stating.forms import Placed
 
 _MOST_ROWS, _MOST_LETTERS = 40, 120
 _GAIN = "gain: held-out nats per row above a linear Gaussian model, or above the levels' shares."
 
 
 def model_html(network: Network) -> str:
+    edges = sum(map(len, network.dag.parents))
+    pairs = zip(network.nodes, network.own, strict=True)
+    nodes = [Placed(node, network.ranges[:, own]) for node, own in pairs]
+    return nodes_html(f"Model of {len(nodes):,} nodes and {edges:,} edges", nodes)
+
+
+def nodes_html(title: str, nodes: list[Placed]) -> str:
     """A line for each node."""
-    nodes, edges = network.nodes, sum(map(len, network.dag.parents))
-    shown = {
-        f.name: _facts(f, network.ranges[:, own])
-        for f, own in zip(nodes[:_MOST_ROWS], network.own, strict=False)
-    }
-    notes = [f"Only the first {_MOST_ROWS} nodes are shown; see summary()."] * (
-        len(shown) < len(nodes)
-    )
-    notes += [_GAIN] * any(np.isfinite(node.report.gain) for node in nodes)
-    return _page(
-        f"Model of {len(nodes):,} nodes and {edges:,} edges", [_table(shown, "node")], notes
-    )
+    shown = {node.name: _facts(node, span) for node, span in nodes[:_MOST_ROWS]}
+    notes = []
+    if len(shown) < len(nodes):
+        notes.append(f"Only the first {_MOST_ROWS} nodes are shown; see summary().")
+    if any(np.isfinite(node.report.gain) for node, _ in nodes):
+        notes.append(_GAIN)
+    return _page(title, [_table(shown, "node")], notes)
 
 
 def node_html(node: Factor, ranges: Array | None) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 import networkx as nx
 import pandas as pd
 
-from kcef_graph._common.errors import check_count
+from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.types import Seed
-from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._laws.network import Network
@@ -19,6 +18,7 @@ from kcef_graph._model.node import Node
 from kcef_graph._model.rowwise import Rowwise
 from kcef_graph._queries.interventions import Do, intervene
 from kcef_graph._queries.summary import summarise
+from kcef_graph._sampling.samplers import NodeSampler
 from kcef_graph._stating.assembly import assemble
 from kcef_graph._stating.forms import Nodes, forms_of
 
@@ -41,6 +41,9 @@ class Model(Asking, Rowwise):
     - `sampler` is `kg.HMC()`, `kg.InverseCDF()` or `kg.Emcee()`.
     - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
     - `progress` says whether to show a bar; `None` shows one on a terminal or in a notebook.
+
+    A model that was fitted with `time=` takes each row given the rows before it. It draws with
+    `forecast`, and refuses the methods that would take rows as independent.
 
     They raise `GraphError` for an unknown node, `DataError` for an absent column, a value that
     cannot be used or impossible evidence, and `ValueError` for a count that is too small.
@@ -161,6 +164,17 @@ class Model(Asking, Rowwise):
             entry=entry,
             exposure=exposure,
         )
+        return self._refitted(data, nodes, roles, rng, n_jobs, progress)
+
+    def _refitted(
+        self,
+        data: Table,
+        nodes: Iterable[Hashable] | None,
+        roles: Roles,
+        rng: Seed,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> "Model":
         trained = training.refit(
             self._network, self._roles, data, nodes, roles, rng, n_jobs, progress
         )
@@ -207,10 +221,64 @@ class Model(Asking, Rowwise):
             entry=entry,
             exposure=exposure,
         )
+        return self._replicates(data, count, roles, rng, n_jobs, progress)
+
+    def _replicates(
+        self,
+        data: Table,
+        count: int,
+        roles: Roles,
+        rng: Seed,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> list["Model"]:
         networks, roles = training.bootstrap(
             self._network, self._roles, data, count, roles, rng, n_jobs, progress
         )
         return [Model(network, roles) for network in networks]
+
+    def forecast(
+        self,
+        history: Table | None,
+        steps: int,
+        draws: int = 1000,
+        *,
+        do: Do = None,
+        given: Table | None = None,
+        sampler: NodeSampler | None = None,
+        encoding: str | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Whole paths of a model that was fitted with `time=`; by default, by ancestral HMC.
+
+        Args:
+            history: The rows so far. Each group goes on from its last. With `None`, a new group
+                goes from its start.
+            steps: How many rows each path has.
+            draws: How many paths each group gets.
+            do: It acts at every step. A value may also be a list with one for each step, in which
+                a blank leaves the node alone. A policy may have a `kg.Lag` among its parents.
+            given: Future values that are known: a table with the time, and perhaps the groups; or
+                a mapping like `do`'s. Where visits are irregular, its times are the next visits.
+
+        Returns:
+            The model's columns, indexed by (group, draw, time), or by (draw, time) without groups.
+
+        Raises:
+            DataError: The model has no time, a time repeats, or no path has the given values.
+
+        >>> series = table.assign(day=range(300))
+        >>> walk = kg.fit(series, "x -> y; y[-1] -> y", time="day")
+        >>> paths = walk.forecast(series, 2, do={"x": [1, -1]}, rng=0)
+        >>> paths["y"].groupby("day").mean().round().to_dict()
+        {300: 2.0, 301: -2.0}
+        """
+        raise DataError(
+            "The model takes its rows as independent, and so has nothing to forecast. Name the "
+            "column that orders them, as in kg.fit(data, time='week')."
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one pickle-free file that `kg.load` opens. It contains training rows.
@@ -241,4 +309,4 @@ def roles_of(model: Model) -> Roles:
 
 def frame_for(model: Model, data: Table, encoding: str | None) -> pd.DataFrame:
     """A table as the model's own methods would read it, for the rest of the package."""
-    return model_frame(data, network_of(model).schema, model._roles, encoding)
+    return model._frame(data, encoding)

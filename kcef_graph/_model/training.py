@@ -16,6 +16,7 @@ from kcef_graph._data.dag import Dag, as_graph, build_dag, explicit_graph, graph
 from kcef_graph._data.frames import as_frame, from_columns
 from kcef_graph._data.infer import infer_schema
 from kcef_graph._data.kinds import Declared
+from kcef_graph._data.lags import refuse_past
 from kcef_graph._data.names import locate, one_or_many
 from kcef_graph._data.observation import Observation
 from kcef_graph._data.partitions import is_partitioned
@@ -39,7 +40,7 @@ from kcef_graph._structure.search import learn
 Forms = Mapping[Hashable, Form]
 
 
-def _with_formulas(
+def with_formulas(
     frame: pd.DataFrame,
     needed: Iterable[Hashable],
     stated: Mapping[Hashable, object],
@@ -52,7 +53,7 @@ def _with_formulas(
         if not isinstance(formula, Formula) or not formula.parents or locate([name], frame.columns):
             continue
         others = {other: form for other, form in stated.items() if other != name}
-        frame = _with_formulas(frame, formula.parents, others, kinds, roles)
+        frame = with_formulas(frame, formula.parents, others, kinds, roles)
         declared = {k: kind for k, kind in (kinds or {}).items() if k in formula.parents}
         blanked = roles.within(frame.columns).blanked(frame)
         found = infer_schema(blanked, formula.parents, declared, roles.of_columns())
@@ -117,12 +118,14 @@ def fit(
     if not is_partitioned(data):
         data = training_frame(data, roles, columns, whole=is_keyword(graph))
     graph = as_graph(graph, getattr(data, "columns", ()))
+    read = [*implied, *(() if isinstance(graph, str) else graph)]
+    refuse_past(read, [*getattr(data, "columns", ()), *stated])
     if stated and not isinstance(graph, str):
         if not (graph := _to_fit(graph, stated, getattr(data, "columns", ()))):
             observations = roles.observations(getattr(data, "columns", ()))
             return _stated_observed(assemble(EMPTY, stated), observations), roles.remembered()
         if not is_partitioned(data):
-            data = _with_formulas(as_frame(data), graph, stated, columns, roles)
+            data = with_formulas(as_frame(data), graph, stated, columns, roles)
     intake = Intake.of(data, graph_columns(graph), columns, roles, order)
     names = intake.schema.names
     if isinstance(graph, str):
@@ -240,7 +243,7 @@ def refit(
     roles.require_recalled(said, list(table.columns))
     if not is_partitioned(table):
         formulas = {factor.name: statement_of(factor) for factor in network.nodes}
-        table = _with_formulas(table, needed, formulas, kinds, roles)
+        table = with_formulas(table, needed, formulas, kinds, roles)
     order, _, stream = streams(rng, 3)
     intake = Intake.of(table, needed, kinds, roles.within(needed), order)
     present = tuple(tuple(c for c in some if c in needed) for some in network.dag.columns)

@@ -1,5 +1,7 @@
 """Each node's calibration on held-out rows, with their weights, counts and groups."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -62,5 +64,12 @@ def check(
     wider, evidence = tables.read(network, frame)
     own = tables.model_nodes(network, wider)
     ranks, logs = evidence_ranks(wider, evidence.take(marks.rows), rng)
-    records = [_record(*node, marks) for node in zip(ranks.T[own], logs.T[own], strict=True)]
-    return pd.DataFrame(records, index=name_index(network.dag.nodes, "node"), columns=_COLUMNS)
+    return calibration_table(network.dag.nodes, ranks[:, own], logs[:, own], marks)
+
+
+def calibration_table(
+    nodes: Sequence[Hashable], ranks: Array, logs: Array, marks: Marks
+) -> pd.DataFrame:
+    """`ranks` and `logs` have a column for each node, and a row for each of the marks."""
+    records = [_record(*node, marks) for node in zip(ranks.T, logs.T, strict=True)]
+    return pd.DataFrame(records, index=name_index(nodes, "node"), columns=_COLUMNS)

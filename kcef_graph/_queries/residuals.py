@@ -1,5 +1,7 @@
 """How each row sits in each node's conditional distribution, to find anomalies."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -11,8 +13,10 @@ from kcef_graph._laws.factor import outside
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.protocol import Batch
 from kcef_graph._queries import tables
+from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.ranks import complete_rows, ranged_rows
 
+FIGURES = ("logpdf", "tail_probability", "surprise", "extrapolating")
 _TYPICAL = (np.arange(8) + 0.5) / 8
 
 
@@ -36,31 +40,33 @@ def _unusualness(batch: Batch, y: Array, logs: Array, levels: int) -> tuple[Arra
     return tail, np.where(alike.any(axis=0) | atoms, surprise, -np.log(np.maximum(tail, 1e-300)))
 
 
-def explain(model: Network, frame: pd.DataFrame) -> pd.DataFrame:
-    network, evidence = tables.read(model, frame)
+def figures_of(network: Network, evidence: Evidence, nodes: Sequence[int]) -> Array:
+    """The `FIGURES` of each row, for these nodes."""
     matrix = evidence.known
-    figures = np.full((3, len(matrix), len(network.nodes)), np.nan)
+    figures = np.full((len(FIGURES), len(matrix), len(nodes)), np.nan)
     numeric = np.array([not isinstance(c.kind, Categorical) for c in network.schema.columns])
-    for node in range(len(network.nodes)):
+    for place, node in enumerate(nodes):
+        factor = network.nodes[node]
         for some, batch, y in complete_rows(network, node, matrix):
-            figures[0, some, node] = logs = batch.logpdf(y, np.arange(len(y)))
+            figures[0, some, place] = logs = batch.logpdf(y, np.arange(len(y)))
             if network.is_scalar(node):
-                figures[1:, some, node] = _unusualness(
-                    batch, y, logs, len(network.nodes[node].column.levels)
-                )
+                figures[1:3, some, place] = _unusualness(batch, y, logs, len(factor.column.levels))
         for some, below, above, logs in ranged_rows(network, node, evidence):
             tail = np.minimum(2 * (np.minimum(below, above) + np.exp(logs)), 1.0)
-            figures[:, some, node] = logs, tail, -np.log(np.maximum(tail, 1e-300))
-    extrapolating = np.column_stack(
-        [
-            outside(factor.limits, network.parents(k, matrix), margin=0.0).any(
-                axis=1, where=numeric[network.inputs[k]]
-            )
-            for k, factor in enumerate(network.nodes)
-        ]
-    )
-    names = ("logpdf", "tail_probability", "surprise", "extrapolating")
-    own = tables.model_nodes(model, network)
-    columns = {k: v[:, own].ravel() for k, v in zip(names, (*figures, extrapolating), strict=True)}
-    levels = [frame.index.to_flat_index(), name_index(model.dag.nodes, "node")]
-    return pd.DataFrame(columns, index=pd.MultiIndex.from_product(levels, names=["row", "node"]))
+            figures[:3, some, place] = logs, tail, -np.log(np.maximum(tail, 1e-300))
+        is_outside = outside(factor.limits, network.parents(node, matrix), margin=0.0)
+        figures[3, :, place] = is_outside.any(axis=1, where=numeric[network.inputs[node]])
+    return figures
+
+
+def explanation(figures: Array, rows: pd.Index, nodes: Sequence[Hashable]) -> pd.DataFrame:
+    levels = [rows.to_flat_index(), name_index(nodes, "node")]
+    index = pd.MultiIndex.from_product(levels, names=["row", "node"])
+    table = pd.DataFrame(dict(zip(FIGURES, map(np.ravel, figures), strict=True)), index=index)
+    return table.astype({"extrapolating": bool})
+
+
+def explain(model: Network, frame: pd.DataFrame) -> pd.DataFrame:
+    network, evidence = tables.read(model, frame)
+    nodes = range(len(network.nodes))[tables.model_nodes(model, network)]
+    return explanation(figures_of(network, evidence, nodes), frame.index, model.dag.nodes)

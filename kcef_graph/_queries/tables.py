@@ -124,7 +124,7 @@ def _loses_its_ranges(column: Column, original: pd.Series, changed: Array) -> bo
     return bool((changed | ~np.isnan(exact_codes(column.notes(original)))).all())
 
 
-def _rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Array) -> pd.DataFrame:
+def rewritten(schema: Schema, frame: pd.DataFrame, matrix: Array, changed: Array) -> pd.DataFrame:
     result, positions = frame.copy(), locate(schema.names, frame.columns)
     for column, codes, rows in zip(schema.columns, matrix.T, changed.T, strict=True):
         if column.name not in positions:
@@ -169,7 +169,7 @@ def impute(
     changed = ~evidence.observed | (filled == wider.fixed)
     own = np.s_[:, : len(network.owner)]
     warn_of_draws(network.schema, np.where(changed, filled, np.nan)[own])
-    return _rewritten(network.schema, frame, filled[own], changed[own])
+    return rewritten(network.schema, frame, filled[own], changed[own])
 
 
 def counterfactual(
@@ -182,7 +182,7 @@ def counterfactual(
     altered = ranks.counterfactual(wider, factual, frame.index, do, rng)
     changed = altered != factual
     warn_of_draws(wider.schema, np.where(changed, altered, np.nan))
-    return _rewritten(wider.schema, frame, altered, changed)
+    return rewritten(wider.schema, frame, altered, changed)
 
 
 def with_ranges_drawn(cells: Cells, rng: np.random.Generator) -> Array:

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -14,6 +15,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.types import Array
 from kcef_graph._data.names import listing, one_or_many
+from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.parametric import Parametric
 
@@ -46,6 +48,11 @@ class Statement:
         count = len(values) - len(self._by_name)
         keywords = dict(zip(self._by_name, values[count:], strict=True))
         return self.function(*values[:count], **keywords)
+
+    def _reading(self, parents: tuple[Hashable, ...]) -> "Statement":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), parents=parents)
+        return twin
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {listing(self.parents) or 'nothing'}>"
@@ -200,6 +207,17 @@ def parents_of(form: Form) -> tuple[Hashable, ...]:
     if isinstance(form, Constant):
         return ()
     return form.factor.parents if isinstance(form, Placed) else form.parents
+
+
+def with_parents(form: Form, parents: tuple[Hashable, ...]) -> Form:
+    """The same node, with other names for its parents."""
+    if isinstance(form, Statement):
+        return form._reading(parents)
+    if isinstance(form, Constant):
+        return form
+    pairs = zip(form.factor.predictors.columns, parents, strict=True)
+    predictors = Schema(tuple(replace(column, name=name) for column, name in pairs))
+    return form._replace(factor=replace(form.factor, predictors=predictors))
 
 
 def columns_of(name: Hashable, form: Form) -> tuple[Hashable, ...]:

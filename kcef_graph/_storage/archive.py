@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from kcef_graph._data.files.atomic import atomic_path
 from kcef_graph._data.files.source import naming
 from kcef_graph._data.roles import Roles
 from kcef_graph._laws.network import Network
+from kcef_graph._series.process import Process
 from kcef_graph._stating.forms import Form
 from kcef_graph._storage import codec
-from kcef_graph._storage.consistency import checked_network
-from kcef_graph._storage.contents import Contents
-from kcef_graph._storage.functions import with_functions, without_functions
+from kcef_graph._storage.consistency import checked_model
+from kcef_graph._storage.contents import Contents, SeriesContents
+from kcef_graph._storage.functions import process_with_functions, with_functions, without_functions
 from kcef_graph._storage.records import VERSION
 from kcef_graph._storage.scalars import UnsupportedError
 
@@ -29,10 +31,10 @@ _MAX_BYTES = {_MANIFEST: 2**16, _RECORDS: 2**28, _ARRAYS: 2**32, _WHOLE: 2**32 +
 _FOREIGN = "This is not a kcef-graph model. Give a file that Model.save or `kcef-graph fit` wrote."
 
 
-def save(network: Network, roles: Roles, path: str | os.PathLike[str]) -> None:
+def save(model: Network | Process, roles: Roles, path: str | os.PathLike[str]) -> None:
     """Write atomically. The same model always gives the same bytes."""
     with naming(path, ModelFileError):
-        encoded = _encode(without_functions(network), roles)
+        encoded = _encode(model, roles)
         members = dict(zip((_RECORDS, _ARRAYS), encoded, strict=True))
         for name, content in members.items():
             _check_size(name, len(content))
@@ -49,13 +51,17 @@ def save(network: Network, roles: Roles, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def load(path: str | os.PathLike[str], forms: Mapping[Hashable, Form]) -> tuple[Network, Roles]:
-    network, roles = _read(path)
+def load(
+    path: str | os.PathLike[str], forms: Mapping[Hashable, Form]
+) -> tuple[Network | Process, Roles]:
+    model, roles = _read(path)
     with naming(path, ModelFileError):
-        return with_functions(network, forms), roles
+        if isinstance(model, Process):
+            return process_with_functions(model, forms), roles
+        return with_functions(model, forms), roles
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[Network, Roles]:
+def _read(path: str | os.PathLike[str]) -> tuple[Network | Process, Roles]:
     """Check the sizes, the version, the checksums and the content, in that order."""
     with naming(path, ModelFileError), Path(path).expanduser().open("rb") as file:
         if file.read(2) != b"PK":
@@ -75,14 +81,22 @@ def _read(path: str | os.PathLike[str]) -> tuple[Network, Roles]:
             ) from error
 
 
-def _encode(network: Network, roles: Roles) -> tuple[bytes, bytes]:
+def _encode(model: Network | Process, roles: Roles) -> tuple[bytes, bytes]:
+    root: Contents | SeriesContents
+    if isinstance(model, Process):
+        model = replace(model, stages=tuple(map(without_functions, model.stages)))
+        network = model.network
+        root = SeriesContents(model, roles)
+    else:
+        network = without_functions(model)
+        root = Contents.of(network, roles)
     for index, _ in network.policies:
         raise ModelFileError(
             f"Node {network.nodes[index].name!r} is under an intervention that is a function, and "
             "a file holds no code. Save the original model, and intervene after loading it."
         )
     try:
-        return codec.encode(Contents.of(network, roles))
+        return codec.encode(root)
     except UnsupportedError as error:
         raise ModelFileError(
             f"The model cannot be saved, because {_holder(network)} holds {error}. Use the "
@@ -136,11 +150,11 @@ def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     return manifest
 
 
-def _read_model(archive: zipfile.ZipFile) -> tuple[Network, Roles]:
+def _read_model(archive: zipfile.ZipFile) -> tuple[Network | Process, Roles]:
     manifest = _read_manifest(archive)
     members = {name: _read_member(archive, name) for name in (_RECORDS, _ARRAYS)}
     for name, content in members.items():
         if _digest(content) != manifest["sha256"][name]:
             raise ValueError(f"{name} does not match its checksum")
     objects = codec.decode(members[_RECORDS], members[_ARRAYS], manifest["version"])
-    return checked_network(objects), objects[-1].roles or Roles()
+    return checked_model(objects), objects[-1].roles or Roles()

@@ -8,21 +8,45 @@ import numpy as np
 
 from kcef_graph._common.parallel import single_threaded
 from kcef_graph._data.kinds import Categorical
+from kcef_graph._data.lags import LONGEST_LAG
 from kcef_graph._laws.component import Component
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.stated import Absent
 from kcef_graph._queries.summary import summarise
-from kcef_graph._storage.contents import Contents
+from kcef_graph._series.process import Process, matrix_for
+from kcef_graph._series.signals import is_feature, reach_of
+from kcef_graph._series.tape import Present, Recording
+from kcef_graph._storage.contents import Contents, SeriesContents
 
 
-def checked_network(objects: list[Any]) -> Network:
+def checked_model(objects: list[Any]) -> Network | Process:
     """That of the last object, once it has passed. A fault may surface as any exception."""
-    _require(isinstance(objects[-1], Contents), "it holds no model")
-    network: Network = objects[-1].network()
+    root = objects[-1]
+    _require(isinstance(root, Contents | SeriesContents), "it holds no model")
     for part in objects:
         # This size is a bare number, and so is not bounded by the file's own.
         if isinstance(part, Component):
             _require(part.tilt.shape[1] == part.axis.cells - 3, "a spline does not fit its axis")
+    if isinstance(root, SeriesContents):
+        return _checked_process(root.process)
+    return _checked_network(root.network())
+
+
+def _checked_process(process: Process) -> Process:
+    names, depths = set(process.schema.names), process.depths
+    _require(depths[0] == 0 and list(depths) == sorted(set(depths)), "its stages are out of order")
+    _require(0 < process.timeline.step < np.inf, "its time has no step")
+    tape = Recording(process.schema, Present(process.ranges, *np.zeros((3, 2), dtype=int)))
+    for depth, stage in zip(depths, process.stages, strict=True):
+        nodes = _checked_network(stage).dag.nodes
+        _require({n for n in nodes if not is_feature(n)} == names, "a stage lacks a column")
+        _require(max(map(reach_of, nodes)) <= depth, "a stage reads rows that it does not have")
+        matrix_for(stage, tape, slice(None))
+    _require(max(tape.reaches.values(), default=0) <= LONGEST_LAG, "a lag is too long")
+    return process
+
+
+def _checked_network(network: Network) -> Network:
     _check_columns(network)
     _check_graph(network)
     summarise(network)

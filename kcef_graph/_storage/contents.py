@@ -8,6 +8,7 @@ from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import Network
+from kcef_graph._series.process import Process
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,3 +27,11 @@ class Contents:
 
     def network(self) -> Network:
         return Network(self.schema, self.dag, self.nodes, self.ranges)
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesContents:
+    """The same for a model with a time."""
+
+    process: Process
+    roles: Roles

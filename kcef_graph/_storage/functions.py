@@ -7,6 +7,7 @@ from kcef_graph._common.errors import ModelFileError
 from kcef_graph._data.names import listing, suggest
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.stated import Absent
+from kcef_graph._series.process import Process, with_named_parents
 from kcef_graph._stating.assembly import assemble
 from kcef_graph._stating.calls import statement_of
 from kcef_graph._stating.forms import Form, parents_of
@@ -17,7 +18,8 @@ def without_functions(network: Network) -> Network:
     return replace(network, nodes=tuple(nodes))
 
 
-def with_functions(network: Network, forms: Mapping[Hashable, Form]) -> Network:
+def _absent(network: Network, forms: Mapping[Hashable, Form]) -> list[Hashable]:
+    """The nodes whose functions the file lacks, once it is clear that the forms hold them."""
     for name in forms:
         if name not in network.dag.nodes:
             hint = suggest(name, network.dag.nodes, "nodes")
@@ -34,4 +36,14 @@ def with_functions(network: Network, forms: Mapping[Hashable, Form]) -> Network:
                 f"Node {node.name!r} was saved with the parents [{listing(node.parents)}], not "
                 f"[{listing(parents)}]. Give it as it was, and change it with model.replace."
             )
-    return assemble(network, forms, held=[node.name for node in absent])
+    return [node.name for node in absent]
+
+
+def with_functions(network: Network, forms: Mapping[Hashable, Form]) -> Network:
+    return assemble(network, forms, held=_absent(network, forms))
+
+
+def process_with_functions(process: Process, forms: Mapping[Hashable, Form]) -> Process:
+    order = (process.schema.names, process.timeline.name)
+    forms = {name: with_named_parents(form, *order) for name, form in forms.items()}
+    return process.replaced(forms, held=_absent(process.network, forms))

@@ -13,10 +13,12 @@ import numpy as np
 from kcef_graph._data.clock import Clock
 from kcef_graph._data.dag import Dag
 from kcef_graph._data.kinds import Categorical, Continuous, Integer
+from kcef_graph._data.lags import Lag
 from kcef_graph._data.observation import Observation
 from kcef_graph._data.roles import Roles, Unsaved
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._fit.options import KCEF
+from kcef_graph._laws.anchored import Anchored, Line
 from kcef_graph._laws.component import Component
 from kcef_graph._laws.counted import Counted
 from kcef_graph._laws.cubature import Cubature, Proposal
@@ -26,6 +28,7 @@ from kcef_graph._laws.features import Features
 from kcef_graph._laws.forest import Blend, Correction, Forest, Poll
 from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
 from kcef_graph._laws.learned import Inflated, Mixture, Multinomial, Rounded
+from kcef_graph._laws.network import Network
 from kcef_graph._laws.parametric import Family
 from kcef_graph._laws.point_mass import Exact, PointMass
 from kcef_graph._laws.regression import KernelSum, Location, Regression, Term
@@ -36,9 +39,15 @@ from kcef_graph._laws.vector import Vector
 from kcef_graph._numerics.axis import Axis
 from kcef_graph._numerics.bases import NormalBase, StudentBase
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, RationalKernel
+from kcef_graph._numerics.links import Link
 from kcef_graph._numerics.transformation import Transformation
 from kcef_graph._numerics.warps import Warp
-from kcef_graph._storage.contents import Contents
+from kcef_graph._series.process import Process
+from kcef_graph._series.recipe import Allowance
+from kcef_graph._series.signals import Elapsed, Mean, Moment, Number, Position, Wave
+from kcef_graph._series.timeline import Timeline
+from kcef_graph._series.trend import Filter, Movement, Remainder, Spread, Surprise, Trend
+from kcef_graph._storage.contents import Contents, SeriesContents
 
 VERSION = 3
 
@@ -124,7 +133,7 @@ RECORDS = {
         columns=Schema,
         parents=Schema,
         ranges=_ARRAY,
-        law=_LAW | _PLACED | Transformed | Counted,
+        law=_LAW | _PLACED | Transformed | Counted | Anchored,
         report=Report,
         estimator=KCEF | None,
         stated=bool,
@@ -148,6 +157,50 @@ RECORDS = {
     ),
     "report": Record(
         Report, rows=int, incomplete=int, gain=Real, settings=str, bandwidths=tuple, completed=int
+    ),
+    # Series
+    "series": Record(SeriesContents, process=Process, roles=Roles),
+    "process": Record(
+        Process,
+        columns=Schema,
+        ranges=_ARRAY,
+        timeline=Timeline,
+        groups=Hashable,
+        depths=tuple,
+        stages=tuple,
+        allowances=tuple,
+    ),
+    "stage": Record(Network, columns=Schema, graph=Dag, nodes=tuple, ranges=_ARRAY),
+    "timeline": Record(
+        Timeline, column=Column, unit=str, day=int, step=Real, is_regular=bool, start=Real
+    ),
+    "allowance": Record(Allowance, column=Hashable, named=tuple, histories=tuple, lagged=tuple),
+    "lag": Record(Lag, column=Hashable, steps=int),
+    "mean": Record(Mean, column=Hashable, half_life=Real, level=Hashable),
+    "moment": Record(Moment, time=Hashable),
+    "elapsed": Record(Elapsed, time=Hashable),
+    "position": Record(Position, time=Hashable),
+    "wave": Record(Wave, time=Hashable, step=Real, period=Real, is_sine=bool),
+    "trend": Record(Trend, number=Number, filters=tuple, shares=tuple),
+    "surprise": Record(Surprise, trend=Trend),
+    "spread": Record(Spread, trend=Trend, half_life=Real, typical=Real, prior_rows=Real),
+    "filter": Record(
+        Filter, remainder=Remainder, lags=tuple, half_lives=tuple, intercept=Real, slopes=tuple
+    ),
+    "remainder": Record(Remainder, movement=Movement, period=int, half_life=Real),
+    "movement": Record(Movement, number=Number, is_change=bool, centre=Real),
+    "number": Record(Number, column=Hashable, link=Link, level=Hashable),
+    "link": Record(Link, power=Real, floor=Real),
+    "anchored": Record(Anchored, latent=_LAW, box=_ARRAY, line=Line | None),
+    "line": Record(
+        Line,
+        link=Link,
+        intercept=Real,
+        slopes=_ARRAY,
+        links=tuple,
+        spread=int | None,
+        bounds=tuple,
+        is_whole=bool,
     ),
     # Laws
     "point_mass": Record(PointMass, value=_ARRAY),

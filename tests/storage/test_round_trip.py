@@ -56,14 +56,23 @@ def test_files_of_every_version_keep_their_densities(version):
     pd.testing.assert_frame_equal(found, pd.DataFrame(expected["logpdf"]), rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("version", range(3, VERSION + 1))
+def test_series_of_every_version_keep_their_densities(version):
+    expected = json.loads((FOLDER / f"series-{version}.json").read_text())
+    found = kg.load(FOLDER / f"series-{version}.kcef").logpdf(expected["rows"])
+    np.testing.assert_allclose(found, expected["logpdf"], rtol=0, atol=1e-5)
+
+
 def test_fields_change_only_with_the_format_version():
     remedy = "Raise VERSION, freeze a reader and run tests/storage/write_fixture.py."
     assert field_names() == expectations(VERSION)["fields"], remedy
 
 
 def test_the_fixture_holds_every_class():
-    with zipfile.ZipFile(FOLDER / f"version-{VERSION}.kcef") as archive:
-        tags = {tag for tag, _ in json.loads(archive.read("model.json"))}
+    tags = set()
+    for name in ("version", "series"):
+        with zipfile.ZipFile(FOLDER / f"{name}-{VERSION}.kcef") as archive:
+            tags |= {tag for tag, _ in json.loads(archive.read("model.json"))}
     assert tags == {"array", *RECORDS}
 
 
@@ -74,13 +83,14 @@ def test_every_law_can_be_saved():
     assert len(laws) >= 6
     unsaved = {law.__name__ for law in laws - {record.target for record in RECORDS.values()}}
     within_a_query = {"Averaged", "Compiled", "Entered", "Given", "LevelTable", "_Offered"}
-    assert unsaved == within_a_query
+    assert unsaved == within_a_query | {"_Ready"}
 
 
 def test_a_record_covers_every_field_of_its_class():
     unsaved = [f.name for r in RECORDS.values() for f in fields(r.target)[len(r.fields) :]]
     kept_by_columns = {"na_values", "events", "entry", "exposure"}
-    assert set(unsaved) == kept_by_columns | {"parents", "leak"}  # which a factor supplies
+    supplied_by_a_factor = {"parents", "leak"}
+    assert set(unsaved) == kept_by_columns | supplied_by_a_factor | {"policies"}
 
 
 def test_a_retuned_constant_leaves_saved_models_alone(tmp_path, monkeypatch):

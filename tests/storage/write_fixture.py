@@ -14,6 +14,8 @@ from scipy import stats
 
 import kcef_graph as kg
 from kcef_graph._model.node import factor_of
+from kcef_graph._series.signals import Mean, Wave
+from kcef_graph._series.trend import Spread, Surprise, Trend
 from kcef_graph._storage.records import RECORDS, VERSION
 
 FOLDER = Path(__file__).parent
@@ -92,6 +94,34 @@ def make_model(table):
         return model.replace(forests).intervene({"set": 0.5})
 
 
+def make_series():
+    """A panel, and a model of it that holds every class of a series."""
+    rng = np.random.default_rng(0)
+    shape = (10, 16)
+    table = pd.DataFrame(
+        {
+            "unit": np.arange(shape[0]).repeat(shape[1]),
+            "day": rng.choice([2, 3, 5], shape).cumsum(axis=1).ravel(),
+            "size": np.exp(rng.normal(0.1, 0.05, shape).cumsum(axis=1)).ravel(),
+            "mood": rng.normal(size=shape).ravel(),
+        }
+    )
+    order = {"time": "day", "groups": "unit"}
+    graph = [(kg.History("size"), "size")]
+    trend = next(p for p in kg.fit(table, graph, **order)["size"].parents if isinstance(p, Trend))
+    features = [Surprise(trend), Spread(trend, 4.0, 0.1, 4.0), Wave("day", 1.0, 7.0, True)]
+    graph += [(parent, "mood") for parent in (*features, Mean("mood", 3.0), "mood[-1]", "day")]
+    return table, kg.fit(table, graph, **order)
+
+
+def write_series():
+    table, model = make_series()
+    rows = table.head(8)
+    model.save(FOLDER / f"series-{VERSION}.kcef")
+    expected = {"rows": rows.to_dict("list"), "logpdf": model.logpdf(rows).tolist()}
+    (FOLDER / f"series-{VERSION}.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
 def field_names():
     return {tag: sorted(record.fields) for tag, record in RECORDS.items()}
 
@@ -110,3 +140,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    write_series()

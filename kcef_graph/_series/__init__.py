@@ -1,0 +1,1 @@
+"""Series and panels: parents that lie in earlier rows."""
