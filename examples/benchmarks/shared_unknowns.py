@@ -2,13 +2,14 @@
 
     python examples/benchmarks/shared_unknowns.py [--parts regression diffusion delayed] [--sets 20]
 
-The regression has 1,000 rows. PyMC's seconds include its compilation and its log-likelihood.
+The regression has 1,000 rows. PyMC runs with an empty compiler cache, and then again.
 The diffusion's likelihood is learned from 20,000 simulations, and its posteriors from 200 trials
 are held against the exact likelihood's. "delayed" adds an unknown time before the decision starts.
 Seconds are those of the processor.
 """
 
-import time
+import os
+import tempfile
 import warnings
 
 import arviz as az
@@ -30,8 +31,9 @@ SIGNS = (-1.0) ** (ODD // 2)
 
 
 def timed(function, *arguments, **options):
-    start = time.process_time()
-    return function(*arguments, **options), time.process_time() - start
+    """With the seconds of any child process, such as a compiler."""
+    start = sum(os.times()[:4])
+    return function(*arguments, **options), sum(os.times()[:4]) - start
 
 
 def by_kcef(table):
@@ -65,7 +67,7 @@ def regression():
     table = pd.DataFrame({"x": rng.normal(1, 1, ROWS)})
     table["y"] = rng.normal(0.5 + 2 * table["x"], 1.5)
     rows = []
-    for name, sampler in (("kcef-graph", by_kcef), ("PyMC", by_pymc)):
+    for name, sampler in {"kcef-graph": by_kcef, "PyMC": by_pymc, "PyMC, cached": by_pymc}.items():
         idata, seconds = timed(sampler, table)
         draws = [idata["posterior"][own].values for own in ("a", "b", "sigma")]
         loo = az.loo(idata)
@@ -154,7 +156,9 @@ def main():
     warnings.simplefilter("ignore")
     kg.fit(np.random.default_rng(0).normal(size=(50, 2))).sample_chains(10)  # loads the core
     if "regression" in options.parts:
-        regression()
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder}"
+            regression()
     if "diffusion" in options.parts:
         diffusion(["drift", "bound"], options.sets)
     if "delayed" in options.parts:

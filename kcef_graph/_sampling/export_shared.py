@@ -45,12 +45,12 @@ def _methods(joint: Joint) -> list[str]:
     return methods
 
 
-def _sample_stats(run: SharedRun, values: Array) -> Any:
+def _sample_stats(run: SharedRun, lp: Array) -> Any:
     network, evidence = run.joint.network, run.joint.evidence
     names, nodes = export.labels(network.schema.names), export.labels(network.dag.nodes)
     methods, records = _methods(run.joint), run.found.records.reshape(-1, 1)
     by_node = np.where(np.array(methods) == "chain", records, no_records(1))
-    lp, shape = pointwise.log_posterior(run.joint, values), run.found.records.shape
+    shape = run.found.records.shape
     no_ranks = np.full(by_node.shape, np.nan)
     variables = export.statistics(records, by_node, no_ranks, lp, -lp[:, None], shape[0])
     descriptions = {
@@ -69,7 +69,7 @@ def _sample_stats(run: SharedRun, values: Array) -> Any:
     return group
 
 
-def _log_likelihood(run: SharedRun, values: Array, progress: bool | None) -> Any:
+def _log_likelihood(run: SharedRun, logs: Array) -> Any:
     """One variable, named for the observed responses. A row that has none is left out."""
     network, evidence = run.joint.network, run.joint.evidence
     is_scored = evidence.informative & pointwise.responses(network, np.asarray(evidence.shared))
@@ -83,9 +83,8 @@ def _log_likelihood(run: SharedRun, values: Array, progress: bool | None) -> Any
         dimension = some[columns.argmax()]
     else:
         dimension = export.row_dimensions(names, "scored")[1][columns.argmax()]
-    logs = pointwise.log_likelihood(run.joint, values, progress)[:, rows]
     shape = run.found.records.shape
-    variables = {name: ((*DIMS, dimension), logs.reshape(*shape, -1))}
+    variables = {name: ((*DIMS, dimension), logs[:, rows].reshape(*shape, -1))}
     return export.dataset(variables, shape, **{dimension: rows})
 
 
@@ -94,10 +93,11 @@ def shared_inference_data(run: SharedRun, is_intervened: bool, progress: bool | 
     network, evidence = run.joint.network, run.joint.evidence
     shared, values = np.asarray(evidence.shared), run.found.values.reshape(-1, run.joint.width)
     is_response = pointwise.responses(network, shared)
+    lp, logs = pointwise.log_densities(run.joint, values, progress)
     groups = {
         "posterior": _unknowns(run, values),
-        "sample_stats": _sample_stats(run, values),
-        "log_likelihood": _log_likelihood(run, values, progress),
+        "sample_stats": _sample_stats(run, lp),
+        "log_likelihood": _log_likelihood(run, logs),
         "observed_data": export.known_cells(network, evidence, is_response),
         "constant_data": export.known_cells(network, evidence, ~is_response),
     }

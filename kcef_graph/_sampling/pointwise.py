@@ -18,7 +18,7 @@ from kcef_graph._sampling.joint.rows import Rows
 from kcef_graph._sampling.posterior.incomplete import logpdf_by_node, warn_poor
 from kcef_graph._sampling.weights import log_sum
 
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 50_000
 _LEAST_REFERENCES = 16
 _MOST_REFERENCES = 256
 _REFERENCE_ROWS = 4096
@@ -99,18 +99,16 @@ def _constants(network: Network, evidence: Evidence) -> Array:
     return np.asarray(constants - held.sum(axis=1, where=observed_factors(network, others) == 0))
 
 
-def log_likelihood(joint: Joint, values: Array, progress: bool | None) -> Array:
-    """For values of shape (draws, width), an array of shape (draws, rows)."""
+def log_densities(joint: Joint, values: Array, progress: bool | None) -> tuple[Array, Array]:
+    """For values of shape (draws, width), the joint's log-density at each, and the rows'
+    log-likelihoods as (draws, rows)."""
     rows = Rows(joint)
-    logs = _by_row(joint, rows.terms(~rows.is_open), values)
-    if (rows.is_open & rows.is_summed).any():
-        logs += rows.log_integrals(values[:, rows.shared_slots], np.full(joint.width, 0.5))
+    logs = _by_row(joint, rows.terms(np.ones(len(joint.evidence), dtype=bool)), values)
+    total = logs.sum(axis=1) + _by_row(joint, rows.shared_terms, values)[:, 0]
+    if (is_summed := rows.is_open & rows.is_summed).any():
+        integrals = rows.log_integrals(values[:, rows.shared_slots], np.full(joint.width, 0.5))
+        logs[:, is_summed] = integrals[:, is_summed]
     if not rows.is_summed.all():
         logs[:, ~rows.is_summed] = _integrated(rows, values, progress)
-    return np.asarray(logs + _constants(joint.network, joint.evidence))
-
-
-def log_posterior(joint: Joint, values: Array) -> Array:
-    """The joint's log-density at each draw."""
-    parts = blocks(len(values), max(1, _CELLS_AT_ONCE // len(joint.entries.row)))
-    return np.concatenate([joint.log_density(values[block]) for block in parts])
+    logs += _constants(joint.network, joint.evidence)
+    return total, logs

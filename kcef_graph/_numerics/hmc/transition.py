@@ -48,18 +48,32 @@ def _energy(log_density: Array, momentum: Array) -> Array:
 
 
 def transition(
-    target: Target, state: State, step: Array, steps: int, rng: np.random.Generator
+    target: Target,
+    state: State,
+    step: Array,
+    steps: int,
+    rng: np.random.Generator,
+    surrogate: Target | None = None,
 ) -> tuple[State, Array]:
     """One leapfrog path from a fresh momentum, accepted or rejected chain by chain.
 
-    A coordinate whose `step` is 0 stays as it is, and has no momentum.
+    A coordinate whose `step` is 0 stays as it is, and has no momentum. The path may follow the
+    force of a cheaper `surrogate`. The test at its end still takes the target's density, so the
+    chain stays exact (Neal, 2011).
     """
     momentum = rng.standard_normal(state.position.shape) * (step != 0)
     before = _energy(state.log_density, momentum)
     with np.errstate(all="ignore"):
         position, momentum, log_density, force = leapfrog(
-            target.value_and_force, state.position, momentum, state.force, step, steps
+            (surrogate or target).value_and_force,
+            state.position,
+            momentum,
+            state.force,
+            step,
+            steps,
         )
+        if surrogate:
+            log_density = target.value_and_force(position)[0]
         error = _energy(log_density, momentum) - before
     error = np.where(np.isnan(error), np.inf, error)
     accepted = accept(-error, rng)

@@ -23,7 +23,7 @@ _LATTICE_POINTS = 13
 _LATTICE_GENERATOR = np.array([1, 5, 3, 2, 4, 6])
 """In two dimensions this is the Fibonacci lattice."""
 _MOST_LATTICES = 100
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 200_000
 
 
 class Rows:
@@ -47,10 +47,16 @@ class Rows:
         self._powers = np.bincount(self._slot_rows, np.log2(self._sizes), self._count)
         self.is_summed = self._powers <= np.log2(_MOST_COMBINATIONS)
 
+    def _is_shared(self, term: Term) -> bool:
+        return bool(self._shared[self.joint.network.own[term.node][0]])
+
+    @property
+    def shared_terms(self) -> list[Term]:
+        return list(filter(self._is_shared, self.joint.terms))
+
     def terms(self, rows: Array) -> list[Term]:
         """The factors that belong to the rows that this marks."""
-        own = self.joint.network.own
-        terms = (term for term in self.joint.terms if not self._shared[own[term.node][0]])
+        terms = (term for term in self.joint.terms if not self._is_shared(term))
         return [term.take(rows[term.rows]) for term in terms if rows[term.rows].any()]
 
     @cached_property

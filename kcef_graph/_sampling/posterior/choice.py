@@ -30,7 +30,7 @@ _LEAST_EFFICIENCY = 0.02
 """Below this, a draw by jumps alone would cost more than a leapfrog path."""
 _LEAST_WALKERS = 8
 _MOST_WALKERS = 32
-_ENTRIES_AT_ONCE = 200_000
+_ENTRIES_AT_ONCE = 16_000
 _DRAWS_A_WALKER = 50
 """Many chains in lockstep cost little more than a few, so a long chain joins several walkers."""
 _SPARE = 1.5

@@ -28,6 +28,10 @@ _DENSE_WIDTH = 50
 _FIRST_GRADIENTS = 128
 _UNCLIPPED_SHARE = 0.95
 """The longest gradients are shortened, so that a rare steep edge does not set the mass matrix."""
+_MOST_FORCE_ERROR = 0.3
+"""In units in which the posterior has a spread of 1, this is about the error of a path's energy."""
+_SURROGATE_STEP = 0.25
+"""Steps along a surrogate cost nothing, so they are short enough to add no error."""
 _FIRST_STEP = 0.7
 _MOST_STEPS = 48
 _SHORT_WARMUP = (12,)
@@ -35,8 +39,8 @@ _SHORT_WARMUP = (12,)
 _LONG_WARMUP = (10, 15, 15)
 """For other chains. The mass matrix is estimated again after every window but the last."""
 _GOOD_START = 0.05
-_JUMP_INTERVAL = 4
-"""Jumps that fail in the warm-up are tried only at every so many transitions."""
+_JUMP_INTERVAL = 8
+"""Jumps come only at every so many transitions if they fail, or if the posterior is normal."""
 
 
 def smooth_slots(joint: Joint) -> Array:
@@ -138,6 +142,34 @@ class _Metric:
         return np.hstack([scaled[:, :size] @ self.corner, scaled[:, size:]])
 
 
+@dataclass(frozen=True, eq=False)
+class _Normal:
+    """A normal law whose force stands in for the posterior's.
+
+    Many rows make a gradient costly, but they also tend to make the posterior normal.
+    """
+
+    intercepts: Array
+    slopes: Array
+
+    @classmethod
+    def of(cls, positions: Array, forces: Array) -> "_Normal | None":
+        """By least squares. None if the forces are too far from linear, or too few to tell."""
+        if len(np.unique(positions, axis=0)) < 5 * positions.shape[1]:
+            return None
+        centre = positions.mean(axis=0)
+        slopes = np.linalg.lstsq(positions - centre, forces - forces.mean(axis=0))[0]
+        slopes = (slopes + slopes.T) / 2
+        found = cls(forces.mean(axis=0) - centre @ slopes, slopes)
+        errors = found.value_and_force(positions)[1] - forces
+        is_close = np.vecdot(errors, errors).mean() < _MOST_FORCE_ERROR**2
+        return found if is_close and np.linalg.eigvalsh(slopes).max() < 0 else None
+
+    def value_and_force(self, position: Array) -> tuple[Array, Array]:
+        forces = self.intercepts + position @ self.slopes
+        return np.vecdot(position, forces + self.intercepts) / 2, forces
+
+
 class Chains:
     """Chains in lockstep on one problem, from starts and jumps that `search` proposes."""
 
@@ -161,33 +193,48 @@ class Chains:
         self.values = starts[:count]
         is_searched = np.isin(self._smooth, self._jumps.slots).all()
         self._is_whole = bool(is_searched) and search.efficiency > _GOOD_START
-        self._metric = self._metric_at(starts)
         self._step = settings.step_size or _FIRST_STEP
         self._steps = settings.steps
         self._state: State | None = None
+        self._surrogate: _Normal | None = None
         self._done = 0
+        if self._smooth.size:
+            self._adapt_to(starts)
 
-    def _value_and_gradient(self, values: Array, free: Array) -> tuple[Array, Array]:
-        """In free coordinates for the smooth slots. The others keep their `values`."""
+    def _points(self, values: Array, free: Array) -> tuple[Array, Array, Array, Array]:
+        """`values` with the smooth slots at these free coordinates; the log of the Jacobian; and
+        the rest of `_Unbounded.values`."""
         points = values.copy()
         points[:, self._smooth], slopes, bends = self._unbounded.values(free)
         points[~(np.abs(points[:, self._smooth]) < 1e150).all(axis=1)] = np.nan
-        logs, gradient = self._joint.value_and_gradient(points)
         with np.errstate(divide="ignore", invalid="ignore"):
-            logs = logs + np.log(slopes).sum(axis=1)
-        return logs, np.nan_to_num(gradient[:, self._smooth] * slopes) + bends
+            return points, np.log(slopes).sum(axis=1), slopes, bends
 
-    def _metric_at(self, values: Array) -> _Metric:
-        if not self._smooth.size:
-            return _Metric(np.empty((0, 0)), np.empty(0))
+    def _value_and_gradient(self, values: Array, free: Array) -> tuple[Array, Array]:
+        points, log_slope, slopes, bends = self._points(values, free)
+        logs, gradient = self._joint.value_and_gradient(points)
+        with np.errstate(invalid="ignore"):
+            return logs + log_slope, np.nan_to_num(gradient[:, self._smooth] * slopes) + bends
+
+    def _adapt_to(self, values: Array) -> None:
+        """Take the mass matrix, and any surrogate, from the gradients at these values."""
         free = self._unbounded.free(values[:, self._smooth])
         parts = blocks(len(values), len(self.values))
-        gradients = [self._value_and_gradient(values[k], free[k])[1] for k in parts]
-        return _Metric.of(np.concatenate(gradients), self._dense)
+        gradients = np.concatenate([self._value_and_gradient(values[k], free[k])[1] for k in parts])
+        self._metric = _Metric.of(gradients, self._dense)
+        self._state = None
+        if self._is_whole and self._joint.evidence.shared is not None:
+            self._surrogate = _Normal.of(self._metric.position(free), self._metric.force(gradients))
 
     def value_and_force(self, position: Array) -> tuple[Array, Array]:
-        logs, gradient = self._value_and_gradient(self.values, self._metric.free(position))
-        return logs, self._metric.force(gradient)
+        """The force is the surrogate's, if there is one."""
+        free = self._metric.free(position)
+        if self._surrogate is None:
+            logs, gradient = self._value_and_gradient(self.values, free)
+            return logs, self._metric.force(gradient)
+        points, log_slope = self._points(self.values, free)[:2]
+        logs = self._joint.log_density(points) + log_slope
+        return logs, self._surrogate.value_and_force(position)[1]
 
     def _current(self) -> State:
         if self._state is None:
@@ -217,7 +264,7 @@ class Chains:
         state = self._current()
         step = jittered(np.full(state.position.shape, self._step), rng)
         steps = int(rng.integers((self._steps + 1) // 2, self._steps + 1))
-        self._state, record = transition(self, state, step, steps, rng)
+        self._state, record = transition(self, state, step, steps, rng, self._surrogate)
         self.values = self.values.copy()
         self.values[:, self._smooth] = self._unbounded.values(
             self._metric.free(self._state.position)
@@ -231,42 +278,48 @@ class Chains:
         start, _, force = self._current()
         position, momentum = start, self._rng.standard_normal(start.shape)
         step, has_turned = np.full((1, 1), self._step), np.zeros(len(start), dtype=bool)
+        target = self._surrogate or self
         for steps in range(1, _MOST_STEPS):
             with np.errstate(all="ignore"):
                 position, momentum, logs, force = leapfrog(
-                    self.value_and_force, position, momentum, force, step, 1
+                    target.value_and_force, position, momentum, force, step, 1
                 )
                 has_turned |= ~(np.vecdot(position - start, momentum) > 0) | ~np.isfinite(logs)
             if has_turned.mean() >= 0.5:
                 return steps
         return _MOST_STEPS
 
+    def _window(self, length: int, adapts_step: bool) -> Iterator[Array]:
+        """It yields the records of each transition."""
+        search = DualAveraging.start(self._step)
+        for _ in range(length):
+            record = self.advance()
+            if adapts_step:
+                search = search.update(float(record["acceptance_rate"].mean()))
+                self._step = search.current
+            yield record
+        self._step = search.averaged
+
     def warm_up(self) -> Iterator[None]:
         """It yields after each transition."""
-        if not self._smooth.size:
-            for _ in range(sum(_LONG_WARMUP)):
-                self.advance()
-                yield
-            return
-        adapts_steps = self._settings.steps == HMC().steps
         windows = _SHORT_WARMUP if self._is_whole else _LONG_WARMUP
-        self._steps = 2 if adapts_steps and self._is_whole else self._steps
+        adapts_step = self._settings.step_size is None and self._smooth.size > 0
+        adapts_steps = self._settings.steps == HMC().steps and self._smooth.size > 0
+        if adapts_steps and self._is_whole:
+            self._steps = 2
+        if self._surrogate and adapts_step:
+            self._step, adapts_step = _SURROGATE_STEP, False
         for number, length in enumerate(windows, 1):
-            search, path, jumps = DualAveraging.start(self._step), [], []
-            for _ in range(length):
-                record = self.advance()
-                if self._settings.step_size is None:
-                    search = search.update(float(record["acceptance_rate"].mean()))
-                    self._step = search.current
+            path, jumps = [], []
+            for record in self._window(length, adapts_step):
                 path.append(self.values)
                 jumps.append(record["jump_rate"])
                 yield
-            self._step = search.averaged
             if adapts_steps:
-                self._steps = max(1, round(0.75 * self._steps_to_turn()))
-            if number < len(windows):
-                self._metric = self._metric_at(np.concatenate(path[length // 3 :]))
-                self._state = None
+                self._steps = max(self._steps_to_turn() - 1, 1)
+            if number < len(windows) and self._smooth.size:
+                self._adapt_to(np.concatenate(path[length // 3 :]))
                 self._step = self._settings.step_size or _FIRST_STEP
-        if self._jump_interval and np.mean(jumps) < _GOOD_START:
+        is_failing = np.mean(jumps) < _GOOD_START
+        if self._jump_interval and self._smooth.size and (self._surrogate or is_failing):
             self._jump_interval = _JUMP_INTERVAL

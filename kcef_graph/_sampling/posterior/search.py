@@ -46,6 +46,7 @@ _GOOD_EFFICIENCY = 0.5
 _FAIR_EFFICIENCY = 0.1
 _LEAST_GAIN = 1.25
 """Adaptation ends at a good efficiency, or at a fair one that no round raises by this factor."""
+_LEAST_GAP = 3.0
 _PRIOR_SHARE = 1 / 24
 """So much of a proposal is the prior, which bounds every weight."""
 
@@ -135,6 +136,18 @@ def _is_settled(efficiencies: list[float], count: int, width: int) -> bool:
     return is_futile and 0.005 < now < _LEAST_GAIN * max(earlier[:-2])
 
 
+def _is_closing_in(before: Particles, now: Particles) -> bool:
+    """Whether the best log-weights lie far apart, but much less so than before.
+
+    Under very tight evidence, one particle has all the weight until the last rounds.
+    """
+    gaps = []
+    for found in (before, now):
+        best = np.sort(found.log_weights[0])[-_LEAST_PILOT // 8 :]
+        gaps.append(best[-1] - best[0] if best[0] > -np.inf else np.nan)
+    return bool(_LEAST_GAP < gaps[1] < gaps[0] / 2)
+
+
 def _adapted(
     proposal: Proposal[Scores], count: int, rounds: int, rng: np.random.Generator
 ) -> Stratum:
@@ -153,7 +166,8 @@ def _adapted(
         if efficiencies[-1] < _FAIR_EFFICIENCY / 2:
             mixtures = proposal.onward(fitted, centre)
         proposal, centre = replace(proposal, mixtures=_with_prior(proposal, mixtures)), fitted.mean
-        if efficiencies[-1] <= _LEAST_GAIN * max(efficiencies[-3:-1], default=-1.0):
+        is_stalled = efficiencies[-1] <= _LEAST_GAIN * max(efficiencies[-3:-1], default=-1.0)
+        if is_stalled and not _is_closing_in(*history[-2:]):
             count = min(2 * count, _MOST_PILOT)
     return max(tried[-3:], key=lambda stratum: stratum.efficiency)
 
