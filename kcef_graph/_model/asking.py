@@ -12,6 +12,7 @@ from kcef_graph._common.parallel import single_threaded
 from kcef_graph._common.types import Seed
 from kcef_graph._data.frames import as_frame
 from kcef_graph._data.partitions import generate
+from kcef_graph._data.roles import Roles
 from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import ForeignFrame
 from kcef_graph._laws.network import Network
@@ -24,7 +25,8 @@ from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.interventions import Do, check_mapping, intervene
 from kcef_graph._queries.marginal import marginal
 from kcef_graph._queries.probability import Event, probability
-from kcef_graph._queries.sharing import Shared, shared_evidence
+from kcef_graph._queries.sharing import Shared, require_plain_rows, shared_evidence
+from kcef_graph._queries.simulated import LEAST_RUNS, Simulator, calibrate
 from kcef_graph._queries.tables import Cells
 from kcef_graph._queries.weighted import DRAWS, LEAST_DRAWS
 from kcef_graph._sampling.checks import warn_of
@@ -45,11 +47,13 @@ class Asking:
 
     __slots__ = ()
     _network: Network
+    _roles: Roles
 
     def _case(self, do: Do, given: Any, shared: Shared) -> Cells:
         """One problem: a single case, or rows that share unknowns."""
         if shared is None:
             return case_evidence(self._network, do, given)
+        require_plain_rows(self._network, self._roles, given)
         return shared_evidence(self._network, do, given, shared)
 
     def _cases(
@@ -62,6 +66,7 @@ class Asking:
         network, frame = intervene(self._network, do), as_frame(given)
         if shared is None:
             return *table_evidence(network, frame), network.schema, frame.index
+        require_plain_rows(network, self._roles, frame)
         return *shared_evidence(network, None, frame, shared), network.schema, frame.index
 
     def sample(
@@ -272,3 +277,44 @@ class Asking:
         if evidence.shared is not None and evidence.shared[network.schema.index(column)]:
             return Distribution(factor, np.zeros((1, 1)), None)
         return Distribution(factor, np.arange(len(evidence), dtype=float)[:, None], index)
+
+    def calibrate(
+        self,
+        simulator: Simulator,
+        shared: Shared,
+        *,
+        rows: int = 1,
+        runs: int = 200,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Whether the posteriors of the `shared` nodes can be trusted on a real simulator's tables.
+
+        Each run draws those nodes from the model, a table from the simulator, and the posterior
+        from the model. The true values' ranks among the posterior's draws must be uniform.
+
+        Args:
+            simulator: Takes a frame of the shared nodes and a NumPy generator, and gives a frame
+                of observations with one row for each. It is called once, on `runs` × `rows` rows.
+            rows: The rows in each table. Use as many as your data has, since they magnify a bias.
+            runs: How many tables to simulate. With 200, a bias of 0.4 is nearly always found.
+
+        Returns:
+            A table indexed by unknown, which `plots.calibration` draws. It has the verdict `ok`;
+            the coverage of central 50% and 90% intervals; the `bias` of the posterior's mean, in
+            its standard deviations; the `contraction`, or share of the prior's variance that the
+            data removes; and the ranks' distance from uniform, with its p-value.
+
+        Raises:
+            DataError: The simulator's result is no such frame, or the model cannot take its rows.
+
+        >>> def simulator(parameters, rng):
+        ...     return pd.DataFrame({"y": rng.normal(2 * parameters["x"] + 3)})
+        >>> model.calibrate(simulator, "x", runs=20)["ok"].tolist()
+        [False]
+        """
+        check_count("rows", rows, 1)
+        check_count("runs", runs, LEAST_RUNS)
+        sizes = (rows, runs, np.random.default_rng(rng), n_jobs, progress)
+        return single_threaded(calibrate, self._network, simulator, shared, *sizes)

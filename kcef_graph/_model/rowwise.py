@@ -18,6 +18,7 @@ from kcef_graph._laws.network import Network
 from kcef_graph._queries import calibration, residuals, tables
 from kcef_graph._queries.interventions import Do
 from kcef_graph._queries.predictive import predictive
+from kcef_graph._queries.replicates import replicates
 
 if TYPE_CHECKING:
     from arviz import InferenceData
@@ -203,6 +204,7 @@ class Rowwise:
         draws: int = 500,
         *,
         chains: int = 4,
+        posterior: "InferenceData | None" = None,
         encoding: str | None = None,
         rng: Seed = None,
         progress: bool | None = None,
@@ -212,12 +214,16 @@ class Rowwise:
         Args:
             data: The observed rows, best ones that the fit has not seen.
             draws: How many copies of the table each of the `chains` holds. All are independent.
+            posterior: The result of `sample_chains` with `shared`. Each of its draws then gives a
+                copy, in which all that descends from the shared nodes is drawn afresh. `draws`
+                and `chains` are then those of the prior.
 
         Returns:
             InferenceData with `observed_data` and `posterior_predictive`, along a dimension `row`
             of positions in the table. A node leaves out the rows in which it or a parent is
             missing, and then has a dimension of its own, such as `y_row`. A range is observed as
-            one draw within it.
+            one draw within it. With `posterior`, the result also has that one's groups, `prior`
+            and `prior_predictive`; its `log_likelihood` stays only if the table is the same.
 
         Raises:
             DataError: The table lacks a column, or there would be over 200 million values.
@@ -228,5 +234,7 @@ class Rowwise:
         check_count("draws", draws, 1)
         check_count("chains", chains, 1)
         frame = self._frame(data, encoding)
-        arguments = (frame, (chains, draws), np.random.default_rng(rng), progress)
-        return single_threaded(predictive, self._network, *arguments)
+        arguments = ((chains, draws), np.random.default_rng(rng), progress)
+        if posterior is None:
+            return single_threaded(predictive, self._network, frame, *arguments)
+        return single_threaded(replicates, self._network, frame, posterior, *arguments)

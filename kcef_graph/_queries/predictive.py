@@ -13,11 +13,10 @@ from kcef_graph._laws.factor import Factor
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._laws.protocol import EDGE
 from kcef_graph._queries import tables
-from kcef_graph._sampling.export import from_groups, labels, variable
+from kcef_graph._sampling.export import dataset, from_groups, labels, row_dimensions, variable
 from kcef_graph._sampling.hmc import HMC
 from kcef_graph._sampling.samplers import draw
-
-_MOST_CELLS = 200_000_000
+from kcef_graph._sampling.shared import require_room
 
 
 def _redrawn(node: Factor, parents: Array, copies: int, rng: np.random.Generator) -> Array:
@@ -43,13 +42,7 @@ def predictive(
     progress: bool | None,
 ) -> Any:
     """`shape` is the number of chains and of draws in each."""
-    import xarray as xr
-
-    if (cells := shape[0] * shape[1] * len(frame) * len(network.owner)) > _MOST_CELLS:
-        raise DataError(
-            f"That would be {cells:,} values, and the limit is {_MOST_CELLS:,}. Ask for fewer "
-            "draws, or pass a sample of the rows."
-        )
+    require_room(shape[0] * shape[1] * len(frame) * len(network.owner))
     table = tables.read(network, frame)
     nodes = range(len(table.network.nodes))[tables.model_nodes(network, table.network)]
     network = table.network
@@ -61,7 +54,7 @@ def predictive(
     )
     names = labels(network.schema.names)
     # ArviZ cannot plot missing values, so a node with gaps has a dimension of its own.
-    every, *some = labels([*names, "row", *(f"{name}_row" for name in names)])[len(names) :]
+    every, some = row_dimensions(names)
     observed, redrawn, coordinates, absent = {}, {}, {}, []
     with progress_bar("Sampling", len(nodes), progress) as bar:
         for index in nodes:
@@ -86,10 +79,9 @@ def predictive(
         if not observed:
             raise DataError(f"{message}. Pass a table with more complete rows.")
         warn(f"{message}, so that is left out.", DataWarning)
-    draws = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     return from_groups(
         {
-            "observed_data": xr.Dataset(observed, coordinates),
-            "posterior_predictive": xr.Dataset(redrawn, draws | coordinates),
+            "observed_data": dataset(observed, (), **coordinates),
+            "posterior_predictive": dataset(redrawn, shape, **coordinates),
         }
     )

@@ -10,7 +10,8 @@ import numpy as np
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.frames import as_frame
-from kcef_graph._data.names import listing, one_or_many
+from kcef_graph._data.names import listing, locate, one_or_many
+from kcef_graph._data.roles import Roles
 from kcef_graph._laws.network import Network
 from kcef_graph._queries.evidence import case_evidence, is_table, table_evidence
 from kcef_graph._queries.interventions import Do, intervene
@@ -59,7 +60,7 @@ def _one_range_each(network: Network, evidence: Evidence, is_shared: Array) -> E
     return replace(evidence, lower=lower, upper=upper)
 
 
-def _require_question(network: Network, evidence: Evidence, is_shared: Array) -> None:
+def require_responses(network: Network, evidence: Evidence, is_shared: Array) -> None:
     names = network.schema.names
     is_response = responses(network, is_shared)
     if not evidence.informative[:, is_response].any():
@@ -70,6 +71,10 @@ def _require_question(network: Network, evidence: Evidence, is_shared: Array) ->
             f"No row observes a descendant of {listing(compress(names, is_shared))}, so the rows "
             f"say nothing about those. {remedy}."
         )
+
+
+def _require_unknowns(network: Network, evidence: Evidence, is_shared: Array) -> None:
+    names = network.schema.names
     if evidence.observed[0, is_shared].all():
         raise DataError(
             f"The shared {listing(compress(names, is_shared))} are all given or set, so none is "
@@ -87,6 +92,23 @@ def _require_densities(network: Network, evidence: Evidence) -> None:
         )
 
 
+def require_plain_rows(network: Network, roles: Roles, given: Any) -> None:
+    """Refuse a table with a column that, in the fit, made its rows unequal or dependent."""
+    remedies = {
+        "counts": "Repeat each row that many times, and drop the column",
+        "weights": "A posterior has no place for sampling weights. Drop the column to ignore them",
+        "groups": "Drop the column if they are, or state the hierarchy in PyMC or NumPyro",
+    }
+    for role, remedy in remedies.items() if is_table(given) else ():
+        name = getattr(roles, role)
+        is_named = roles.has(role) and not (role == "groups" and roles.groups_found)
+        if is_named and name not in network.schema and locate([name], given.columns):
+            raise DataError(
+                f"The table has {name!r}, which the model was fitted with as {role}=, but rows "
+                f"that share unknowns count once each and are independent given those. {remedy}."
+            )
+
+
 def shared_evidence(network: Network, do: Do, given: Any, shared: Shared) -> Cells:
     """The rows of a table, or one case as one row."""
     if is_table(given):
@@ -97,7 +119,8 @@ def shared_evidence(network: Network, do: Do, given: Any, shared: Shared) -> Cel
     is_given = evidence.informative.any(axis=0)
     is_shared = with_constants(network, shared_columns(network, shared), is_given)
     evidence = _one_range_each(network, evidence, is_shared)
-    _require_question(network, evidence, is_shared)
+    require_responses(network, evidence, is_shared)
+    _require_unknowns(network, evidence, is_shared)
     evidence = evidence.sharing(is_shared)
     _require_densities(network, evidence)
     return Cells(network, evidence)

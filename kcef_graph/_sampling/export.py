@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Categorical, Integer
 from kcef_graph._data.schema import Column
@@ -61,6 +62,18 @@ def variable(column: Column, codes: Array) -> tuple[tuple[str, ...], Array, dict
     elif isinstance(column.kind, Integer) and (codes == np.floor(codes)).all():
         codes = codes.astype(np.int64)
     return DIMS, codes, attributes
+
+
+def codes_of(column: Column, exported: Any) -> Array:
+    """The inverse of `variable`, for an array of a dataset."""
+    values = np.asarray(exported.values, dtype=float)
+    if not column.levels:
+        return values
+    if "levels" not in exported.attrs:
+        return column.encode_setting(values.ravel()).reshape(values.shape)
+    if json.loads(exported.attrs["levels"]) != [str(level) for level in column.levels]:
+        raise DataError(f"These draws of {column.name!r} have other levels than this model's.")
+    return values
 
 
 def _mean(values: Array) -> Array:
@@ -200,6 +213,13 @@ def inference_data(
             values, (_SITE_CHAINS, _SITE_DRAWS), site=np.arange(len(owners)), node=("site", owners)
         )
     return from_groups(groups)
+
+
+def to_groups(idata: Any) -> dict[str, Any]:
+    """The inverse of `from_groups`. Anything else has no groups."""
+    if hasattr(idata, "children"):
+        return {name: child.to_dataset() for name, child in idata.children.items()}
+    return dict(idata.items()) if hasattr(idata, "to_datatree") else {}
 
 
 def from_groups(groups: dict[str, Any]) -> Any:

@@ -6,9 +6,9 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError
 from kcef_graph._data.types import ForeignFrame
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model, network_of, roles_of
 from kcef_graph._queries.evidence import Given, parse_evidence
-from kcef_graph._queries.sharing import Shared, shared_evidence
+from kcef_graph._queries.sharing import Shared, require_plain_rows, shared_evidence
 from kcef_graph._sampling.posterior.ensemble import LogProb
 
 __all__ = ["log_prob_fn"]
@@ -42,6 +42,7 @@ def log_prob_fn(
     if shared is None:
         function = LogProb(network, parse_evidence(network, cast(Given, given)))
     else:
+        require_plain_rows(network, roles_of(model), given)
         function = LogProb(*shared_evidence(network, None, given, shared))
     if not function.ndim:
         raise DataError("Every column is given or set, so none is left to sample. Use logpdf.")

@@ -1,8 +1,10 @@
-"""How far each node's cdf values on held-out rows are from uniform."""
+"""How far ranks are from uniform: nodes' on held-out rows, or true parameters' in posteriors."""
 
 from collections.abc import Hashable, Iterable
+from typing import cast
 
 import numpy as np
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -12,7 +14,7 @@ from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.frames import as_frame
-from kcef_graph._data.names import one_or_many
+from kcef_graph._data.names import one_or_many, suggest
 from kcef_graph._data.types import Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model.model import Model, frame_for, network_of
@@ -22,8 +24,8 @@ from kcef_graph._sampling.ranks import evidence_ranks
 
 
 def calibration(
-    model: Model,
-    data: Table,
+    model: Model | pd.DataFrame,
+    data: Table | None = None,
     *,
     nodes: Iterable[Hashable] | None = None,
     encoding: str | None = None,
@@ -35,9 +37,13 @@ def calibration(
     A calibrated node's curve stays in the grey band 95% of the time. The band is that of the node
     with the fewest complete rows. The eight nodes that stray furthest are named.
 
+    For the result of `Model.calibrate`, a curve is the share of runs in which the true value lay
+    below the posterior's quantile. A hump means that the posteriors lie too high, a dip that they
+    lie too low, and a hump followed by a dip that they are too narrow.
+
     Args:
-        model: A fitted model.
-        data: Rows that the model was not fitted to.
+        model: A fitted model, or the result of `Model.calibrate`.
+        data: Rows that the model was not fitted to. A result of `calibrate` takes none.
         nodes: The nodes to show; by default all but the vector-valued ones, which have no cdf.
         encoding: That of a text file, as in `kg.fit`.
         ax: The axes to draw on.
@@ -48,12 +54,20 @@ def calibration(
 
     Raises:
         DataError: No chosen node has a cdf and a complete row.
+        TypeError: A model comes without `data`, or a result of `calibrate` with it.
 
     >>> kg.plots.calibration(model, table).get_xlabel()
     'predicted quantile'
     """
-    frame = frame_for(model, data, encoding)
-    ranks = _ranks(network_of(model), frame, nodes, np.random.default_rng(rng))
+    if isinstance(model, pd.DataFrame) and data is None:
+        ranks = _simulated_ranks(model, nodes)
+        quantile, cases = "posterior quantile", "truths"
+    elif data is None:
+        raise TypeError("A model needs data: rows that it was not fitted to.")
+    else:
+        frame = frame_for(cast(Model, model), data, encoding)
+        ranks = _ranks(network_of(model), frame, nodes, np.random.default_rng(rng))
+        quantile, cases = "predicted quantile", "rows"
     worst = sorted(ranks, key=lambda name: -distance_from_uniform(ranks[name]))
     named = [name for name in ranks if name in worst[: len(style.PALETTE)]]
     colours, ax = dict(zip(named, style.PALETTE, strict=False)), style.prepared(ax)
@@ -70,12 +84,25 @@ def calibration(
             ax.plot(grid, excess, color=style.GREY, linewidth=0.7, zorder=2)
     reach = max(1.4 * band, 1.1 * distance_from_uniform(ranks[worst[0]]))
     ax.set(xlim=(0, 1), ylim=(-reach, reach))
-    ax.set(xlabel="predicted quantile", ylabel="share of rows below it: observed − due")
+    ax.set(xlabel=quantile, ylabel=f"share of {cases} below it: observed − due")
     ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(lambda share, _: f"{100 * round(share, 9):g}%".replace("-", "−"))
     style.legend(ax, [*entries, (shade, "95% band")], loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
+
+
+def _simulated_ranks(
+    result: pd.DataFrame, nodes: Iterable[Hashable] | None
+) -> dict[Hashable, Array]:
+    ranks = result.attrs.get("ranks")
+    names = list(result.index) if nodes is None else one_or_many(nodes)
+    if not (ranks and names):
+        raise DataError("Pass a model and rows, or the table that model.calibrate returned.")
+    for name in names:
+        if name not in ranks:
+            raise DataError(f"{name!r} was not calibrated. {suggest(name, ranks, 'unknowns')}")
+    return {name: np.array(ranks[name]) for name in names}
 
 
 def _ranks(

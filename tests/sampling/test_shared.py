@@ -259,3 +259,10 @@ def test_other_refusals_name_the_remedy(normal):
     doubled = normal.replace({"twice": kg.Formula(lambda y: 2 * y)})
     with pytest.raises(kg.DataError, match=r"'twice' is observed.*kg\.Law"):
         doubled.sample(10, given=pd.DataFrame({"twice": Y}), shared="mu")
+
+
+def test_counts_are_refused_and_not_ignored():
+    rows = pd.DataFrame({"mu": Y, "y": Y + Y[::-1], "n": 2})
+    model = kg.fit(rows, [("mu", "y")], counts="n")
+    with pytest.raises(kg.DataError, match=r"'n'.*Repeat each row"):
+        model.sample(10, given=rows[["y", "n"]], shared="mu")

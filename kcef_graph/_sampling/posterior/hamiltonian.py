@@ -278,16 +278,22 @@ class Chains:
         start, _, force = self._current()
         position, momentum = start, self._rng.standard_normal(start.shape)
         step, has_turned = np.full((1, 1), self._step), np.zeros(len(start), dtype=bool)
-        target = self._surrogate or self
         for steps in range(1, _MOST_STEPS):
             with np.errstate(all="ignore"):
                 position, momentum, logs, force = leapfrog(
-                    target.value_and_force, position, momentum, force, step, 1
+                    self.value_and_force, position, momentum, force, step, 1
                 )
                 has_turned |= ~(np.vecdot(position - start, momentum) > 0) | ~np.isfinite(logs)
             if has_turned.mean() >= 0.5:
                 return steps
         return _MOST_STEPS
+
+    def _most_steps(self) -> int:
+        """A path takes from half as many. Under a normal law, a quarter turn forgets its start."""
+        if self._surrogate is None:
+            return max(round(0.75 * self._steps_to_turn()), 1)
+        deviation = (-np.linalg.eigvalsh(self._surrogate.slopes).max()) ** -0.5
+        return int(np.clip(1.5 * deviation * np.pi / 2 / self._step + 1, 1, _MOST_STEPS))
 
     def _window(self, length: int, adapts_step: bool) -> Iterator[Array]:
         """It yields the records of each transition."""
@@ -316,7 +322,7 @@ class Chains:
                 jumps.append(record["jump_rate"])
                 yield
             if adapts_steps:
-                self._steps = max(self._steps_to_turn() - 1, 1)
+                self._steps = self._most_steps()
             if number < len(windows) and self._smooth.size:
                 self._adapt_to(np.concatenate(path[length // 3 :]))
                 self._step = self._settings.step_size or _FIRST_STEP
