@@ -3,7 +3,7 @@
 A node is data. `layout` declares its parts, and `structs.pack` lays them out in one array, so a new
 model compiles nothing. The work has two halves:
 
-    parents    rows of parents give the node's parameters (with `forests`)
+    parents    rows of parents give the node's parameters (with `forests` and `layers`)
     values     parameters give a density, a mass or a quantile (with `components` and `splines`)
     moments    parameters give a mean and a variance
     leapfrog   parameters give draws by HMC

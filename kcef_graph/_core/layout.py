@@ -19,6 +19,8 @@ PROFILE_STEP = 1 / 64
 TAIL_STEP = 1 / 64
 """A tail's knots are this far apart in log(1 + distance)."""
 
+MOST_LOG_MOVE = 8.0
+"""Layers move a location by an output times at most the exponential of this."""
 
 BRANCHES = 8 * WIDTH
 """So many branches of a forest descend at a time."""
@@ -125,8 +127,24 @@ class Poll(Struct):
     floor: float
 
 
+class Layer(Struct):
+    matrix: Matrix
+
+
+class Layers(Struct):
+    """`values` are 1, the inputs cut at the box, and the units. `sums` are one layer's a and b."""
+
+    box: Vector
+    hidden: list[Layer]
+    output: Matrix
+    values: Room
+    d_values: Room
+    sums: Room
+    d_sums: Room
+
+
 class Inputs(Struct):
-    """The warped design columns, and after them what a location or a poll makes of those.
+    """The warped design columns, and after them what a location, a poll or layers make of those.
 
     `excess` is their squared distance from the box, and its derivative.
     """
@@ -138,6 +156,7 @@ class Inputs(Struct):
     locations: list[Location]
     corrections: list[Correction]
     polls: list[Poll]
+    layers: list[Layers]
     size: int
     values: Room
     d_values: Room

@@ -30,6 +30,7 @@ from kcef_graph._core.lanes import (
     sqrt,
     where,
 )
+from kcef_graph._core.layers import append_outputs, move_location
 from kcef_graph._core.layout import (
     Component,
     Features,
@@ -146,6 +147,10 @@ def _prepare_inputs(node: Node, inputs: Inputs) -> None:
         forests.correct(correction, inputs, has_derivatives)
     for poll in inputs.polls:
         forests.poll(poll, inputs, has_derivatives)
+    for layers in inputs.layers:
+        append_outputs(layers, inputs, has_derivatives)
+        for _ in inputs.locations:
+            move_location(inputs.values + inputs.columns, inputs.d_values + inputs.columns)
 
 
 @routine

@@ -1,6 +1,7 @@
 """The estimator of a categorical response: kernel logistic regression, shrunk to frequencies.
 
-Where it pays, the shares of the levels in a forest's leaves are further inputs.
+Where it pays, the shares of the levels in a forest's leaves are further inputs, and the logits are
+pooled with those of some layers.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import tune_shape
 from kcef_graph._fit.features import Basis, build_basis
 from kcef_graph._fit.forest import ForestSettings, forest_rows, promise
+from kcef_graph._fit.layers.levels import Pooling, tune_pooling
 from kcef_graph._fit.likelihood import Choice, Likelihood, Problem, finish, follow_path
 from kcef_graph._fit.protocol import Design, Settings
 from kcef_graph._fit.rows import Folds, Rows, Sample, Sums
@@ -39,6 +41,11 @@ class _Logistic:
         identity = np.eye(len(offsets))
         observed = identity[sample.y.astype(np.intp)]
         return cls(Likelihood(features, observed, identity, offsets[None], sample.weight))
+
+    def held_out_logits(self, choice: Choice, folds: Folds) -> Array:
+        pairs = zip(folds.parts, choice.coefficients, strict=True)
+        own = np.vstack([self.likelihood.features[rows] @ fit for rows, fit in pairs])
+        return np.asarray(own + self.likelihood.offsets)
 
     def score(self, coefficients: Array, rows: Array) -> Array:
         part = self.likelihood.take(rows)
@@ -91,6 +98,7 @@ class CategoricalSettings(Settings):
     basis: Basis
     choice: Choice
     polling: _Polling | None
+    pooling: Pooling | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,18 +177,24 @@ class CategoricalEstimator:
         tuner = _Tuner(warped, warped.split()[0], self.design, offsets, rng)
         basis, problem, choice, gain, polling, poll = tuner.best(self.forest)
         description = f"{'forest ' * bool(poll)}levels (likelihood, λ={choice.penalty:.2g})"
+        description = "frequencies" if choice.method == "none" else description
+        folds = Folds.of(tuner.sample)
+        logits = problem.held_out_logits(choice, folds)
+        if pooling := tune_pooling(warped, folds, self.design, offsets, logits, rng):
+            gain += pooling.gain
+            description = f"{pooling.share:.2f} layers + {description}"
         settings = CategoricalSettings(
             gain,
-            "frequencies" if choice.method == "none" else description,
+            description,
             basis.features.inverse_bandwidths[: self.design.width],
-            *(units, warp, basis, choice, polling),
+            *(units, warp, basis, choice, polling, pooling),
         )
         rows.memo[settings] = offsets, poll, [problem]
         return settings
 
     def fit(self, rows: Rows, settings: CategoricalSettings) -> Multinomial:
         offsets, poll, problems = rows.memo.get(settings) or (self._log_frequencies(rows), None, [])
-        rows = rows.map(partial(_warped, settings.units, settings.warp))
+        rows = warped = rows.map(partial(_warped, settings.units, settings.warp))
         if settings.polling:
             poll = poll or settings.polling.poll(rows)
             rows = rows.map(partial(settings.polling.beside, poll))
@@ -191,4 +205,5 @@ class CategoricalEstimator:
         )
         logits = transform @ found
         logits[len(features.centres)] += offsets
-        return Multinomial(settings.warp.after(settings.units), features, logits, c.FARTHEST, poll)
+        law = Multinomial(settings.warp.after(settings.units), features, logits, c.FARTHEST, poll)
+        return settings.pooling.pooled(law, warped) if settings.pooling else law

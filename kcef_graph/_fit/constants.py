@@ -147,6 +147,48 @@ POLL_WEIGHT = 3.0
 FOREST_GAIN = 0.01
 """The held-out nats a row that pay for a number's forest, which brings two more parts."""
 
+# Layers
+LAYER_GROUPS = 2000
+GROUPS_A_PARENT = 400
+"""Layers are tried given so many groups of rows, and so many more for each parent. With fewer they
+soon fit noise, and a process does better."""
+LAYER_ROWS = 200_000
+"""They learn from at most so many rows."""
+LAYERS = 5
+LAYER_UNITS = 8
+"""Narrow layers follow products and kinks as well as wide ones do, and noise less."""
+PILOT_STEPS = 150
+STEP_GROWTH = 3
+MOST_STEPS = 1350
+"""Each trial learns so many times longer than the last, while that helps, up to these steps."""
+PILOT_LAGS = (0.15, 0.02)
+"""Layers are given up if their first and second trials trail the kernels by so many nats a row."""
+TIE = 1e-3
+"""Trials within so many nats a row are as good as each other."""
+LAYER_STARTS = 2
+"""So many are averaged in the end."""
+COMPANY_GAIN = 3e-3
+"""The held-out nats a row that pay for keeping both layers and kernels."""
+BATCH_ROWS = Growth(256, 2048, 10_000, 200_000)
+LEARNING_RATE = 0.025
+WEIGHT_DECAY = 0.05
+NEEDED_LOSS = 0.01
+NEEDED_SHARE = 0.02
+"""A parent is needed if shuffling it costs so many nats a row, and this share of the most."""
+MOST_LOSS = 5.0
+"""No row counts for more nats than this in that cost."""
+MOST_LOGIT = 30.0
+"""What layers add to a level's logit is cut here."""
+LAYERED_CELLS = 56
+LAYERED_REACH = 3.5
+"""The cells of the layers' tilt reach this far in asinh(z), which is 16 scales."""
+LAYERED_GAUSSIANS = ((1.0, 0.2), (0.5, 0.07), (0.15, 0.02))
+LAYERED_SHAPES = 28
+"""Its kernel on the response, as for a `Prior`, and how many of its eigenfunctions are kept."""
+TILT_PENALTY = 1e-4
+VARIATION_PENALTY = 5e-3
+"""For each row: on the square of its tilt, and of that tilt's difference from the mean one."""
+
 # Scale and tails
 SCALE_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 TAIL_DEGREES = (2.5, 4.0, 7.0, 15.0, 50.0)

@@ -29,6 +29,16 @@ class Features:
     def without_centres(self) -> "Features":
         return replace(self, centres=self.centres[:0])
 
+    def extended(self, inputs: int, gain: float) -> "Features":
+        """With so many more inputs, which enter only linearly."""
+        return replace(
+            self,
+            inverse_bandwidths=np.pad(self.inverse_bandwidths, (0, inputs)),
+            centres=np.pad(self.centres, ((0, 0), (0, inputs))),
+            shift=np.pad(self.shift, (0, inputs)),
+            gain=np.pad(self.gain, (0, inputs), constant_values=gain),
+        )
+
     @cached_property
     def _near(self) -> Bumps:
         return Bumps(self.kernel, self.centres)

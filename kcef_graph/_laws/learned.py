@@ -13,6 +13,7 @@ from kcef_graph._laws.compiled import Compiled
 from kcef_graph._laws.component import UNBOUNDED, Bounds, Component
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.forest import Poll
+from kcef_graph._laws.layers import Layers
 from kcef_graph._laws.packing import Anatomy, packed
 from kcef_graph._laws.protocol import Batch, ConditionalLaw, Support
 from kcef_graph._laws.regression import Location, Regression
@@ -85,13 +86,14 @@ class Rounded(Learned):
 
 @dataclass(frozen=True, eq=False)
 class Multinomial(Learned):
-    """p(level | x) ∝ exp(features(warp(x)) @ logits), where a `poll` adds inputs to warp(x)."""
+    """p(level | x) ∝ exp(features(warp(x)) @ logits), where a `poll` and `layers` add inputs."""
 
     x_warp: Warp
     features: Features
     logits: Array
     farthest: float
     poll: Poll | None = None
+    layers: Layers | None = None
 
     @property
     def anatomy(self) -> Anatomy:

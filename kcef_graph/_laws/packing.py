@@ -15,6 +15,7 @@ from kcef_graph._laws.component import Component
 from kcef_graph._laws.design import design_groups, level_trend
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.forest import Correction, Forest
+from kcef_graph._laws.layers import Layers
 from kcef_graph._laws.regression import KernelSum, Location, Regression
 from kcef_graph._numerics.kernels import CauchyKernel, GaussianKernel, Kernel, RationalKernel
 from kcef_graph._numerics.warps import Warp
@@ -121,9 +122,12 @@ class _Packing:
             d_votes=forest.trees,
         )
 
-    def _inputs(self, warp: Warp, farthest: float, box: Array, extra: int) -> layout.Inputs:
-        """With room for `extra` columns, which the caller says how to fill."""
-        size = self.columns + extra
+    def _inputs(
+        self, warp: Warp, farthest: float, box: Array, extra: int, layers: Layers | None
+    ) -> layout.Inputs:
+        """With room for `extra` columns before the layers', which the caller says how to fill."""
+        outputs = layers.output.shape[1] if layers else 0
+        room = self.columns + extra + padded_size(outputs)
         return layout.Inputs(
             warps=_warps(warp, self.columns),
             columns=self.columns,
@@ -132,13 +136,17 @@ class _Packing:
             locations=[],
             corrections=[],
             polls=[],
-            size=size,
-            values=size,
-            d_values=size,
+            layers=[layers.layout(self.columns)] if layers else [],
+            size=self.columns + extra + outputs,
+            values=room,
+            d_values=room,
         )
 
     def regression(self, regression: Regression) -> layout.Inputs:
-        inputs = self._inputs(regression.x_warp, regression.farthest, regression.box, 3)
+        layers = regression.layers
+        if layers and layers.output.shape[1] < 4:
+            raise ValueError("some layers have too few outputs to move a location")
+        inputs = self._inputs(regression.x_warp, regression.farthest, regression.box, 3, layers)
         inputs.locations.append(self._location(regression.location))
         if regression.correction:
             inputs.corrections.append(self._correction(regression.correction))
@@ -170,7 +178,8 @@ class _Packing:
 
     def gate(self, law: "Multinomial", levels: int) -> layout.Gate:
         polled = law.poll.forest.values.shape[1] if law.poll else 0
-        inputs = self._inputs(law.x_warp, law.farthest, np.zeros((2, self.columns)), polled)
+        box = np.zeros((2, self.columns))
+        inputs = self._inputs(law.x_warp, law.farthest, box, polled, law.layers)
         if law.poll:
             inputs.polls.append(
                 layout.Poll(forest=self._forest(law.poll.forest), floor=law.poll.floor)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._laws.forest import Correction
+from kcef_graph._laws.layers import Layers
 from kcef_graph._numerics.kernels import Bumps, Kernel, lifted, side_by_side
 from kcef_graph._numerics.warps import Warp
 
@@ -89,7 +90,7 @@ class Prediction(NamedTuple):
     """What a regression says of parent rows."""
 
     inputs: Array
-    """The warped parents, then the three columns of the location."""
+    """The warped parents, the three columns of the location, and the outputs of any layers."""
     location: Array
     excess: Array
     """The distance from the box that holds the training rows."""
@@ -105,6 +106,7 @@ class Regression:
     location: Location
     farthest: float
     correction: Correction | None = None
+    layers: Layers | None = None
 
     def warped(self, x: Array) -> tuple[Array, Array]:
         """The warped parents, and their distance from the box."""
@@ -125,6 +127,8 @@ class Regression:
         located = self.location(warped, groups)
         if self.correction:
             located = self.correction(warped, located[:, 0], voters)
+        if self.layers:
+            located = self.layers.beside(located, warped)
         return Prediction(side_by_side(warped, located), located[:, 0], excess)
 
     def __call__(self, x: Array, groups: tuple[Array, Array] | None = None) -> Prediction:

@@ -27,6 +27,7 @@ from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._laws.features import Features
 from kcef_graph._laws.forest import Blend, Correction, Forest, Poll
 from kcef_graph._laws.functions import Bands, Bounded, Lookup, Product, Sum
+from kcef_graph._laws.layers import Layers
 from kcef_graph._laws.learned import Inflated, Mixture, Multinomial, Rounded
 from kcef_graph._laws.network import Network
 from kcef_graph._laws.parametric import Family
@@ -207,7 +208,13 @@ RECORDS = {
     "rounded": Record(Rounded, latent=Mixture, edges=_ARRAY, cuts=_ARRAY),
     "inflated": Record(Inflated, atoms=_ARRAY, gate=Multinomial, body=Mixture | Rounded),
     "multinomial": Record(
-        Multinomial, x_warp=Warp, features=Features, logits=_ARRAY, farthest=Real, poll=Poll | None
+        Multinomial,
+        x_warp=Warp,
+        features=Features,
+        logits=_ARRAY,
+        farthest=Real,
+        poll=Poll | None,
+        layers=Layers | None,
     ),
     "mixture": Record(Mixture, regressions=tuple, components=tuple, weights=_ARRAY, bounds=tuple),
     "vector": Record(
@@ -266,12 +273,14 @@ RECORDS = {
         location=Location,
         farthest=Real,
         correction=Correction | None,
+        layers=Layers | None,
     ),
     "location": Record(
         Location, intercept=Real, slope=_ARRAY, sums=tuple, noise=Real, least_count=Real
     ),
     "correction": Record(Correction, forest=Forest, blend=Blend),
     "blend": Record(Blend, of_residuals=bool, robust=bool, share=Real, floor=Real),
+    "layers": Record(Layers, box=_ARRAY, hidden=tuple, output=_ARRAY),
     "poll": Record(Poll, forest=Forest, floor=Real),
     "forest": Record(
         Forest, **dict.fromkeys(["axes", "roots", "columns", "cuts", "values", "ramps"], _ARRAY)

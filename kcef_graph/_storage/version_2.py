@@ -9,6 +9,8 @@ import numpy as np
 
 _IMPLIED: dict[str, dict[str, Any]] = {
     "model": {"roles": None},
+    "multinomial": {"layers": None},
+    "regression": {"layers": None},
     "clock": {"first_year": 1969},
     "column": {"lenient": False, "observation": None},
 }

@@ -6,11 +6,13 @@
    shapes that move with the location; and a tilt of the response itself, for modes that stay put.
 4. Average those that help on held-out rows (`stacking`).
 5. Where a forest improves on the process (`correction`), offer the last two KCEFs again around it.
+6. With many rows, offer a KCEF on learned features of the parents too (`layered`).
 
 `tune` makes the choices in each step. `fit` estimates again only what is left: the regressions,
 the scales and the tilts.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -20,11 +22,13 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.default.correction import tune_correction
+from kcef_graph._fit.default.layered import LayeredPart, layered_fits
 from kcef_graph._fit.default.location import locate, tune_process
 from kcef_graph._fit.default.parts import Part, PartTuner, Unfinished, problems_on
 from kcef_graph._fit.default.process import linear_gaussian_held_out
 from kcef_graph._fit.default.stacking import stack
 from kcef_graph._fit.default.warping import candidates
+from kcef_graph._fit.layers.search import tune_layers
 from kcef_graph._fit.likelihood import finish
 from kcef_graph._fit.options import KCEF
 from kcef_graph._fit.protocol import Design, Settings
@@ -40,17 +44,17 @@ def _standardised(units: Warp, sample: Sample) -> Sample:
 
 
 class Average(NamedTuple):
-    parts: list[Part]
+    parts: list[Part | LayeredPart]
     shares: Array
     held_out: Array
 
     @classmethod
-    def of(cls, parts: list[Part], folds: Folds) -> "Average":
+    def of(cls, parts: Sequence[Part | LayeredPart], folds: Folds) -> "Average":
         kept, shares, held_out = stack(np.array([part.held_out for part in parts]), folds)
         return cls([parts[index] for index in kept], shares, held_out)
 
     @classmethod
-    def worthwhile(cls, parts: list[Part], folds: Folds) -> "Average":
+    def worthwhile(cls, parts: Sequence[Part | LayeredPart], folds: Folds) -> "Average":
         """Without the parts whose shape varies, if many rows show that they add next to nothing."""
         whole, rigid = cls.of(parts, folds), cls.of([p for p in parts if not p.varies], folds)
         is_needless = folds.mean(whole.held_out - rigid.held_out) < c.VARYING_GAIN
@@ -61,7 +65,9 @@ class Average(NamedTuple):
 class DefaultSettings(Settings):
     units: Warp
     parts: list[Part]
+    layered: list[LayeredPart]
     shares: Array
+    """Of the parts, and then of any layered one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,13 +99,25 @@ class DefaultEstimator:
     def _forest_parts(tuner: PartTuner, parts: list[Part]) -> list[Part]:
         """Around the best process, as corrected by a forest; none if no forest promises much."""
         processes = [part for part in parts if part.name == "residual"]
-        best = max(processes, key=lambda part: tuner.folds.mean(part.held_out), default=None)
+        best = max(processes, key=tuner.value, default=None)
         if not (corrected := best and tune_correction(tuner.rows, best.location, tuner.rng)):
             return []
         return [
             tuner.part("forest residual", corrected, c.RESIDUAL),
             tuner.part("forest response", corrected, c.RESPONSE),
         ]
+
+    def _with_layers(self, tuner: PartTuner, warp: Warp, average: Average) -> Average:
+        """Kernel parts that then add little are dropped, since they take most of a query's time."""
+        folds, rival = tuner.folds, tuner.folds.mean(average.held_out)
+        fits = layered_fits(warp, tuner.bounds)
+        if not (trial := tune_layers(fits, tuner.rows, folds, self.design, rival, tuner.rng)):
+            return average
+        alone = Average.of([average.parts[0], LayeredPart(trial)], folds)
+        both = Average.of([*average.parts, LayeredPart(trial)], folds)
+        if folds.mean(both.held_out - alone.held_out) < c.COMPANY_GAIN:
+            return alone
+        return both if folds.mean(both.held_out) > rival + c.COMPANY_GAIN else average
 
     def tune(self, rows: Rows, rng: np.random.Generator) -> DefaultSettings:
         raw, magnified = rows.split()[0], self.crowded is not None
@@ -119,14 +137,18 @@ class DefaultEstimator:
             trial = Average.worthwhile([*average.parts, *forest_parts], folds)
             if folds.mean(trial.held_out - average.held_out) > c.FOREST_GAIN:
                 average = trial
-        parts, shares, held_out = average
+        if not by_score:
+            average = self._with_layers(tuner, max(parts, key=tuner.value).location.warp, average)
+        kept, shares, held_out = average
         yardstick = linear_gaussian_held_out(_standardised(plain, raw) if magnified else sample)
         if magnified:
             yardstick -= np.log(y_units.with_slope(raw.y)[1] * plain.width[-1])
         gain = folds.mean(held_out - yardstick[folds.held])
         order = np.argsort(-shares, kind="stable")
-        description = " + ".join(f"{shares[k]:.2f} {parts[k].describe()}" for k in order)
-        return DefaultSettings(gain, description, relevance, units, parts, shares)
+        description = " + ".join(f"{shares[k]:.2f} {kept[k].describe()}" for k in order)
+        parts = [part for part in kept if isinstance(part, Part)]
+        layered = [part for part in kept if isinstance(part, LayeredPart)]
+        return DefaultSettings(gain, description, relevance, units, parts, layered, shares)
 
     def fit(self, rows: Rows, settings: DefaultSettings) -> Mixture:
         rows, parts = rows.map(partial(_standardised, settings.units)), settings.parts
@@ -137,13 +159,20 @@ class DefaultEstimator:
         tilts = finish(problems, choices, *rows.split(), elsewhere)
 
         locations = list(dict.fromkeys(part.location for part in parts))
-        components = tuple(
+        components = [
             u.finished(tilt, locations.index(part.location))
             for part, u, tilt in zip(parts, unfinished, tilts, strict=True)
-        )
+        ]
+        regressions = [locate(rows, location).regression for location in locations]
+        shares = list(settings.shares[: len(parts)])
+        for part in settings.layered:
+            for law in (laws := part.trial.again(rows)):
+                components.append(replace(law.components[0], regression=len(regressions)))
+                regressions.append(law.regressions[0])
+                shares.append(settings.shares[-1] / len(laws))
         x_units, y_units = settings.units.columns(slice(-1)), settings.units.columns(-1)
-        regressions = tuple(
+        in_units = tuple(
             replace(r, x_warp=r.x_warp.after(x_units), y_warp=r.y_warp.after(y_units))
-            for r in (locate(rows, location).regression for location in locations)
+            for r in regressions
         )
-        return Mixture(regressions, components, settings.shares, self.bounds)
+        return Mixture(in_units, tuple(components), np.array(shares), self.bounds)

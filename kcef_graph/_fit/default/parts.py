@@ -149,6 +149,9 @@ class PartTuner:
     found: dict[tuple[c.Prior, bool], Array] = field(default_factory=dict)
     """Each prior's inverse bandwidths: those found under the first warp serve the second too."""
 
+    def value(self, part: Part) -> float:
+        return self.folds.mean(part.held_out)
+
     def _inverse_bandwidths(self, located: Located, prior: c.Prior) -> Array | None:
         """For the parents and the location, and for the spread and skew of a forest's votes.
 

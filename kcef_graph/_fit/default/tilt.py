@@ -22,6 +22,16 @@ _END_STEPS = 16
 """The range of the rows is rounded to this part of a scale, since each end is one row's."""
 
 
+def prior_shapes(cells: int, gaussians: tuple[tuple[float, float], ...]) -> Array:
+    """A square root of the B-splines' prior covariance, with its largest columns first."""
+    index = np.arange(cells - 3)
+    gaps = (index[:, None] - index) / cells
+    kernel = sum(size * np.exp(-0.5 * (gaps / width) ** 2) for size, width in gaussians)
+    taper = np.minimum(np.minimum(index + 1, index[::-1] + 1) / 4, 1.0)
+    values, vectors = np.linalg.eigh(kernel * np.outer(taper, taper))
+    return np.array((vectors * np.sqrt(np.abs(values)))[:, values > 1e-4 * values[-1]][:, ::-1])
+
+
 class TiltSettings(NamedTuple):
     """An axis, and a square root of the prior covariance of its B-splines."""
 
@@ -39,13 +49,7 @@ class TiltSettings(NamedTuple):
         )
         span = float(max(upper - lower, 0.5) * (1 + 2 * c.AXIS_MARGIN))
         axis = Axis(base, stretch, float(lower + upper - span) / 2, span / cells, cells)
-        index = np.arange(cells - 3)
-        gaps = (index[:, None] - index) / cells
-        kernel = sum(size * np.exp(-0.5 * (gaps / width) ** 2) for size, width in prior.gaussians)
-        taper = np.minimum(np.minimum(index + 1, index[::-1] + 1) / 4, 1.0)
-        values, vectors = np.linalg.eigh(kernel * np.outer(taper, taper))
-        shapes = (vectors * np.sqrt(np.abs(values)))[:, values > 1e-4 * values[-1]][:, ::-1]
-        return cls(axis, shapes.copy(), prior.points_per_cell)
+        return cls(axis, prior_shapes(cells, prior.gaussians), prior.points_per_cell)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Learning features of the parents, for structure that no kernel of one bandwidth can follow."""

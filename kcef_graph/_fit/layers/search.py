@@ -1,0 +1,132 @@
+"""Choosing on held-out rows which parents some layers read, and how long they learn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from kcef_graph._common.types import Array
+from kcef_graph._fit import constants as c
+from kcef_graph._fit.layers.training import Recipe
+from kcef_graph._fit.protocol import Design
+from kcef_graph._fit.rows import Folds, Rows, Sample
+from kcef_graph._laws.learned import Learned
+
+Law = TypeVar("Law", bound=Learned)
+
+
+def log_likelihoods(law: Learned, x: Array, y: Array) -> Array:
+    return law.given(np.ascontiguousarray(x)).logpdf(y, np.arange(len(y)))
+
+
+Fit = Callable[[Sample, Recipe], Law]
+
+
+class Trial(NamedTuple, Generic[Law]):
+    """A law that was fitted without the held-out rows, and their log-likelihoods under it."""
+
+    fit: Fit[Law]
+    recipe: Recipe
+    law: Law
+    held_out: Array
+    value: float
+
+    def again(self, rows: Rows) -> list[Law]:
+        """Some laws from all of the rows. Their starts differ, so their average errs less."""
+        sample, recipe = rows.split(c.LAYER_ROWS)[0], self.recipe
+        recipes = (recipe._replace(seed=recipe.seed + k) for k in range(c.LAYER_STARTS))
+        return [self.fit(sample, own) for own in recipes]
+
+
+def _best(*trials: Trial[Law]) -> Trial[Law]:
+    return max(trials, key=lambda trial: trial.value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """`sample` begins with the rows of the `folds`, and may hold more."""
+
+    sample: Sample
+    folds: Folds
+    design: Design
+    rng: np.random.Generator
+
+    @cached_property
+    def _held(self) -> Sample:
+        return self.sample[self.folds.held]
+
+    def trial(self, fit: Fit[Law], columns: Array, steps: int) -> Trial[Law]:
+        recipe = Recipe(columns, steps, int(self.rng.integers(2**62)))
+        law = fit(self.sample[len(self._held) :], recipe)
+        held_out = log_likelihoods(law, self._held.x, self._held.y)
+        return Trial(fit, recipe, law, held_out, self.folds.mean(held_out))
+
+    def _needed(self, trial: Trial[Law]) -> Array:
+        """The columns of each parent that matters beside the others that do.
+
+        What the others do not linearly foresee of a parent is shuffled among the held-out rows.
+        """
+        columns, (x, y) = trial.recipe.columns, (self._held.x, self._held.y)
+        owners, order = self.design.column, self.rng.permutation(len(y))
+
+        def loss(parent: int) -> float:
+            own, others = columns[owners[columns] == parent], columns[owners[columns] != parent]
+            known, shuffled = np.column_stack([np.ones(len(y)), x[:, others]]), x.copy()
+            errors = x[:, own] - known @ np.linalg.lstsq(known, x[:, own])[0]
+            shuffled[:, own] += errors[order] - errors
+            losses = trial.held_out - log_likelihoods(trial.law, shuffled, y)
+            return self.folds.mean(losses.clip(-c.MOST_LOSS, c.MOST_LOSS))
+
+        parents = np.unique(owners[columns])
+        losses = np.array([loss(parent) for parent in parents])
+        least = max(c.NEEDED_LOSS, c.NEEDED_SHARE * losses.max())
+        return np.asarray(columns[np.isin(owners[columns], parents[losses >= least])])
+
+    def pruned(self, best: Trial[Law]) -> Trial[Law]:
+        """Without the needless parents, unless that does harm."""
+        while 0 < len(columns := self._needed(best)) < len(best.recipe.columns):
+            trial = self.trial(best.fit, columns, best.recipe.steps)
+            if trial.value < best.value - c.NEEDED_LOSS / 2:
+                break
+            best = trial
+        return best
+
+    def longer(self, trial: Trial[Law]) -> Trial[Law]:
+        return self.trial(trial.fit, trial.recipe.columns, c.STEP_GROWTH * trial.recipe.steps)
+
+
+def tune_layers(
+    fits: Sequence[Fit[Law]],
+    rows: Rows,
+    folds: Folds,
+    design: Design,
+    rival: float,
+    rng: np.random.Generator,
+) -> Trial[Law] | None:
+    """The best of some ways to fit layers; None once they seem unable to reach the `rival`.
+
+    That is a mean log-likelihood of the held-out rows. A later way wins a tie.
+    """
+    least = c.LAYER_GROUPS + c.GROUPS_A_PARENT * design.parents
+    if not design.width or rows.count < least:
+        return None
+    if len((sample := rows.split(c.LAYER_ROWS)[0]).starts) < least:
+        return None
+    search = _Search(sample, folds, design, rng)
+    best = search.trial(fits[0], np.arange(design.width), c.PILOT_STEPS)
+    if best.value < rival - c.PILOT_LAGS[0]:
+        return None
+    best = search.pruned(_best(best, search.longer(best)))
+    if best.value < rival - c.PILOT_LAGS[1]:
+        return None
+    for fit in fits[1:]:
+        trial = search.trial(fit, best.recipe.columns, best.recipe.steps)
+        if trial.value > best.value - c.TIE:
+            best = trial
+    while best.recipe.steps < c.MOST_STEPS:
+        if (trial := search.longer(best)).value < best.value - c.TIE:
+            break
+        best = trial
+    return best
