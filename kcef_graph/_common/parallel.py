@@ -1,9 +1,14 @@
 """An ordered parallel map with one BLAS thread per task, and its progress bar."""
 
+import multiprocessing
+import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,7 +23,13 @@ from kcef_graph._common.types import Seed
 
 T = TypeVar("T")
 
+Tasks = Sequence[tuple[Any, ...]]
+Results = Generator[T, None, None]
+
 _SHARE_ROWS = 5000
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_WORTHWHILE_SECONDS = 8.0
+"""Worker processes take about 3 s to start, and the first tasks tend to be the longest."""
 
 
 def blocks(rows: int, size: int) -> Iterator[slice]:
@@ -82,31 +93,70 @@ def _unpickled(function: bytes, *arguments: Any) -> Any:
     return single_threaded(pickle.loads(function), *arguments)
 
 
+def free_cores() -> int:
+    """Those that a call may take unasked: one inside another library's worker, which has its share.
+
+    joblib's count heeds a container's quota and the process's affinity.
+    """
+    if multiprocessing.parent_process() or threading.current_thread() != threading.main_thread():
+        return 1
+    limits = [os.environ.get(name, "") for name in _THREAD_LIMITS]
+    return max(1, min([joblib.cpu_count(), *map(int, filter(str.isdecimal, limits))]))
+
+
+def _in_threads(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(lambda task: single_threaded(function, *task), tasks)
+
+
+def _in_processes(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:
+    lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
+    pool = joblib.Parallel(count, return_as="generator" if lazy else "list", batch_size=1)
+    pickled = cloudpickle.dumps(function)
+    yield from pool(joblib.delayed(_unpickled)(pickled, *task) for task in tasks)
+
+
+def _here_until_long(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:
+    """In this process, until the tasks that are left seem worth the start of others."""
+    spent = 0.0
+    for done, task in enumerate(tasks):
+        left = len(tasks) - done
+        if left > 1 and spent * left > _WORTHWHILE_SECONDS * done:
+            yield from _in_processes(function, tasks[done:], min(count, left))
+            return
+        start = time.thread_time()
+        result = single_threaded(function, *task)
+        spent += time.thread_time() - start
+        yield result
+
+
 def parallel_map(
     function: Callable[..., T],
-    tasks: Sequence[tuple[Any, ...]],
+    tasks: Tasks,
     *,
     n_jobs: int | None = None,
     label: str = "",
     progress: bool | None = False,
     in_threads: bool = False,
 ) -> Iterator[T]:
-    """Yield `function(*task)` for each task, in order. `n_jobs` follows joblib.
+    """Yield `function(*task)` for each task, in order.
 
+    `n_jobs` follows joblib, but if nothing sets it the `free_cores` are used where they pay.
     Work that is mostly in the compiled core runs `in_threads`, and other work in processes. Bind a
     model to `function`: that is pickled once, and far faster than joblib does its arrays.
     """
-    with progress_bar(label, len(tasks), progress) as bar:
-        if len(tasks) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
-            results = (single_threaded(function, *task) for task in tasks)
-        elif in_threads:
-            pool = joblib.Parallel(n_jobs, backend="threading", return_as="generator", batch_size=1)
-            results = pool(joblib.delayed(single_threaded)(function, *task) for task in tasks)
-        else:
-            lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
-            pool = joblib.Parallel(n_jobs, return_as="generator" if lazy else "list", batch_size=1)
-            pickled = cloudpickle.dumps(function)
-            results = pool(joblib.delayed(_unpickled)(pickled, *task) for task in tasks)
+    is_unset = n_jobs is None and joblib.parallel.get_active_backend()[1] is None
+    count = 1
+    if len(tasks) > 1:
+        count = free_cores() if is_unset else joblib.effective_n_jobs(n_jobs)
+    results: Results[T]
+    if count == 1:
+        results = (single_threaded(function, *task) for task in tasks)
+    elif in_threads:
+        results = _in_threads(function, tasks, count)
+    else:
+        results = (_here_until_long if is_unset else _in_processes)(function, tasks, count)
+    with progress_bar(label, len(tasks), progress) as bar, closing(results):
         for result in results:
             bar.update()
             yield result

@@ -161,7 +161,7 @@ PILOT_STEPS = 150
 STEP_GROWTH = 3
 MOST_STEPS = 1350
 """Each trial learns so many times longer than the last, while that helps, up to these steps."""
-PILOT_LAGS = (0.15, 0.02)
+PILOT_LAGS = (0.1, 0.003)
 """Layers are given up if their first and second trials trail the kernels by so many nats a row."""
 TIE = 1e-3
 """Trials within so many nats a row are as good as each other."""

@@ -39,7 +39,8 @@ class Model(Asking, Rowwise):
       they are the columns that the model was fitted with. `False` says that this table has none.
     - `do` and `given` may also name an exposure, which is 1 otherwise.
     - `sampler` is `kg.HMC()`, `kg.InverseCDF()` or `kg.Emcee()`.
-    - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result.
+    - `rng` is a seed or a NumPy generator. `n_jobs` follows joblib and never changes a result;
+      by default long work takes the cores that the environment allows.
     - `progress` says whether to show a bar; `None` shows one on a terminal or in a notebook.
 
     A model that was fitted with `time=` takes each row given the rows before it. It draws with

@@ -128,6 +128,7 @@ def calibrate(
         for k, stream in enumerate(streams(rng, runs))
     ]
     work = partial(_posterior, network, names)
+    n_jobs = n_jobs or 1  # copies of a simulator would repeat any random numbers of its own
     found = list(parallel_map(work, tasks, n_jobs=n_jobs, label="Calibrating", progress=progress))
     _pass_on_warnings(found)
 

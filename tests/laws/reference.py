@@ -33,11 +33,22 @@ def votes(forest, x):
     return np.array([vote(root, tree) for tree, root in enumerate(forest.roots)])
 
 
+def outputs(layers, x):
+    """Unit by unit."""
+    values = [1.0, *np.clip(x, *layers.box)]
+    for matrix in layers.hidden:
+        a, b = (np.array(values) @ matrix).reshape(2, -1)
+        values += [left * np.sin(np.arctan(right)) for left, right in zip(a, b, strict=True)]
+    return np.array(values) @ layers.output
+
+
 def chances(gate, design):
     inputs = gate.x_warp(design).clip(-gate.farthest, gate.farthest)
     if gate.poll:
         shares = votes(gate.poll.forest, inputs[0]).mean(axis=0)
         inputs = np.c_[inputs, np.log(shares + gate.poll.floor)[None]]
+    if gate.layers:
+        inputs = np.c_[inputs, outputs(gate.layers, inputs[0, : design.shape[1]])[None]]
     return special.softmax(gate.features(inputs)[0] @ gate.logits)
 
 
@@ -50,10 +61,14 @@ def moved(values, old, new):
 
 class Component:
     def __init__(self, part, regression, bounds, design):
-        inputs, _, excess = replace(regression, correction=None)(design)
+        inputs, _, excess = replace(regression, correction=None, layers=None)(design)
         if correction := regression.correction:
             cast = votes(correction.forest, inputs[0, : design.shape[1]])
             inputs = np.c_[inputs[:, :-3], correction.blend(inputs[:, -3], cast)]
+        if regression.layers:
+            found = outputs(regression.layers, inputs[0, :-3])
+            inputs[0, -3] += found[0] + found[1] * np.exp(min(found[2] + found[3], 8))
+            inputs = np.c_[inputs, found[None]]
         features = part.features(inputs)[0]
         log_scale = np.clip(features @ part.log_scale, *part.log_scale_range)
         self.scale = np.hypot(np.exp(log_scale), part.widening * excess[0])

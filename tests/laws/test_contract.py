@@ -43,6 +43,14 @@ CASES = {
     "paper": (lambda x, rng: rng.gumbel(x), {"estimator": {"y": kg.KCEF.paper(2.0, 1.0, 1e-2)}}),
 }
 
+LAYERED = {
+    "layers": (lambda x, rng: abs(x) + np.exp(x / 2) * rng.gamma(3, size=len(x)) * x**2, {}),
+    "layered labels": (
+        lambda x, rng: np.array(list("uvw"))[np.digitize(rng.normal(9 * np.sin(x**2)), [-4, 4])],
+        {"estimator": {"y": kg.KCEF(forest=False)}},
+    ),
+}
+
 
 def censored(times, rng):
     ends = rng.uniform(0, 3 * np.median(times), ROWS).astype(times.dtype)
@@ -73,15 +81,17 @@ if hasattr(stats, "Binomial"):  # from scipy 1.16
     STATED["newer count"] = kg.Law(lambda x, group: stats.Binomial(n=12, p=0.1 + expit(x) / 2))
 
 
-@pytest.fixture(scope="module", params=[*CASES, *CENSORED, *STATED])
+@pytest.fixture(scope="module", params=[*CASES, *LAYERED, *CENSORED, *STATED])
 def model(request):
     if request.param in STATED:
         nodes = {"y": STATED[request.param]}
         return kg.define({"x": stats.norm(), "group": {"b": 0.5, "a": 0.5}, **nodes})
-    rng, (response, options) = np.random.default_rng(0), (CASES | CENSORED)[request.param]
-    x = rng.normal(size=ROWS)
-    table = {"x": x, "group": rng.choice(["a", "b"], ROWS), "y": response(x, rng)}
-    return kg.fit(table, [("x", "y"), ("group", "y")], **options)
+    rng, (response, options) = np.random.default_rng(0), (CASES | LAYERED | CENSORED)[request.param]
+    x = rng.normal(size=4000 if request.param in LAYERED else ROWS)
+    table = {"x": x, "group": rng.choice(["a", "b"], len(x)), "y": response(x, rng)}
+    model = kg.fit(table, [("x", "y"), ("group", "y")], **options)
+    assert ("layers" in factor_of(model["y"]).report.settings) == (request.param in LAYERED)
+    return model
 
 
 @pytest.fixture
@@ -254,7 +264,7 @@ def test_the_gradients_of_a_mass_match_differences(model):
         np.testing.assert_allclose(d_ends[some], heights[some] * (-1, 1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("model", [name for name in CASES if name != "constant"], indirect=True)
+@pytest.mark.parametrize("model", sorted({*CASES, *LAYERED} - {"constant"}), indirect=True)
 def test_the_core_agrees_with_the_reference(model):
     factor = factor_of(model["y"])
     parents, ranks = spread_out(factor, 6)[0], np.array([1e-7, 0.02, 0.4, 0.9, 1 - 1e-7])

@@ -54,6 +54,7 @@ def make_table(rows=400):
         left=table["wait"] < 3,
         visits=table["count"] // 2,
         years=1 + table["wait"].round(),
+        pinched=toss * x**2,
         stripe=np.floor(4 * x) % 2 > 0,
     )
 
@@ -66,6 +67,15 @@ def with_forest(name):
         if "forest" in factor_of(node).report.settings:
             return node
     raise AssertionError(f"No fit of {name} has a forest.")
+
+
+def with_layers():
+    """A spread that falls to nothing, which only layers follow."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 3000)
+    node = kg.fit_conditional({"x": x}, pd.Series(rng.normal(0, x**2), name="pinched"))
+    assert "layers" in factor_of(node).report.settings
+    return node
 
 
 def make_model(table):
@@ -91,7 +101,7 @@ def make_model(table):
     followed = kg.fit(table, "x -> stay; x -> visits", **observed)
     with warnings.catch_warnings(action="ignore", category=kg.ExtrapolationWarning):
         model = model.replace({name: followed[name] for name in ("stay", "visits")})
-        return model.replace(forests).intervene({"set": 0.5})
+        return model.replace(forests | {"pinched": with_layers()}).intervene({"set": 0.5})
 
 
 def make_series():

@@ -110,6 +110,8 @@ class DefaultEstimator:
     def _with_layers(self, tuner: PartTuner, warp: Warp, average: Average) -> Average:
         """Kernel parts that then add little are dropped, since they take most of a query's time."""
         folds, rival = tuner.folds, tuner.folds.mean(average.held_out)
+        if len(average.parts) == 1:  # the kernels found nothing beyond a line
+            rival += c.PILOT_LAGS[0]
         fits = layered_fits(warp, tuner.bounds)
         if not (trial := tune_layers(fits, tuner.rows, folds, self.design, rival, tuner.rng)):
             return average
@@ -117,7 +119,7 @@ class DefaultEstimator:
         both = Average.of([*average.parts, LayeredPart(trial)], folds)
         if folds.mean(both.held_out - alone.held_out) < c.COMPANY_GAIN:
             return alone
-        return both if folds.mean(both.held_out) > rival + c.COMPANY_GAIN else average
+        return both if folds.mean(both.held_out - average.held_out) > c.COMPANY_GAIN else average
 
     def tune(self, rows: Rows, rng: np.random.Generator) -> DefaultSettings:
         raw, magnified = rows.split()[0], self.crowded is not None
