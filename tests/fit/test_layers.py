@@ -37,10 +37,8 @@ def pinched(rng):
 def test_the_default_comes_near_the_exact_density(law, loss):
     rng = np.random.default_rng(0)
     (x, truth), (new_x, new_truth) = law(rng), law(rng)
-    node, new_y = (
-        kg.fit_conditional(x, truth.rvs(random_state=rng)),
-        new_truth.rvs(random_state=rng),
-    )
+    node = kg.fit_conditional(x, truth.rvs(random_state=rng))
+    new_y = new_truth.rvs(random_state=rng)
     assert np.mean(new_truth.logpdf(new_y) - node.given(new_x).logpdf(new_y)) < loss
     if law is pinched:
         regression = factor_of(node).law.regressions[-1]

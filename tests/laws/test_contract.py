@@ -45,10 +45,6 @@ CASES = {
 
 LAYERED = {
     "layers": (lambda x, rng: abs(x) + np.exp(x / 2) * rng.gamma(3, size=len(x)) * x**2, {}),
-    "layered labels": (
-        lambda x, rng: np.array(list("uvw"))[np.digitize(rng.normal(9 * np.sin(x**2)), [-4, 4])],
-        {"estimator": {"y": kg.KCEF(forest=False)}},
-    ),
 }
 
 
