@@ -19,6 +19,7 @@ from kcef_graph._data.types import Companions
 from kcef_graph._laws.inputs import input_names, with_inputs
 from kcef_graph._model.model import Model, network_of, roles_of
 from kcef_graph._model.node import factor_of
+from kcef_graph._model.series import process_of
 
 _Value = TypeVar("_Value")
 _CHANGES = {"*": operator.mul, "+": operator.add, "-": operator.sub}
@@ -134,6 +135,8 @@ def _value(columns: Sequence[Column], text: str) -> object:
 
 def _with_exposures(model: Model) -> Model:
     """So that they can be named like nodes."""
+    if process_of(model) is not None:
+        return model
     network = network_of(model)
     return Model(with_inputs(network, input_names(network, entries=False)), roles_of(model))
 

@@ -9,12 +9,12 @@ from kcef_graph._data.cells import has_numbers
 from kcef_graph._data.files.tables import Sheet
 from kcef_graph._data.names import locate
 from kcef_graph._data.schema import Schema
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model, columns_in
 
 
 def filled_cells(model: Model, table: pd.DataFrame) -> int:
     """How many of the model's cells in the table are blanks or ranges."""
-    schema = network_of(model).schema
+    schema = columns_in(model)
     present = Schema(tuple(schema[name] for name in locate(schema.names, table.columns)))
     with warnings.catch_warnings(action="ignore"):  # which the imputation has given
         return int(np.isnan(present.read(table)[0]).sum())

@@ -41,7 +41,7 @@ def seed(default: int | None) -> Callable[[FC], FC]:
 
 
 def model_options(command: FC) -> FC:
-    """--graph, --column and --ignore."""
+    """--graph, --time, --column and --ignore."""
     graph = (
         "full (default), markov, independent, joint, learn, edges such as 'a -> b; a -> c', "
         "or a graph file."
@@ -53,6 +53,8 @@ def model_options(command: FC) -> FC:
     ignore = "Leave a column out. Repeatable."
     click.option("--ignore", multiple=True, metavar="NAME", help=ignore)(command)
     click.option("--column", multiple=True, metavar="NAME=TYPE", help=column)(command)
+    time = "The column that orders the rows. Edges may then start from lags, as in 'a[-1] -> b'."
+    click.option("--time", metavar="NAME", help=time)(command)
     return click.option("--graph", default="full", metavar="GRAPH", help=graph)(command)
 
 

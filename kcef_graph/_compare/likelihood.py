@@ -14,14 +14,14 @@ from kcef_graph._data.names import name_index
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._fit.units import Units
-from kcef_graph._model.model import Model, frame_for, network_of, roles_of
+from kcef_graph._model.model import Model, columns_in, frame_for, roles_of
 
 
 def _atoms(model: Model) -> dict[Hashable, tuple[float, ...] | None]:
     """For each column, the values that have a probability; None if all have."""
     return {
         column.name: column.kind.atoms if isinstance(column.kind, Continuous) else None
-        for column in network_of(model).schema.columns
+        for column in columns_in(model).columns
     }
 
 
@@ -70,7 +70,7 @@ def _companions(
         return said
     merged: dict[Hashable, object] = {}
     for model in models.values():
-        recalled = Roles().recalling_columns(network_of(model).schema, frame.columns)
+        recalled = Roles().recalling_columns(columns_in(model), frame.columns)
         for name, given in (getattr(recalled, role) or {}).items():
             if merged.setdefault(name, given) != given:
                 raise DataError(

@@ -85,6 +85,6 @@ def refuse_past(nodes: Iterable[Hashable], columns: Iterable[Hashable]) -> None:
         if node not in columns and spelled_past(node, columns):
             raise GraphError(
                 f"The graph has {node}, which lies in earlier rows. Name the column that orders "
-                "them, as in kg.fit(..., time='week'). For an effect over time, call that model's "
+                "them, as in kg.fit(data, time='week'). For an effect over time, call that model's "
                 "forecast with do=."
             )

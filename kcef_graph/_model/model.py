@@ -9,6 +9,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError, check_count
 from kcef_graph._common.types import Seed
 from kcef_graph._data.roles import Roles
+from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model import training
@@ -60,6 +61,10 @@ class Model(Asking, Rowwise):
         self._roles = roles
 
     @property
+    def _schema(self) -> Schema:
+        return self._network.schema
+
+    @property
     def graph(self) -> nx.DiGraph:
         """The graph, frozen."""
         return self._network.dag.to_networkx()
@@ -67,7 +72,7 @@ class Model(Asking, Rowwise):
     @property
     def columns(self) -> tuple[Hashable, ...]:
         """The modelled columns, in the table's order."""
-        return self._network.schema.names
+        return self._schema.names
 
     def __getitem__(self, node: Hashable) -> Node:
         """The node of this name."""
@@ -294,13 +299,22 @@ class Model(Asking, Rowwise):
         save(self._network, self._roles, path)
 
 
-def network_of(model: object) -> Network:
-    """What a model holds, for the rest of the package."""
+def _checked(model: object) -> Model:
     if not isinstance(model, Model):
         raise TypeError(
             f"model must be a kg.Model, as from kg.fit or kg.load, not a {type(model).__name__}."
         )
-    return model._network
+    return model
+
+
+def network_of(model: object) -> Network:
+    """What a model holds, for the rest of the package. One with a time refuses."""
+    return _checked(model)._network
+
+
+def columns_in(model: Model) -> Schema:
+    """The kinds of a model's columns, for the rest of the package."""
+    return model._schema
 
 
 def roles_of(model: Model) -> Roles:
@@ -310,4 +324,4 @@ def roles_of(model: Model) -> Roles:
 
 def frame_for(model: Model, data: Table, encoding: str | None) -> pd.DataFrame:
     """A table as the model's own methods would read it, for the rest of the package."""
-    return model._frame(data, encoding)
+    return _checked(model)._frame(data, encoding)

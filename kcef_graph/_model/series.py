@@ -14,6 +14,7 @@ from kcef_graph._common.types import Seed
 from kcef_graph._data.names import name_index
 from kcef_graph._data.reading import model_frame
 from kcef_graph._data.roles import Roles
+from kcef_graph._data.schema import Schema
 from kcef_graph._data.types import Companions, PerRow, Table
 from kcef_graph._laws.network import Network
 from kcef_graph._model import series_training
@@ -63,8 +64,8 @@ class SeriesModel(Model):
         return self._process.graph()
 
     @property
-    def columns(self) -> tuple[Hashable, ...]:
-        return self._process.schema.names
+    def _schema(self) -> Schema:
+        return self._process.schema
 
     def __getitem__(self, node: Hashable) -> Node:
         network = self._process.network

@@ -25,7 +25,7 @@ from kcef_graph._series.training import Ordered, Training, in_order
 from kcef_graph._stating.calls import statement_of
 from kcef_graph._stating.forms import Form, Placed, parents_of
 from kcef_graph._structure.constraints import parse
-from kcef_graph._structure.series import learn_within_rows
+from kcef_graph._structure.search import learn_within_rows
 
 
 def fit(
@@ -53,7 +53,7 @@ def fit(
         edges = graphs.row_graph(edges)
         if graph == "learn":
             constraints = parse(table.sheet.schema.names, list(edges.edges), (), None)
-            graph = learn_within_rows(table, constraints, search, n_jobs, progress)
+            graph = learn_within_rows(table, search, n_jobs, progress, constraints)
         edges.add_nodes_from(names)
         if lacking := [name for name in edges if name not in names]:
             raise GraphError(f"With time=, the stated node {lacking[0]!r} needs a column. Add it.")

@@ -21,7 +21,6 @@ from kcef_graph._series.trending import links_for, log_jacobian
 
 _PENALTY = 1e-6
 """Next to none, since a shrunk slope would flatten a trend and understate an effect."""
-_SPREAD_EVIDENCE = 0.0
 
 
 class _Terms(NamedTuple):
@@ -66,9 +65,11 @@ def _terms(survey: Survey, allowance: Allowance, origin: Hashable, link: Link) -
         own = _link_of(survey, other, link)
         last = Term(Lag(other), own)
         terms.offers.extend([(Term(Lag(other), own, Lag(other, 2)),), (last,), (last, *level)])
-    if column in allowance.lagged:
+    if allowance.has_calendar:
         terms.offers.extend(tuple(Term(wave, Link()) for wave in own) for own in survey.waves)
-        if level and (terms.fixed or len(allowance.lagged) > 1):
+    if isinstance(origin, Trend) and (terms.fixed or len(allowance.lagged) > 1):
+        terms.offers.append(level)
+        if column in allowance.lagged:
             terms.offers.append((Term(Lag(column), link, origin),))
     return terms
 
@@ -89,7 +90,7 @@ def _best_spread(survey: Survey, offers: list[Spread], errors: Array, rows: Arra
         sizes = np.abs(errors) * np.exp(-logs)
         return float(-len(rows) * np.log(sizes.mean() + 1e-300) - logs.sum())
 
-    scores: dict[Spread | None, float] = {None: score(np.zeros(len(rows))) + _SPREAD_EVIDENCE}
+    scores: dict[Spread | None, float] = {None: score(np.zeros(len(rows)))}
     scores |= {spread: score(survey.tape.now(spread)[rows]) for spread in offers}
     return max(scores, key=scores.__getitem__)
 

@@ -111,7 +111,7 @@ def _offers(survey: Survey, allowance: Allowance, depth: int) -> list[tuple[Hash
         single += survey.summaries(column)
         single += [Lag(column)] if depth < _ANY_DEPTH else []
     together = []
-    if allowance.lagged:
+    if allowance.has_calendar:
         single += survey.clocks
         together = survey.waves
     return [(parent,) for parent in dict.fromkeys(single) if reach_of(parent) <= depth] + together

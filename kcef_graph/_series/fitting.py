@@ -23,7 +23,7 @@ from kcef_graph._laws.anchored import Anchored, Line
 from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._series.anchoring import fit_line
 from kcef_graph._series.choosing import Lesson, matrix_of, schema_of
-from kcef_graph._series.holdout import is_panel
+from kcef_graph._series.holdout import is_panel, recency
 from kcef_graph._series.process import CONSTANT, COPY
 from kcef_graph._series.recipe import Recipe
 from kcef_graph._series.sheet import Sheet
@@ -86,7 +86,9 @@ def _material(lesson: Lesson, sheet: Sheet, tape: Tape, marks: Sample, weight: A
     column, sample = sheet.schema.columns[position], marks[rows]
     y, line = tape.codes(recipe.column)[rows], None
     if recipe.anchor is not None:
-        line = fit_line(recipe, tape, rows, weight[rows])
+        recent = recency(sheet)[rows]
+        sample = replace(sample, weight=sample.weight * recent)
+        line = fit_line(recipe, tape, rows, weight[rows] * recent)
         centre, scale = line.placed(parents, codes)
         y = (_spread_out(column, y, sample.key) - centre) / scale
         column = Column(column.name, Continuous(), "float64", declared=True)

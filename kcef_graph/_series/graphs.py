@@ -7,6 +7,7 @@ import networkx as nx
 from kcef_graph._common.errors import GraphError
 from kcef_graph._data.dag import build_dag
 from kcef_graph._data.lags import History, Lag
+from kcef_graph._data.types import Graph
 from kcef_graph._series.process import named_parent
 from kcef_graph._series.recipe import Allowance
 from kcef_graph._series.signals import is_feature
@@ -55,7 +56,7 @@ def named_allowances(graph: nx.DiGraph, names: Sequence[Hashable]) -> list[Allow
 
 
 def keyword_allowances(
-    graph: nx.DiGraph | str, names: Sequence[Hashable], constants: Sequence[Hashable]
+    graph: Graph, names: Sequence[Hashable], constants: Sequence[Hashable]
 ) -> list[Allowance]:
     """A column may read the past of all that change; or, under "markov" and "independent", its own
     and its parents'. A graph stands for what "learn" has found within a row."""

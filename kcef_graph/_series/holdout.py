@@ -16,6 +16,7 @@ PANEL_GROUPS = 8
 _BLOCKS = 10
 _UNSCORED_BLOCKS = 2
 """The first blocks of a series only train."""
+_OLDEST_WEIGHT = 0.25
 _LEFT_OUT = 1e12
 """The penalty on a regressor that a model lacks."""
 _LEAST_SHARE_LEFT = 1e-10
@@ -23,6 +24,13 @@ _LEAST_SHARE_LEFT = 1e-10
 
 def is_panel(sheet: Sheet) -> bool:
     return len(sheet.starts) >= PANEL_GROUPS
+
+
+def recency(sheet: Sheet) -> Array:
+    """A factor on each row's weight, since the way in which a series moves itself changes."""
+    if is_panel(sheet):
+        return np.ones(len(sheet))
+    return np.asarray(_OLDEST_WEIGHT ** ((sheet.tick.max() - sheet.tick) / np.ptp(sheet.tick)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.links import Link
-from kcef_graph._series.signals import numbers_of, reach_of
+from kcef_graph._series.signals import Moment, numbers_of, reach_of
 from kcef_graph._series.tape import Tape
 from kcef_graph._series.trend import Spread, Surprise, Trend
 
@@ -18,14 +18,18 @@ class Allowance:
     Attributes:
         named: Those that it has in any case: columns of its own row, lags and the time.
         histories: The columns of which it may read summaries.
-        lagged: The columns of which it may read any lags. If there are some, it may also read the
-            calendar.
+        lagged: The columns of which it may read any lags.
     """
 
     column: Hashable
     named: tuple[Hashable, ...]
     histories: tuple[Hashable, ...] = ()
     lagged: tuple[Hashable, ...] = ()
+
+    @property
+    def has_calendar(self) -> bool:
+        """Whether it may read the seasons and the time."""
+        return bool(self.lagged) or any(isinstance(parent, Moment) for parent in self.named)
 
 
 class Term(NamedTuple):

@@ -10,15 +10,15 @@ from kcef_graph._series.holdout import Holdout, Regressions
 from kcef_graph._series.signals import codes_of, column_for
 from kcef_graph._series.tape import Tape, zero_if_unknown
 
-_LEAST_GAIN = 2.5
+_LEAST_GAIN = 1.0
 _LEAST_GAIN_A_ROW = 1e-3
-"""A step must gain so many held-out nats in all, and so many a row."""
+"""A step must gain so many held-out nats beyond the log of their number, and so many a row."""
 _MOST_STEPS = 5
 _PENALTY = 1.0
 _KNOTS = (0.25, 0.5, 0.75)
 _TRIMMED = (0.005, 0.995)
 _MOST_LEVELS = 8
-_LEAST_KEPT_SHARE = 0.5
+_LEAST_KEPT_SHARE = 0.8
 """A parent with gaps must leave this share of the rows to fit."""
 
 
@@ -29,7 +29,7 @@ def forward(
 
     `is_known` says which rows have each regressor. Gives the model, and the steps that were taken.
     """
-    least_gain = max(_LEAST_GAIN, _LEAST_GAIN_A_ROW * regressions.scored_weight)
+    least_gain = max(_LEAST_GAIN + np.log1p(len(steps)), _LEAST_GAIN_A_ROW * regressions.scored_weight)
     least_rows = _LEAST_KEPT_SHARE * is_known[:, start].all(axis=1).sum()
     model = start
     taken: list[int] = []

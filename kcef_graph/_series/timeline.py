@@ -130,7 +130,7 @@ def _first_day(months: Array) -> Array:
     return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
 
 
-def _time_column(name: Hashable, series: pd.Series) -> Column:
+def time_column(name: Hashable, series: pd.Series) -> Column:
     known = series.dropna()
     is_category = isinstance(series.dtype, pd.CategoricalDtype)
     dtype = "object" if is_category else dtype_name(series.dtype)
@@ -180,7 +180,7 @@ def _calendars(timeline: Timeline, codes: Array) -> list[Timeline]:
 
 def timeline_of(name: Hashable, series: pd.Series, group: Array) -> Timeline:
     """The calendar on which the rows of each group are evenly spaced, if there is one."""
-    plain = Timeline(_time_column(name, series), "codes", 1, 1.0, False, 0.0)
+    plain = Timeline(time_column(name, series), "codes", 1, 1.0, False, 0.0)
     codes = plain.ticks(series)
     order = np.lexsort((codes, group))
     follows = np.diff(group[order]) == 0

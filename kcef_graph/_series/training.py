@@ -114,9 +114,13 @@ class Ordered:
         return self.ranges[:, self.sheet.schema.index(name)]
 
     @property
+    def changing(self) -> tuple[Hashable, ...]:
+        return tuple(name for name in self.sheet.schema.names if name not in self.constants)
+
+    @property
     def column_order(self) -> list[Hashable]:
         """For a keyword graph, in which what is constant must be able to shape what changes."""
-        return sorted(self.sheet.schema.names, key=lambda name: name not in self.constants)
+        return [*self.constants, *self.changing]
 
 
 def _first_rows(table: Ordered, allowance: Allowance) -> Lesson:

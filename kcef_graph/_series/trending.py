@@ -13,7 +13,7 @@ from scipy import special
 
 from kcef_graph._common.types import Array
 from kcef_graph._numerics.links import Link
-from kcef_graph._series.holdout import Holdout
+from kcef_graph._series.holdout import Holdout, recency
 from kcef_graph._series.sheet import Sheet
 from kcef_graph._series.signals import Number
 from kcef_graph._series.tape import Recording, zero_if_unknown
@@ -35,9 +35,10 @@ _PERIOD_EVIDENCE = 3.0
 _HARMONIC_SHARE = 0.6
 """A period's divisor takes its place if it has this share of its autocorrelation."""
 _PENALTY = 1.0
-_TEMPERATURE = 2.0
-"""Held-out nats are divided by this, since errors are neither Gaussian nor of one size."""
-_MOST_FILTERS = 4
+_TEMPERATURE = 10.0
+"""Held-out nats are divided by this. One step ahead says little about many, so the filters that
+are nearly as good deserve a share."""
+_MOST_FILTERS = 8
 _LEAST_SHARE = 0.01
 _MOST_PERSISTENCE = 0.995
 """A remainder whose coefficients sum to more would never die away."""
@@ -96,7 +97,7 @@ class _Search:
     def holdout(self, period: int) -> Holdout:
         is_known = ~np.isnan(self.values)
         is_usable = is_known & np.roll(is_known, 1) & (self.sheet.present.position > period)
-        return Holdout.of(self.sheet, self.weight, is_usable)
+        return Holdout.of(self.sheet, self.weight * recency(self.sheet), is_usable)
 
     def _remainders(self, link: Link, period: int) -> Iterator[Remainder]:
         number = Number(self.column, link)

@@ -8,6 +8,7 @@ import networkx as nx
 
 from kcef_graph._common.errors import GraphError, check_count
 from kcef_graph._data.dag import directed_graph, refuse_hidden_causes
+from kcef_graph._data.lags import refuse_past
 from kcef_graph._data.names import locate, suggest
 
 Edge: TypeAlias = tuple[int, int]
@@ -43,6 +44,7 @@ def _positions(edges: Any, role: str, names: Sequence[Hashable]) -> frozenset[Ed
         refuse_hidden_causes(graph)
     except GraphError as error:
         raise GraphError(f"{role}= is not a list of directed edges. {error}") from None
+    refuse_past(graph, names)
     pairs = list(graph.edges())
     found = locate((name for pair in pairs for name in pair), names)
     for pair in pairs:

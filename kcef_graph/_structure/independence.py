@@ -31,6 +31,7 @@ from kcef_graph._fit.scaling import commonest_levels
 from kcef_graph._numerics.landmarks import radial_landmarks
 from kcef_graph._numerics.ridge import Ridge
 from kcef_graph._structure.drift import Order, whitened_products
+from kcef_graph._structure.series import Claim, wide_claims
 
 _MOST_ROWS = 5000
 _LEAST_UNITS = 30
@@ -197,6 +198,17 @@ def _log_pvalues(
     return logs
 
 
+def _claims(
+    frame: pd.DataFrame, graph: Graph, kinds: Kinds, roles: Roles, rng: np.random.Generator
+) -> tuple[Intake, list[Claim]]:
+    graph, observed = observed_graph(frame, graph, kinds, roles)
+    if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
+        raise DataError(
+            f"The table has {len(observed):,} of the graph's nodes. A check takes 1 to about 300."
+        )
+    return Intake.of(frame, observed, kinds, roles, rng), list(_implied(graph, observed))
+
+
 def check_graph(
     data: Table,
     graph: Graph,
@@ -205,6 +217,7 @@ def check_graph(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    time: Hashable = None,
     events: Companions = None,
     entry: Companions = None,
     exposure: Companions = None,
@@ -224,6 +237,8 @@ def check_graph(
         weights: As in `kg.fit`.
         counts: As in `kg.fit`.
         groups: As in `kg.fit`. The tests allow for them.
+        time: As in `kg.fit`. Each column that changes is then tested against the lags that are no
+            parents of it too, up to one step beyond the graph's longest. No node may be hidden.
         events: As in `kg.fit`.
         entry: As in `kg.fit`.
         exposure: As in `kg.fit`.
@@ -247,14 +262,11 @@ def check_graph(
         weights, counts, groups, encoding=encoding, events=events, entry=entry, exposure=exposure
     )
     frame = training_frame(data, roles, columns)
-    graph, observed = observed_graph(frame, graph, columns, roles)
-    if not 0 < len(observed) ** 2 <= 2 * (_MOST_TESTS + len(graph.edges)):
-        raise DataError(
-            f"The table has {len(observed):,} of the graph's nodes. A check takes 1 to about 300."
-        )
     order, stream = streams(rng, 2)
-    intake = Intake.of(frame, observed, columns, roles, order)
-    pairs = list(_implied(graph, observed))
+    if time is None:
+        intake, pairs = _claims(frame, graph, columns, roles, order)
+    else:
+        intake, pairs = wide_claims(frame, graph, time, columns, roles, order)
     logs = single_threaded(_log_pvalues, intake, pairs, stream, progress)
     ranked = np.argsort(logs, kind="stable")
     tested = np.count_nonzero(~np.isnan(logs))

@@ -1,5 +1,6 @@
 """From a table to a graph."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,9 +21,12 @@ from kcef_graph._fit.chained import chained_filling
 from kcef_graph._fit.intake import Intake
 from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.units import effective
+from kcef_graph._series.graphs import row_graph
+from kcef_graph._series.training import Ordered
 from kcef_graph._structure.climbing import Change, Climber, Parents
 from kcef_graph._structure.constraints import Constraints, Edge, parse
 from kcef_graph._structure.score import MOST_ROWS, Scores
+from kcef_graph._structure.series import named_edges, wide_search, with_chosen_past
 from kcef_graph._structure.variables import Variable, describe
 
 _SPARE = 4
@@ -40,6 +44,7 @@ def learn_graph(
     weights: PerRow = None,
     counts: PerRow = None,
     groups: PerRow = None,
+    time: Hashable = None,
     events: Companions = None,
     entry: Companions = None,
     exposure: Companions = None,
@@ -65,6 +70,8 @@ def learn_graph(
         weights: Sampling weights, as in `kg.fit`.
         counts: How many independent rows each row stands for, as in `kg.fit`.
         groups: A column's name, or one label for each row. Rows of one group are held out together.
+        time: As in `kg.fit`. The graph then has lags and histories too, which `max_parents` does
+            not count. To forbid one of a column's is to forbid all.
         events: As in `kg.fit`. Unless required, such a time gets no children but its marks,
             which are blank without an event.
         entry: As in `kg.fit`.
@@ -96,6 +103,13 @@ def learn_graph(
         entry=entry,
         exposure=exposure,
     )
+    if time is not None:
+        table = Ordered.of(training_frame(data, roles, columns), time, None, columns, roles)
+        edges = named_edges(table, required), named_edges(table, forbidden)
+        in_rows = (list(row_graph(own).edges) for own in edges)
+        constraints = parse(table.sheet.schema.names, next(in_rows), next(in_rows), max_parents)
+        within = learn_within_rows(table, search, n_jobs, progress, constraints)
+        return with_chosen_past(table, within, *edges)
     frame = data if is_partitioned(data) else training_frame(data, roles, columns, whole=True)
     intake = Intake.of(frame, None, columns, roles, order)
     constraints = parse(intake.schema.names, required, forbidden, max_parents)
@@ -124,6 +138,19 @@ def learn(
     for child, parents in zip(schema.names, found, strict=True):
         graph.add_edges_from((schema.names[parent], child) for parent in sorted(parents))
     return graph
+
+
+def learn_within_rows(
+    table: Ordered,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    progress: bool | None,
+    constraints: Constraints,
+) -> nx.DiGraph:
+    """The edges between the columns of one row of a series, given what the past says of each."""
+    intake, constraints = wide_search(table, constraints, rng)
+    graph = learn(intake, rng, n_jobs, progress, constraints)
+    return nx.DiGraph(graph.subgraph(table.sheet.schema.names))
 
 
 def _chosen(sample: Sample) -> Sample:

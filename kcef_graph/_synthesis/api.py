@@ -1,7 +1,7 @@
 """`synthesize`, from a table to a table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import TypedDict, Unpack
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kcef_graph._common.errors import DataError, check_count
-from kcef_graph._common.parallel import parallel_map, progress_bar, streams
+from kcef_graph._common.parallel import parallel_map, progress_bar, single_threaded, streams
 from kcef_graph._common.types import Array, Seed
 from kcef_graph._data.dag import as_graph, build_dag, explicit_graph, graph_columns, is_keyword
 from kcef_graph._data.grouping import with_found_groups
@@ -26,12 +26,15 @@ from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.units import effective
 from kcef_graph._laws.network import BLOCK_ROWS, Network
 from kcef_graph._model.api import fit
-from kcef_graph._model.model import network_of
+from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.series import process_of
 from kcef_graph._queries import tables
+from kcef_graph._series.training import check_roles
 from kcef_graph._stating.forms import Nodes
 from kcef_graph._synthesis.censored import Censoring
 from kcef_graph._synthesis.disclosure import find_subjects
 from kcef_graph._synthesis.source import Source, keys_first
+from kcef_graph._synthesis.subjects import new_subjects
 from kcef_graph._synthesis.synthesizer import Synthesizer
 
 _MOST_ROWS = 20_000
@@ -51,6 +54,7 @@ class FitOptions(TypedDict, total=False):
     weights: PerRow
     counts: PerRow
     groups: PerRow
+    time: Hashable
     events: Companions
     entry: Companions
     exposure: Companions
@@ -76,6 +80,8 @@ def synthesize(
     Identifiers are replaced by fresh ones, and free text
     is left out with a `DataWarning`. No row, value or label that one subject alone has is shown,
     but this is no formal guarantee of privacy.
+
+    With `time=`, it draws whole new subjects, who keep the rounding, exact relations and blanks.
 
     Args:
         data: A table in any form that `kg.fit` takes. It is read into memory.
@@ -112,6 +118,13 @@ def synthesize(
     check_count("n", n, 0)
     fitting, learning, drawing = streams(fit_options.get("rng", 0), 3)
     kinds = fit_options.get("columns")
+    if fit_options.get("time") is not None:
+        if where is not None or any(map(roles.has, ("events", "entry", "exposure"))):
+            raise DataError(
+                "With time=, synthesize draws whole subjects, and takes none of where=, events=, "
+                "entry= and exposure=. Leave them out, and choose among the subjects afterwards."
+            )
+        return _subjects(frame, n, graph, roles, fit_options | {"rng": fitting}, drawing)
     nodes = graph_columns(as_graph(graph, frame.columns)) or []
     roles = with_found_groups(roles, frame, nodes, kinds)
     censoring = Censoring.of(frame, nodes, kinds, roles)
@@ -120,7 +133,7 @@ def synthesize(
         graph = censoring.graph(_explicit(graph, frame, kinds, roles))
     frame, roles = censoring.frame, roles.of_rows()
     source = Source.of(frame, nodes, kinds, roles, recording)
-    network = _fitted(source, graph, roles, fit_options | {"rng": fitting})
+    network = network_of(_fitted(source, graph, roles, fit_options | {"rng": fitting}))
     n_jobs = fit_options.get("n_jobs")
     progress = fit_options.get("progress")
     synthesizer = _synthesizer(network, frame, roles, learning, n_jobs, progress)
@@ -132,6 +145,22 @@ def synthesize(
     return as_table(draw_rows(synthesizer, n, keep, drawing, n_jobs, progress))
 
 
+def _subjects(
+    frame: pd.DataFrame,
+    rows: int,
+    graph: Graph,
+    roles: Roles,
+    options: FitOptions,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    check_roles(roles, options["time"])
+    nodes = graph_columns(as_graph(graph, frame.columns)) or []
+    source = Source.of(frame, [*nodes, options["time"]], options.get("columns"), roles)
+    process = process_of(_fitted(source, graph, roles, options))
+    assert process is not None
+    return single_threaded(new_subjects, process, source, rows, rng, options.get("progress"))
+
+
 def _explicit(graph: Graph, frame: pd.DataFrame, kinds: Kinds, roles: Roles) -> nx.DiGraph:
     if not is_keyword(graph):
         return explicit_graph(graph, frame.columns)
@@ -140,7 +169,7 @@ def _explicit(graph: Graph, frame: pd.DataFrame, kinds: Kinds, roles: Roles) -> 
     ).to_networkx()
 
 
-def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Network:
+def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> Model:
     frame = source.frame
     if roles.groups_found:
         options["groups"] = roles.group(frame, 0)
@@ -154,7 +183,7 @@ def _fitted(source: Source, graph: Graph, roles: Roles, options: FitOptions) -> 
         frame = keys_first(frame) if graph == "full" else frame
         declared = options.get("columns") or {}
         options["columns"] = {**dict.fromkeys(source.times, Time()), **declared}
-    return network_of(fit(frame, graph, **options))
+    return fit(frame, graph, **options)
 
 
 def _synthesizer(

@@ -13,7 +13,7 @@ from kcef_graph._data.support import FEW_VALUES
 
 SHARED = -1
 """In place of the owner of a value that several subjects have."""
-_LEAST_SUBJECTS = 20
+LEAST_SUBJECTS = 20
 """Fewer groups are sites rather than people, and many values belong to one of them."""
 _CHANCE_COPIES = 0.01
 """Equal rows are one record if chance would give fewer copies of them than this."""
@@ -33,7 +33,7 @@ def row_hashes(codes: Array) -> Array:
 def find_subjects(codes: Array, group: Array | None, count: Array | None) -> Array:
     """A number for each row's subject; `SHARED` for a row that stands for several."""
     subjects = np.arange(len(codes))
-    if group is not None and len(np.unique(group)) >= _LEAST_SUBJECTS:
+    if group is not None and len(np.unique(group)) >= LEAST_SUBJECTS:
         return np.asarray(pd.factorize(group)[0])
     if count is not None:
         return np.where(count > 1, SHARED, subjects)

@@ -68,12 +68,12 @@ def _origin(network: Network, cells: Array, position: int) -> int | None:
     return find_origin(network.schema, cells, position, network.inputs[index])
 
 
-def _showable(column: Column, position: int, cells: Array, owners: Owners) -> Showable:
+def showable_of(column: Column, position: int, cells: Array, owners: Owners) -> Showable:
     digits = Digits.of(column, cells[~np.isnan(cells)])
     return Showable.of(digits, owners, Hours.find(position, column.clock, owners.values))
 
 
-def _lone_labels(column: Column, owners: Owners) -> Array:
+def lone_labels(column: Column, owners: Owners) -> Array:
     """Those to hide. A column that the user declares shows all of its labels."""
     hides = not column.declared and owners.lone_share <= _MOST_LONE_SHARE
     return owners.lone if hides else np.empty(0)
@@ -132,10 +132,10 @@ class Synthesizer:
         stated = np.array([node.stated for node in network.nodes])[network.owner]
         fitted = np.flatnonzero(~stated & np.isnan(network.fixed) & ~blank.all(axis=0)).tolist()
         owners = {k: Owners.of(codes[:, k], subjects) for k in fitted}
-        hidden = {k: _lone_labels(columns[k], owners[k]) for k in fitted if columns[k].levels}
+        hidden = {k: lone_labels(columns[k], owners[k]) for k in fitted if columns[k].levels}
         shares = {k: _shares(sample, k, len(columns[k].levels), lone) for k, lone in hidden.items()}
         showables = {
-            k: _showable(columns[k], k, cells[:, k], owners[k]) for k in fitted if k not in hidden
+            k: showable_of(columns[k], k, cells[:, k], owners[k]) for k in fitted if k not in hidden
         }
         elapsed = {
             k: Elapsed.of(network.schema, j, k, showables[k], codes, subjects, sample.weight, rng)

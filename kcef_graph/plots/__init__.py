@@ -4,6 +4,7 @@ from kcef_graph.plots._calibration import calibration
 from kcef_graph.plots._centiles import centiles
 from kcef_graph.plots._conditional import conditional
 from kcef_graph.plots._dose_response import dose_response
+from kcef_graph.plots._forecast import forecast
 from kcef_graph.plots._graph import graph
 from kcef_graph.plots._marginal import marginal
 from kcef_graph.plots._missing import missing
@@ -15,6 +16,7 @@ __all__ = [
     "centiles",
     "conditional",
     "dose_response",
+    "forecast",
     "graph",
     "marginal",
     "missing",

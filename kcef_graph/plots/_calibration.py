@@ -13,12 +13,12 @@ from scipy.stats import kstwo
 from kcef_graph._common import drawing as style
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Array, Seed
-from kcef_graph._data.frames import as_frame
 from kcef_graph._data.names import one_or_many, suggest
 from kcef_graph._data.types import Table
-from kcef_graph._laws.network import Network
 from kcef_graph._model.model import Model, frame_for, network_of
+from kcef_graph._model.series import process_of
 from kcef_graph._queries import tables
+from kcef_graph._queries.series.rows import ranks_and_logs
 from kcef_graph._sampling.checks import distance_from_uniform
 from kcef_graph._sampling.ranks import evidence_ranks
 
@@ -66,7 +66,7 @@ def calibration(
         raise TypeError("A model needs data: rows that it was not fitted to.")
     else:
         frame = frame_for(cast(Model, model), data, encoding)
-        ranks = _ranks(network_of(model), frame, nodes, np.random.default_rng(rng))
+        ranks = _ranks(model, frame, nodes, np.random.default_rng(rng))
         quantile, cases = "predicted quantile", "rows"
     worst = sorted(ranks, key=lambda name: -distance_from_uniform(ranks[name]))
     named = [name for name in ranks if name in worst[: len(style.PALETTE)]]
@@ -105,15 +105,22 @@ def _simulated_ranks(
     return {name: np.array(ranks[name]) for name in names}
 
 
+def _all_ranks(model: Model, frame: pd.DataFrame, rng: np.random.Generator) -> Array:
+    if (process := process_of(model)) is not None:
+        return np.asarray(ranks_and_logs(process, frame, rng)[0])
+    network = network_of(model)
+    wider, evidence = tables.read(network, frame)
+    return evidence_ranks(wider, evidence, rng)[0][:, tables.model_nodes(network, wider)]
+
+
 def _ranks(
-    network: Network, data: Table, nodes: Iterable[Hashable] | None, rng: np.random.Generator
+    model: Model, frame: pd.DataFrame, nodes: Iterable[Hashable] | None, rng: np.random.Generator
 ) -> dict[Hashable, Array]:
-    names = network.dag.nodes if nodes is None else one_or_many(nodes)
-    chosen = [network.index(name) for name in names]
-    wider, evidence = tables.read(network, as_frame(data))
-    ranks = evidence_ranks(wider, evidence, rng)[0][:, tables.model_nodes(network, wider)]
+    names = list(model)
+    chosen = [names.index(model[n].name) for n in (names if nodes is None else one_or_many(nodes))]
+    ranks = _all_ranks(model, frame, rng)
     known = ~np.isnan(ranks)
-    found = {network.dag.nodes[k]: ranks[known[:, k], k] for k in chosen if known[:, k].any()}
+    found = {names[k]: ranks[known[:, k], k] for k in chosen if known[:, k].any()}
     if not found:
         raise DataError(
             "There is no calibration to draw. It needs a node that is not vector-valued, and rows "

@@ -15,10 +15,12 @@ from kcef_graph._common.errors import GraphError
 from kcef_graph._common.types import Array
 from kcef_graph._data.dag import with_hidden_causes
 from kcef_graph._data.types import Graph
-from kcef_graph._model.model import Model, network_of
+from kcef_graph._model.model import Model
+from kcef_graph._model.node import factor_of
 from kcef_graph.plots._layers import Layout, lay_out
 
 _TYPES = ("continuous", "categorical", "integer", "vector", "constant")
+_EARLIER = "known beforehand"
 _FONT, _LEAST_FONT, _POINTS_PER_INCH = 10.0, 4.0, 72
 _SMALLEST, _LARGEST = (5.0, 2.5), (14.0, 14.0)
 
@@ -51,9 +53,10 @@ def graph(model: Model | Graph, *, ax: Axes | None = None) -> Axes:
     letters = max(len(line) for own in lines.values() for line in own)
     layout, largest = lay_out(dag), (0.6 * letters + 1, 1.2 * max(map(len, lines.values())) + 0.6)
     ax, order, font, reach = _fitted(ax, layout, largest)
-    factors = network_of(model).nodes if isinstance(model, Model) else ()
+    factors = [factor_of(model[name]) for name in model] if isinstance(model, Model) else []
     types = {f.name: "vector" if f.columns[1:] else f.column.describe() for f in factors}
-    colours = dict(zip(_TYPES, style.PALETTE, strict=False))
+    types = dict.fromkeys(dag if types else (), _EARLIER) | types
+    colours = dict(zip(_TYPES, style.PALETTE, strict=False)) | {_EARLIER: style.GREY}
     boxes: dict[object, Any] = {}
     for name, place in layout.nodes.items():
         box = {
@@ -66,7 +69,7 @@ def graph(model: Model | Graph, *, ax: Axes | None = None) -> Axes:
     weight = min(1.0, (15 / max(len(dag.edges), 1)) ** 0.25)
     for (_, child), route in layout.edges.items():
         _edge(ax, route, order, reach, boxes[child], weight)
-    present = [kind for kind in _TYPES if kind in types.values()]
+    present = [kind for kind in colours if kind in types.values()]
     if len(present) > 1:
         style.legend(ax, [(Patch(**_tinted(colours[kind])), kind) for kind in present])
     width, height = layout.size[order]

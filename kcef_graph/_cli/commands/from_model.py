@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import click
 from click import echo, option
@@ -20,9 +20,9 @@ _SAMPLERS = {"hmc": "HMC", "inverse-cdf": "InverseCDF", "emcee": "Emcee"}
 def _sheet(model: "kg.Model", path: str, encoding: str | None) -> "Sheet":
     from kcef_graph._data.files.tables import read_sheet
     from kcef_graph._data.reading import model_reading
-    from kcef_graph._model.model import network_of, roles_of
+    from kcef_graph._model.model import columns_in, roles_of
 
-    reading = model_reading(network_of(model).schema, roles_of(model), encoding)
+    reading = model_reading(columns_in(model), roles_of(model), encoding)
     return read_sheet(path, replace(reading, numbered=True))
 
 
@@ -91,6 +91,58 @@ def sample(
     each = -(-rows // chains)
     draws = fitted.sample_chains(each, chains=chains, **query, sampler=method, rng=seed, **work)
     write_netcdf(draws, output)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("history", required=False)
+@option("--steps", type=click.IntRange(min=1), required=True, metavar="N", help="A path's rows.")
+@option(
+    "--draws",
+    type=click.IntRange(min=1),
+    default=1000,
+    metavar="N",
+    help="How many paths each group gets (default: 1000).",
+)
+@table_output
+@option(
+    "--do",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a node at every step, or change it as in dose*=1.2 or dose+=5. Repeatable.",
+)
+@option("--given", metavar="FILE", help="A table of future values that are known, with their time.")
+@encoding
+@seed(None)
+@jobs
+@progress
+def forecast(
+    model: str,
+    history: str | None,
+    steps: int,
+    draws: int,
+    output: Path | None,
+    do: tuple[str, ...],
+    given: str | None,
+    encoding: str | None,
+    seed: int | None,
+    **work: Unpack[Work],
+) -> None:
+    """Draw paths that go on from the table HISTORY, under a MODEL that was fitted with --time.
+
+    Without HISTORY, they are those of a new group from its start.
+    """
+    protect_inputs(output, *filter(None, (model, history, given)))
+    from kcef_graph._cli.assignments import interventions
+
+    fitted = kg.load(model)
+    past, known = (
+        None if path is None else _sheet(fitted, path, encoding).values for path in (history, given)
+    )
+    query: dict[str, Any] = {"do": interventions(do, fitted), "given": known, "rng": seed}
+    paths = fitted.forecast(past, steps, draws, **query, **work)
+    repeated = [name for name in paths.index.names if name in paths.columns]
+    emit(paths.droplevel(repeated).reset_index(), output)
 
 
 @click.command()

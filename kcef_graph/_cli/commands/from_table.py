@@ -27,8 +27,8 @@ _DIAGNOSIS = ["ok", "cdf_pvalue", "r_hat", "ess", "acceptance_rate", "divergence
 _FIGURES = ".4g"
 _DEMO_ROWS = 1000
 _DEMO_DRAWS = 500
-_ROLE_COLUMNS = 3
-"""Weights, counts and groups may each have a column that is no node."""
+_ROLE_COLUMNS = 4
+"""Weights, counts, groups and the time may each have a column that is no node."""
 
 
 @click.command()
@@ -129,6 +129,7 @@ def _training(
     *,
     column: tuple[str, ...],
     ignore: tuple[str, ...],
+    time: str | None,
     encoding: str | None,
     seed: int,
     n_jobs: int | None,
@@ -149,6 +150,9 @@ def _training(
     ignored = [column_name("--ignore", text, list(table)) for text in ignore]
     rows = roles(said, list(table))
     needed = Roles(**rows).named(table.columns)
+    if time is not None:
+        rows["time"] = column_name("--time", time, list(table))
+        needed.append(rows["time"])
     table = table.loc[:, [name not in ignored or name in needed for name in table]]
     rows["na_values"] = {k: v for k, v in (rows["na_values"] or {}).items() if k in table}
     work = {"rng": seed, "n_jobs": n_jobs, "progress": progress}
