@@ -8,6 +8,7 @@ import pandas as pd
 from kcef_graph._common.errors import DataError
 from kcef_graph._common.types import Seed
 from kcef_graph._data.frames import aligned, from_columns
+from kcef_graph._data.lags import refuse_past
 from kcef_graph._data.reading import training_frame
 from kcef_graph._data.roles import Roles
 from kcef_graph._data.types import Codes, Companions, Graph, Kinds, PerRow, Table
@@ -19,7 +20,7 @@ from kcef_graph._model.node import Node
 from kcef_graph._model.series import SeriesModel
 from kcef_graph._series.process import Process
 from kcef_graph._stating.assembly import EMPTY, assemble
-from kcef_graph._stating.forms import Nodes, forms_of
+from kcef_graph._stating.forms import Nodes, forms_of, parents_of
 
 
 def define(nodes: Nodes) -> Model:
@@ -40,7 +41,9 @@ def define(nodes: Nodes) -> Model:
     >>> list(kg.define(nodes).graph.edges)
     [('x', 'y'), ('y', 'up')]
     """
-    return Model(assemble(EMPTY, forms_of(nodes)), Roles())
+    forms = forms_of(nodes)
+    refuse_past((parent for form in forms.values() for parent in parents_of(form)), forms)
+    return Model(assemble(EMPTY, forms), Roles())
 
 
 def fit(

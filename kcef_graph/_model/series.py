@@ -100,7 +100,8 @@ class SeriesModel(Model):
         return SeriesModel(self._process.replaced(forms_of(nodes)), self._roles)
 
     def _frame(self, data: Table, encoding: str | None) -> pd.DataFrame:
-        return model_frame(data, self._process.schema, self._roles, encoding)
+        frame = model_frame(data, self._process.schema, self._roles, encoding)
+        return series_training.with_stated_formulas(self._process, frame)
 
     def forecast(
         self,
@@ -120,7 +121,7 @@ class SeriesModel(Model):
         check_count("draws", draws, 1)
         frame = None if history is None else self._frame(history, encoding)
         if isinstance(given, str | os.PathLike):
-            given = self._frame(given, encoding)
+            given = model_frame(given, self._schema, self._roles, encoding)
         question = (self._process, frame, steps, draws, do, given, node_sampler(sampler))
         return single_threaded(forecast, *question, np.random.default_rng(rng), n_jobs, progress)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 import networkx as nx
+import pandas as pd
 
 from kcef_graph._common.errors import DataError, GraphError
 from kcef_graph._common.parallel import parallel_map, streams
@@ -98,6 +99,13 @@ def _kept(process: Process, names: Iterable[Hashable] | None) -> dict[Hashable, 
     }
 
 
+def with_stated_formulas(process: Process, frame: pd.DataFrame) -> pd.DataFrame:
+    """With any column that it lacks, and that a formula gives from the same row."""
+    found = ((node.name, statement_of(node)) for node in process.network.nodes)
+    stated = _without_lags({name: own for name, own in found if own is not None})
+    return with_formulas(frame, stated, stated, None, Roles())
+
+
 def refit(
     process: Process,
     memory: Roles,
@@ -110,7 +118,7 @@ def refit(
 ) -> Training:
     """`memory` is how the process's own rows were collected, and `roles` is what is said now."""
     schema, kept = process.schema, _kept(process, names)
-    frame = model_frame(data, schema, memory, roles.encoding)
+    frame = with_stated_formulas(process, model_frame(data, schema, memory, roles.encoding))
     codes = {c.name: c.missing for c in schema.columns if c.missing}
     said = replace(roles.recalling(memory, frame.columns), na_values=codes)
     roles = said.recalling_columns(schema, frame.columns)
@@ -119,7 +127,6 @@ def refit(
     kinds = {
         c.name: c.declaration(True) for c in schema.columns if c.declared and c.name in present
     }
-    frame = with_formulas(frame, schema.names, _without_lags(kept), kinds, roles)
     table = Ordered.of(frame, process.timeline.name, schema.names, kinds, roles)
     options = {f.name: f.estimator for f in process.network.nodes if isinstance(f.estimator, KCEF)}
     allowances = in_order(process.allowances, kept)

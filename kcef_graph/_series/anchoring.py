@@ -31,7 +31,7 @@ class _Terms(NamedTuple):
 def _origin(survey: Survey, allowance: Allowance, depth: int) -> Hashable:
     """The best guess of a column from its own past."""
     column = allowance.column
-    if column in allowance.histories and depth:
+    if column in allowance.histories and depth and not survey.is_sparse(column):
         trend = survey.trend(column)
         return trend if trend and trend.reach <= depth else Lag(column)
     lags = [p for p in allowance.named if isinstance(p, Lag) and p.column == column]

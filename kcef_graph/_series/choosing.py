@@ -1,6 +1,7 @@
 """From what a graph allows a column to the recipes of its laws, for first rows and later ones."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,10 @@ def _is_formula(survey: Survey, name: Hashable, parents: tuple[Hashable, ...], r
 
 
 def _narrowed(survey: Survey, allowance: Allowance) -> Allowance:
-    """Of many columns, those whose last change goes most with this one's next."""
+    """Without lags that are mostly blank; and of many columns, only those whose last change goes
+    most with this one's next."""
+    dense = tuple(column for column in allowance.lagged if not survey.is_sparse(column))
+    allowance = replace(allowance, lagged=dense)
     if len(allowance.lagged) <= _MOST_COLUMNS:
         return allowance
 
@@ -100,7 +104,9 @@ def _narrowed(survey: Survey, allowance: Allowance) -> Allowance:
     strengths = {other: abs(float(own @ changes(other, 1))) for other in allowance.lagged}
     strengths[allowance.column] = np.inf
     kept = tuple(sorted(allowance.lagged, key=lambda c: -strengths[c])[:_MOST_COLUMNS])
-    return Allowance(allowance.column, allowance.named, kept, kept)
+    return replace(
+        allowance, histories=tuple(dict.fromkeys((*kept, allowance.column))), lagged=kept
+    )
 
 
 def _offers(survey: Survey, allowance: Allowance, depth: int) -> list[tuple[Hashable, ...]]:

@@ -29,7 +29,9 @@ def forward(
 
     `is_known` says which rows have each regressor. Gives the model, and the steps that were taken.
     """
-    least_gain = max(_LEAST_GAIN + np.log1p(len(steps)), _LEAST_GAIN_A_ROW * regressions.scored_weight)
+    least_gain = max(
+        _LEAST_GAIN + np.log1p(len(steps)), _LEAST_GAIN_A_ROW * regressions.scored_weight
+    )
     least_rows = _LEAST_KEPT_SHARE * is_known[:, start].all(axis=1).sum()
     model = start
     taken: list[int] = []

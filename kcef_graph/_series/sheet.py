@@ -97,8 +97,8 @@ class Sheet:
 def column_of(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
     if not (found := locate([name], frame.columns)):
         raise DataError(
-            f"{role}= names {name!r}, which the table lacks. Add that column. "
-            + suggest(name, frame.columns)
+            f"{role}= names {name!r}, which the table lacks. Add that column, or call "
+            "reset_index() if it is the index. " + suggest(name, frame.columns)
         )
     return frame.iloc[:, found[name]]
 

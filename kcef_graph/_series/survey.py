@@ -10,11 +10,19 @@ from kcef_graph._common.types import Array
 from kcef_graph._data.lags import Lag
 from kcef_graph._series.holdout import is_panel
 from kcef_graph._series.sheet import Sheet
-from kcef_graph._series.signals import Mean, Moment, Position, Wave, column_for, numbers_of
+from kcef_graph._series.signals import (
+    Mean,
+    Moment,
+    Position,
+    Wave,
+    codes_of,
+    column_for,
+    numbers_of,
+)
 from kcef_graph._series.tape import Recording
 from kcef_graph._series.timeline import Timeline
 from kcef_graph._series.trend import Error, Spread, Surprise, Trend
-from kcef_graph._series.trending import fit_trend
+from kcef_graph._series.trending import beats_the_mean, fit_trend
 
 _MOST_ROWS = 20_000
 """Parents are chosen on so many rows."""
@@ -25,6 +33,7 @@ _WANDERING_SHARE = 0.2
 """A column wanders if the means of five eras explain this share of its variance."""
 _WANDERING_CORRELATION = 0.9
 """It does too if it correlates so much with its value in the row before."""
+_SPARSE_SHARE = 0.25
 _OWN_LAGS = 4
 _OTHER_LAGS = 2
 _MEAN_HALF_LIVES = (3.0, 12.0, 0.0)
@@ -40,7 +49,8 @@ def _explained_share(values: Array, eras: Array) -> float:
     return float(np.sum(np.square(sums) / np.maximum(counts, 1)) / (values @ values or 1.0))
 
 
-def _wanders(sheet: Sheet, values: Array) -> bool:
+def wanders(sheet: Sheet, values: Array) -> bool:
+    """Whether a level moves so slowly that later rows may well leave its range."""
     rows = np.flatnonzero(~np.isnan(values))
     if len(rows) < _ERAS * 2:
         return False
@@ -78,6 +88,8 @@ class Survey:
     weight: Array
     timeline: Timeline
     _trends: dict[Hashable, Trend | None] = field(default_factory=dict)
+    _wandering: dict[Hashable, bool] = field(default_factory=dict)
+    _foreseeable: dict[Trend, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sheet: Sheet, weight: Array, timeline: Timeline) -> "Survey":
@@ -102,13 +114,21 @@ class Survey:
         return column.is_spaced or not column.levels
 
     def wanders(self, parent: Hashable) -> bool:
-        """Whether its level moves so slowly that later rows may well leave its range."""
         if not self.is_number(parent):
             return False
         if type(parent) is Moment:
             return True
         column = parent.column if isinstance(parent, Lag) else parent
-        return _wanders(self.whole, numbers_of(column, self.whole.recording()))
+        if column not in self._wandering:
+            values = numbers_of(column, self.whole.recording())
+            self._wandering[column] = wanders(self.whole, values)
+        return self._wandering[column]
+
+    def is_sparse(self, column: Hashable) -> bool:
+        """Whether most values follow a blank, as a quarterly figure's do among monthly rows."""
+        is_known = ~np.isnan(self.tape.codes(column)) & (self.tape.present.position > 0)
+        follows = ~np.isnan(codes_of(Lag(column), self.tape))
+        return bool((is_known & follows).sum() < _SPARSE_SHARE * is_known.sum())
 
     def trend(self, column: Hashable) -> Trend | None:
         if column not in self._trends:
@@ -135,8 +155,12 @@ class Survey:
     def summaries(self, column: Hashable) -> list[Hashable]:
         levels = [None] if self.is_number(column) else self._levels(column)
         means = [Mean(column, own, level) for own in _MEAN_HALF_LIVES for level in levels]
-        trend = self.trend(column)
-        return [*means, trend, Surprise(trend), *self.spreads(column)] if trend else [*means]
+        if (trend := self.trend(column)) is None:
+            return [*means]
+        if trend not in self._foreseeable:
+            self._foreseeable[trend] = beats_the_mean(self.sheet, self.weight, trend)
+        forecasts = [trend, Surprise(trend)] if self._foreseeable[trend] else []
+        return [*means, *forecasts, *self.spreads(column)]
 
     def lags(self, column: Hashable, is_own: bool) -> list[Hashable]:
         """Those that leave most rows of a group with a value."""

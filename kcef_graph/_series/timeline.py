@@ -144,7 +144,9 @@ def time_column(name: Hashable, series: pd.Series) -> Column:
     try:
         return Column(name, Continuous(), dtype, clock=read_clock(series, name)[0])
     except DataError as error:
-        raise DataError(f"time= takes numbers or dates. {error}") from None
+        raise DataError(
+            f"time= takes numbers or dates, as from pandas.to_datetime. {error}"
+        ) from None
 
 
 def _stepped(timeline: Timeline, ticks: Array, follows: Array) -> Timeline:

@@ -30,6 +30,7 @@ from kcef_graph._series.process import Process, network_of_row
 from kcef_graph._series.recipe import Allowance
 from kcef_graph._series.sheet import Sheet, column_of, groups_of, read_cells, sheet_of
 from kcef_graph._series.signals import is_feature, reach_of
+from kcef_graph._series.slips import without_slips
 from kcef_graph._series.survey import Survey
 from kcef_graph._series.timeline import Timeline, timeline_of
 from kcef_graph._series.trending import refit_trend
@@ -100,6 +101,7 @@ class Ordered:
         intake = Intake.of(cells, names, kinds, plain, np.random.default_rng(0))
         schema = intake.schema
         sheet = sheet_of(frame, schema, read_cells(schema, frame), timeline, groups)
+        sheet = without_slips(sheet, frame)
         constants = tuple(filter(sheet.is_constant, schema.names))
         weight = np.append(roles.weight(frame), 0.0)[sheet.source]
         ranges = rounded_ranges(schema, intake.rows.ranges(schema, list(range(len(schema.names)))))

@@ -31,7 +31,8 @@ _SEASON_HALF_LIVES = (1.0, 2.0, 5.0, 0.0)
 _LEAST_PERIODS = 3
 _LONGEST_PERIOD = 200
 _PERIOD_EVIDENCE = 3.0
-"""The held-out nats that a period must gain, unless the calendar suggests it."""
+"""The held-out nats that a period must gain beyond the log of their number, unless the calendar
+suggests it."""
 _HARMONIC_SHARE = 0.6
 """A period's divisor takes its place if it has this share of its autocorrelation."""
 _PENALTY = 1.0
@@ -154,7 +155,7 @@ class _Search:
 
     def period(self, link: Link, cycles: list[float]) -> int:
         longest = min(self.span // _LEAST_PERIODS, _LONGEST_PERIOD)
-        costs = {self.likeliest_period(link): _PERIOD_EVIDENCE}
+        costs = {self.likeliest_period(link): _PERIOD_EVIDENCE + np.log1p(longest)}
         costs |= {round(cycle): 0.0 for cycle in cycles}
         gains = {k: self.period_gain(link, k) - costs[k] for k in costs if 1 < k <= longest}
         gains[0] = 0.0
@@ -183,6 +184,18 @@ def fit_trend(
     period = 0 if cycles is None else search.period(links[-1], cycles)
     holdout = search.holdout(period)
     return _averaged(max((search.filters(link, period, holdout) for link in links), key=_evidence))
+
+
+def beats_the_mean(sheet: Sheet, weight: Array, trend: Trend) -> bool:
+    """On held-out rows. The trend itself has seen all rows, and so would always seem to."""
+    search, link = _Search(sheet, weight, trend.column), trend.number.link
+    holdout = search.holdout(trend.period)
+    values = search.values[holdout.rows]
+    constant = holdout.regressions(np.empty((len(values), 0)), link(values)[:, None], _PENALTY)
+    score = constant.scores(np.empty((1, 0), dtype=bool))[0] + log_jacobian(link, values, holdout)
+    return bool(
+        _TEMPERATURE * max(f.score for f in search.filters(link, trend.period, holdout)) > score
+    )
 
 
 def refit_trend(sheet: Sheet, weight: Array, trend: Trend) -> Trend:

@@ -201,7 +201,8 @@ class _Walker:
             is_in = regimes == regime
             paths = np.flatnonzero(is_in.repeat(self.particles))
             weights[is_in] = self._complete(tape, self.route.networks[regime], rows[is_in], paths)
-        self.found.effective[rows] = 1 / np.square(weights).sum(axis=1)
+        is_possible = (self.found.terms[rows] > -np.inf).all(axis=1)
+        self.found.effective[rows] = is_possible / np.square(weights).sum(axis=1)
         tape.advance()
         if not np.ptp(weights, axis=1).any():
             return None

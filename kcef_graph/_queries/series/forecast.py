@@ -9,6 +9,7 @@ import pandas as pd
 
 from kcef_graph._common.errors import DataError, SamplingWarning, warn
 from kcef_graph._common.types import Array
+from kcef_graph._queries.follow_up import warn_of_draws
 from kcef_graph._queries.interventions import Do, check_mapping, intervene
 from kcef_graph._queries.series.future import Future, column_named, extended, future_of
 from kcef_graph._sampling.samplers import NodeSampler
@@ -104,4 +105,6 @@ def forecast(
     _check_evidence(process, walked, is_future)
     paths = walked.draws.reshape(len(future.labels), steps, draws, -1).swapaxes(1, 2)
     index = _path_index(process, future, draws)
-    return process.schema.decode(paths.reshape(len(index), -1), index)
+    matrix = paths.reshape(len(index), -1)
+    warn_of_draws(process.schema, matrix)
+    return process.schema.decode(matrix, index)
