@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 from typing import Any, TypeVar
@@ -57,11 +57,22 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def lock_that_forks() -> "threading.Lock":
+    """A fork waits for it. Otherwise a child could find it held by a thread that it lacks."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
+
+
 class _OneThread:
     """Threads share BLAS's limit, so the last one to leave restores what the first one found."""
 
     def __init__(self) -> None:
-        self._lock, self._callers = threading.Lock(), 0
+        self._lock = lock_that_forks()
+        self._callers = 0
 
     def __enter__(self) -> None:
         with self._lock:
@@ -104,9 +115,31 @@ def free_cores() -> int:
     return max(1, min([joblib.cpu_count(), *map(int, filter(str.isdecimal, limits))]))
 
 
+class _Worker(threading.local):
+    abandoned: threading.Event | None = None
+
+
+_WORKER = _Worker()
+
+
+def stop_if_abandoned() -> None:
+    """End a thread's task if its map has ended, since Ctrl-C reaches only the main thread."""
+    if _WORKER.abandoned is not None and _WORKER.abandoned.is_set():
+        raise CancelledError
+
+
 def _in_threads(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:
+    abandoned = threading.Event()
+
+    def work(task: tuple[Any, ...]) -> T:
+        _WORKER.abandoned = abandoned
+        return single_threaded(function, *task)
+
     with ThreadPoolExecutor(count) as pool:
-        yield from pool.map(lambda task: single_threaded(function, *task), tasks)
+        try:
+            yield from pool.map(work, tasks)
+        finally:
+            abandoned.set()
 
 
 def _in_processes(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:

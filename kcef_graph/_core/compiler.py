@@ -5,10 +5,12 @@ So only a small `kernel` is built that way. A `routine` is built once, and calle
 """
 
 import hashlib
+import signal
 import sys
 import threading
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,11 +21,16 @@ from numba.core import cgutils, event
 from numba.core.typing import templates
 from numba.extending import lower_builtin, register_jitable
 
+from kcef_graph._common.parallel import lock_that_forks
 from kcef_graph._core.structs import numba_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ANNOUNCEMENT = "kcef-graph: compiling the core, once for this installation (about 20 s) ..."
+_UNKEPT_ANNOUNCEMENT = (
+    "kcef-graph: compiling the core (about 20 s). To keep the result, set NUMBA_CACHE_DIR to a "
+    "folder that can be written ..."
+)
 _ARRAYS = {
     "vector": numba.types.Array(numba.float64, 1, "C", readonly=True),
     "matrix": numba.types.Array(numba.float64, 2, "C", readonly=True),
@@ -51,42 +58,76 @@ def _symbol(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__name__}.{source_digest()}".replace(".", "_")
 
 
+@contextmanager
+def _deferring_ctrl_c() -> Iterator[None]:
+    """LLVM calls back into Python, where an interrupt would be lost. A second one does not wait."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught = []
+
+    def defer(number: int, frame: Any) -> None:
+        caught.append((number, frame))
+        signal.signal(signal.SIGINT, handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if caught:
+        handler(*caught[0])
+
+
 class _Builder(event.Listener):  # type: ignore[misc]
     """Compiles or loads each routine once in a process. Only a compilation is announced."""
 
     def __init__(self) -> None:
         self.waiting: list[Callable[..., Any]] = []
         self._built: list[Any] = []
-        self._lock = threading.Lock()
+        self._entries: dict[Callable[..., Any], Any] = {}
+        self._lock = lock_that_forks()
+        self._announcement = _ANNOUNCEMENT
         self._has_announced = False
 
     def on_start(self, _: object) -> None:
         if not self._has_announced and sys.stderr is not None:
-            print(_ANNOUNCEMENT, file=sys.stderr, flush=True)
+            print(self._announcement, file=sys.stderr, flush=True)
         self._has_announced = True
 
     def on_end(self, _: object) -> None:
         pass
 
-    @staticmethod
-    def _cached(decorator: Any, function: Callable[..., Any], types: Any, **options: Any) -> Any:
+    def _cached(
+        self, decorator: Any, function: Callable[..., Any], types: Any, **options: Any
+    ) -> Any:
         function.__qualname__ = _symbol(function)
         try:
             return decorator(types, cache=True, error_model="numpy", **options)(function)
         except (RuntimeError, OSError):  # no folder for the cache can be written
+            self._announcement = _UNKEPT_ANNOUNCEMENT
             return decorator(types, error_model="numpy", **options)(function)
+
+    def _build_routine(self, function: Callable[..., Any]) -> None:
+        built = self._cached(numba.cfunc, function, _signature(function), _nrt=False)
+        self._built.append(built)
+        llvmlite.binding.add_symbol(_symbol(function), built.address)
 
     def build(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """A function for Python, after every routine that has been defined so far."""
+        if function in self._entries:
+            return self._entries[function]
         with self._lock, event.install_listener("numba:compile", self):
             while self.waiting:
-                callee = self.waiting[0]
-                self._built.append(
-                    self._cached(numba.cfunc, callee, _signature(callee), _nrt=False)
-                )
-                llvmlite.binding.add_symbol(_symbol(callee), self._built[-1].address)
-                del self.waiting[0]
-            return self._cached(numba.njit, function, arguments, nogil=True)
+                with _deferring_ctrl_c():
+                    self._build_routine(self.waiting[0])
+                    del self.waiting[0]
+            if function not in self._entries:
+                with _deferring_ctrl_c():
+                    entry = self._cached(numba.njit, function, arguments, nogil=True)
+                    self._entries[function] = entry
+            return self._entries[function]
 
 
 _BUILDER = _Builder()
@@ -124,7 +165,7 @@ class Entry:
             for name in arguments.split()
         )
 
-    @cached_property
+    @property
     def compiled(self) -> Any:
         """Other compiled code may call this too."""
         return _BUILDER.build(self._function, self._arguments)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kcef_graph._common.parallel import stop_if_abandoned
 from kcef_graph._common.types import Array
 from kcef_graph._core import entry, leapfrog
 from kcef_graph._laws.protocol import EDGE, Batch, ConditionalLaw, Draws, Gradient, Moves, Support
@@ -13,6 +14,8 @@ from kcef_graph._numerics.hmc.transition import RECORD
 _VALUES_A_CALL = 8192
 """Python regains control after so many, and can then answer Ctrl-C."""
 _TRANSITIONS_A_CALL = 65_536
+_LONG_PATH_STEPS = 50
+"""A transition counts once more for each so many of its steps."""
 _OUTERMOST_START = 0.02
 _NO_DIRECTIONS = np.empty(0)
 
@@ -58,6 +61,7 @@ class CompiledBatch(Batch):
         width: int,
         directions: Array = _NO_DIRECTIONS,
     ) -> Array:
+        stop_if_abandoned()
         evaluate = entry.EVALUATE.compiled
         fixed = self._law.array, task, directions, self._codes
         rows = rows.astype(float)
@@ -130,7 +134,9 @@ class CompiledBatch(Batch):
 
     def draw(self, rows: Array, moves: Moves | None, rng: np.random.Generator) -> Draws:
         moves = moves or Moves(0.0, 0, 0, True)
-        size = max(1, _TRANSITIONS_A_CALL // (moves.chains * moves.draws * moves.transitions + 1))
+        transitions = moves.chains * moves.draws * moves.transitions
+        cost = transitions * (1 + moves.steps // _LONG_PATH_STEPS)
+        size = max(1, _TRANSITIONS_A_CALL // (cost + 1))
         starts = range(0, max(len(rows), 1), size)
         results = np.concatenate([self._chains(rows[k : k + size], moves, rng) for k in starts])
         records = np.ascontiguousarray(results[:, 2:]).view(RECORD)[:, 0]
