@@ -6,8 +6,9 @@ import pickle
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ Results = Generator[T, None, None]
 
 _SHARE_ROWS = 5000
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_WAKING_SECONDS = 0.1
 _WORTHWHILE_SECONDS = 8.0
 """Worker processes take about 3 s to start, and the first tasks tend to be the longest."""
 
@@ -137,9 +139,14 @@ def _in_threads(function: Callable[..., T], tasks: Tasks, count: int) -> Results
 
     with ThreadPoolExecutor(count) as pool:
         try:
-            yield from pool.map(work, tasks)
+            futures = deque(pool.submit(work, task) for task in tasks)
+            while futures:
+                # A signal that reaches another thread, or any on Windows, ends no wait.
+                if wait([futures[0]], _WAKING_SECONDS).done:
+                    yield futures.popleft().result()
         finally:
             abandoned.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _in_processes(function: Callable[..., T], tasks: Tasks, count: int) -> Results[T]:

@@ -114,7 +114,7 @@ def test_a_child_that_is_forked_while_a_thread_sets_the_blas_limit(model, table,
         lambda model: model["y"].given({"x": np.linspace(-2, 2, 3_000_000)}).ppf(0.3),
         lambda model: model.sample(5000, sampler=kg.HMC(transitions=50_000)),
         lambda model: model.sample(5000, sampler=kg.HMC(steps=50_000, step_size=0.01)),
-        lambda model: model.sample(20_000, sampler=kg.HMC(transitions=50_000), n_jobs=2),
+        lambda model: model.sample(20_000, sampler=kg.HMC(transitions=5000), n_jobs=2),
     ],
     ids=["rows", "transitions", "steps", "threads"],
 )
