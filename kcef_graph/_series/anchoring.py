@@ -52,7 +52,8 @@ def _terms(survey: Survey, allowance: Allowance, origin: Hashable, link: Link) -
     column = allowance.column
     level = () if origin is None else (Term(origin, link),)
     terms = _Terms([], [level] if level and not isinstance(origin, Trend) else [])
-    for parent in (p for p in allowance.named if p != origin and survey.is_number(p)):
+    numbers = (p for p in allowance.named if survey.is_number(p) and not survey.is_filled(p))
+    for parent in (p for p in numbers if p != origin):
         if isinstance(parent, Lag) and parent.column == column:
             terms.fixed.append(Term(parent, link, origin))
             continue

@@ -159,7 +159,7 @@ def _recipe(survey: Survey, allowance: Allowance, depth: int, is_taught: Array) 
     needed = [*named, *last, *([trend] if trend and trend.reach <= depth else [])]
     reach = max((offer[0].steps for offer in offers if isinstance(offer[0], Lag)), default=0)
     is_usable = is_taught & (tape.present.position >= reach)
-    for parent in (name, *needed):
+    for parent in (name, *(own for own in needed if not survey.is_filled(own))):
         is_usable &= ~np.isnan(codes_of(parent, tape)) & (tape.present.position >= reach_of(parent))
     holdout = Holdout.of(survey.sheet, survey.weight, is_usable)
     plain = tuple(dict.fromkeys((*named, *last)))

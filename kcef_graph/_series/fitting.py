@@ -23,12 +23,12 @@ from kcef_graph._laws.anchored import Anchored, Line
 from kcef_graph._laws.factor import Factor, Report
 from kcef_graph._series.anchoring import fit_line
 from kcef_graph._series.choosing import Lesson, matrix_of, schema_of
+from kcef_graph._series.gaps import completed_rows, rows_to_fit
 from kcef_graph._series.holdout import is_panel, recency
 from kcef_graph._series.process import CONSTANT, COPY
 from kcef_graph._series.recipe import Recipe
 from kcef_graph._series.sheet import Sheet
 from kcef_graph._series.signals import is_feature
-from kcef_graph._series.tape import Tape
 from kcef_graph._series.trend import Trend
 
 _LONGEST_UNIT = 100
@@ -69,13 +69,13 @@ class _Material(NamedTuple):
     incomplete: int
 
 
-def _material(lesson: Lesson, sheet: Sheet, tape: Tape, marks: Sample, weight: Array) -> _Material:
+def _material(lesson: Lesson, sheet: Sheet, marks: Sample, weight: Array) -> _Material:
     """`weight` is for the line. The estimator's rows keep that of the `marks`."""
-    recipe, rows = lesson.recipe, lesson.rows
+    recipe, rows, tape = lesson.recipe, lesson.rows, sheet.recording()
     position = sheet.schema.index(recipe.column)
     rows = rows[marks.weight[rows] > 0]
     codes = matrix_of(recipe.parents, tape, rows)
-    is_whole = sheet.evidence.informative[rows, position] & ~np.isnan(codes).any(axis=1)
+    is_whole = rows_to_fit(sheet, recipe, rows, codes)
     if is_whole.sum() < MIN_ROWS:
         raise DataError(
             f"Only {is_whole.sum()} rows have {recipe.column!r} and all of its parents "
@@ -102,7 +102,7 @@ def _material(lesson: Lesson, sheet: Sheet, tape: Tape, marks: Sample, weight: A
     return _Material(
         Schema((*parents.columns[:seen], column)),
         replace(sample, values=values, weight=effective(sample.weight)),
-        rounded_ranges(parents, np.array([codes.min(axis=0), codes.max(axis=0)])),
+        rounded_ranges(parents, np.array([np.nanmin(codes, axis=0), np.nanmax(codes, axis=0)])),
         line,
         int((~is_whole).sum()),
     )
@@ -114,7 +114,7 @@ def _factor(recipe: Recipe, schema: Schema, material: _Material, learned: Factor
     line, law, ranges = material.line, learned.law, material.ranges.copy()
     is_held = np.array([line is not None or is_feature(parent) for parent in recipe.seen], bool)
     is_held &= np.array([not own.levels for own in parents.columns[: len(is_held)]], bool)
-    report = replace(learned.report, missing=material.incomplete)
+    report = replace(learned.report, missing=learned.report.missing + material.incomplete)
     if line is not None or (is_held.any() and law.rule is None and recipe.margin < np.inf):
         seen = ranges[:, : len(is_held)]
         box = seen + recipe.margin * np.outer([-1, 1], seen[1] - seen[0])
@@ -152,10 +152,11 @@ class Taught:
         rng: np.random.Generator,
     ) -> "Taught":
         recipe = lesson.recipe
-        material = _material(lesson, sheet, sheet.recording(), marks, marks.weight)
+        material = _material(lesson, sheet, marks, marks.weight)
         seen = len(recipe.seen)
         task = NodeTask(recipe.column, material.schema, list(range(seen)), [seen], options)
-        tuned = task.tune_and_fit(Rows.of(material.sample), None, rng)
+        completed = completed_rows(material.schema, material.sample, rng)
+        tuned = task.tune_and_fit(Rows.of(material.sample), completed, rng)
         factor = _factor(recipe, sheet.schema, material, tuned.factor)
         return cls(lesson, factor, material.ranges, tuned)
 
@@ -181,8 +182,9 @@ class Taught:
             return self
         reweigh = partial(reweighted, salt, None, False)
         lesson = self.lesson._replace(recipe=self.lesson.recipe.with_trends(trends))
-        material = _material(lesson, sheet, sheet.recording(), marks, reweigh(marks).weight)
-        tuned = self.tuned.resampled(Rows.of(material.sample), reweigh, rng)
+        material = _material(lesson, sheet, marks, reweigh(marks).weight)
+        completed = completed_rows(material.schema, material.sample, rng)
+        tuned = self.tuned.resampled(completed or Rows.of(material.sample), reweigh, rng)
         factor = _factor(lesson.recipe, sheet.schema, material, tuned.factor)
         return Taught(lesson, factor, material.ranges, None)
 

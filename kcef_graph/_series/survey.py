@@ -8,6 +8,7 @@ import numpy as np
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.lags import Lag
+from kcef_graph._series.gaps import has_plain_gaps
 from kcef_graph._series.holdout import is_panel
 from kcef_graph._series.sheet import Sheet
 from kcef_graph._series.signals import (
@@ -34,6 +35,7 @@ _WANDERING_SHARE = 0.2
 _WANDERING_CORRELATION = 0.9
 """It does too if it correlates so much with its value in the row before."""
 _SPARSE_SHARE = 0.25
+_FEW_GAPS_SHARE = 0.05
 _OWN_LAGS = 4
 _OTHER_LAGS = 2
 _MEAN_HALF_LIVES = (3.0, 12.0, 0.0)
@@ -129,6 +131,14 @@ class Survey:
         is_known = ~np.isnan(self.tape.codes(column)) & (self.tape.present.position > 0)
         follows = ~np.isnan(codes_of(Lag(column), self.tape))
         return bool((is_known & follows).sum() < _SPARSE_SHARE * is_known.sum())
+
+    def is_filled(self, parent: Hashable) -> bool:
+        """Whether it is a column of the row whose many gaps a fit fills, and no line reads."""
+        if parent not in self.sheet.schema:
+            return False
+        is_blank = np.isnan(self.tape.codes(parent)[self.sheet.source >= 0])
+        is_gappy = is_blank.mean() > _FEW_GAPS_SHARE
+        return bool(is_gappy and has_plain_gaps(self.whole, parent) and not self.wanders(parent))
 
     def trend(self, column: Hashable) -> Trend | None:
         if column not in self._trends:

@@ -81,7 +81,8 @@ def synthesize(
     is left out with a `DataWarning`. No row, value or label that one subject alone has is shown,
     but this is no formal guarantee of privacy.
 
-    With `time=`, it draws whole new subjects, who keep the rounding, exact relations and blanks.
+    With `time=`, it draws whole new subjects, who keep the rounding, exact relations, blanks and
+    dropout.
 
     Args:
         data: A table in any form that `kg.fit` takes. It is read into memory.

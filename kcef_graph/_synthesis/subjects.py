@@ -22,6 +22,7 @@ from kcef_graph._series.walk import Route, walk
 from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
 from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import LEAST_SUBJECTS, Owners
+from kcef_graph._synthesis.dropout import chosen_paths, fit_hazard, paths_to_draw
 from kcef_graph._synthesis.recording import Recorder
 from kcef_graph._synthesis.schedules import schedules
 from kcef_graph._synthesis.source import Source
@@ -91,17 +92,24 @@ def _blank_sheet(process: Process, times: list[Array]) -> tuple[Sheet, Array]:
     return sheet, np.concatenate(is_seen)
 
 
+def _completed(process: Process, frame: pd.DataFrame, rng: np.random.Generator) -> Array:
+    """The cells are only to be predictors, so a rough completion does no harm."""
+    with warnings.catch_warnings(action="ignore", category=SamplingWarning):
+        return read_cells(process.schema, impute(process, frame, rng, False, 1)).known
+
+
 def _blanked(
-    process: Process, frame: pd.DataFrame, codes: Array, group: Array, rng: np.random.Generator
+    process: Process,
+    blank: Array,
+    completed: Array,
+    codes: Array,
+    group: Array,
+    rng: np.random.Generator,
 ) -> Array:
     """Blanks depend on the rest of their row. A constant is blank throughout or not at all."""
-    blank = ~read_cells(process.schema, frame).observed[:_MOST_ROWS]
     if not blank.any():
         return codes
-    # Completed cells are only predictors here, so a rough completion does no harm.
-    with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-        filled = impute(process, frame.iloc[:_MOST_ROWS], rng, False, 1)
-    sample = Sample.of(read_cells(process.schema, filled).known, rng)
+    sample = Sample.of(completed, rng)
     blanked = with_blanks(fit_blanks(process.schema, sample, blank, rng, None, False), codes, rng)
     constants = [*map(process.schema.index, process.constants)]
     blanked[:, constants] = blanked[group.searchsorted(group)][:, constants]
@@ -124,9 +132,16 @@ def new_subjects(
     stages = tuple(_recorded_stages(process, real, rng))
     regime = process.stage_of(sheet.present.position)
     route = Route(sheet, stages, regime, sheet.evidence.observed, is_seen)
-    codes = walk(route, route.episodes(), 1, 1, InverseCDF(), rng, 1, progress).draws[:, 0]
+    count = paths_to_draw(real, len(sheet))
+    paths = walk(route, route.episodes(), count, count, InverseCDF(), rng, 1, progress).draws
+    completed = _completed(process, frame.iloc[:_MOST_ROWS], rng)
+    codes = paths[:, 0]
+    if count > 1:
+        hazard = fit_hazard(real, completed, rng)
+        codes = chosen_paths(hazard, sheet, np.flatnonzero(is_seen), paths, rng)
     group = sheet.group[is_seen]
-    made = source.table(schema, _blanked(process, frame, codes, group, rng))
+    blank = ~read_cells(schema, frame.iloc[:_MOST_ROWS]).observed
+    made = source.table(schema, _blanked(process, blank, completed, codes, group, rng))
     made[time] = process.timeline.times(sheet.tick[is_seen])
     if process.groups is not None and process.groups not in schema:
         made[process.groups] = source.identifiers[process.groups](len(times)).array[group]
