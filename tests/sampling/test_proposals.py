@@ -14,6 +14,7 @@ from kcef_graph._model.model import network_of
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence
 from kcef_graph._sampling.posterior import imputing
+from kcef_graph._sampling.posterior.importance import Proposal
 from kcef_graph._sampling.posterior.independence import by_jumps, ceiling
 from kcef_graph._sampling.posterior.search import Posterior
 
@@ -44,6 +45,27 @@ def test_jumps_are_exact_even_with_a_shifted_proposal(shift):
     assert distance(x, np.tanh, 0.3, 0.6) < 0.02
     moved = np.mean(x[:, 1:] != x[:, :-1])
     assert records["acceptance_rate"].mean() == pytest.approx(moved, abs=0.01)
+
+
+@pytest.mark.parametrize("shared", [None, "x"])
+def test_chains_that_share_a_blind_spot_agree_and_are_not_ok(shared, monkeypatch):
+    model, fitted = observed_through(np.square, 0.03), Proposal.fitted
+    ask = partial(model.sample_chains, 100, given={"y": 1.0}, shared=shared, rng=2)
+    idata = ask()
+    assert (idata["posterior"]["x"] < 0).mean() == pytest.approx(0.5, abs=0.15)
+    assert kg.diagnose(idata)["ok"].all()
+
+    def fitted_to_one_mode(self, found):
+        priors = np.where(found.points[..., 0] > 0, found.priors, -np.inf)
+        return fitted(self, replace(found, priors=priors))
+
+    monkeypatch.setattr(Proposal, "fitted", fitted_to_one_mode)
+    with pytest.warns(kg.SamplingWarning, match="misses about"):
+        idata = ask()
+    verdict = kg.diagnose(idata).loc["x"]
+    assert (idata["posterior"]["x"] < 0).mean() < 0.1
+    assert not verdict["ok"]
+    assert "mix poorly" not in verdict["reason"]
 
 
 def test_the_ceiling_leaves_the_excess_that_was_asked_for():
