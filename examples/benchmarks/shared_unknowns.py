@@ -1,16 +1,18 @@
 """Unknowns that rows share: a stated regression beside PyMC, and a learned drift-diffusion model.
 
-    python examples/benchmarks/shared_unknowns.py [--parts regression diffusion delayed] [--sets 20]
+    python examples/benchmarks/shared_unknowns.py [--parts regression diffusion ...] [--sets 20]
 
 The regression has 1,000 rows. PyMC runs with an empty compiler cache, and then again.
 The diffusion's likelihood is learned from 20,000 simulations, and its posteriors from 200 trials
 are held against the exact likelihood's. "delayed" adds an unknown time before the decision starts.
+"calibration" runs `calibrate` on an exact model, and with a bias planted in its simulator.
 Seconds are those of the processor.
 """
 
 import os
 import tempfile
 import warnings
+from functools import partial
 
 import arviz as az
 import common
@@ -24,6 +26,9 @@ ROWS = 1000
 SIMULATIONS = 20_000
 TRIALS = 200
 FEW_TRIALS = 20
+MANY_TRIALS = 1000
+MANY_TRIALS_SETS = 4
+MANY_TRIALS_TRUTH = {"drift": 0.75, "bound": 1.25, "delay": 0.4}
 RANGES = {"drift": (-2.0, 2.0), "bound": (0.5, 2.0), "delay": (0.2, 0.6)}
 GRID_POINTS = {"drift": 200, "bound": 150, "delay": 400}
 ODD = np.arange(1, 80, 2)
@@ -120,6 +125,17 @@ def exact_moments(trials, names):
     return means, np.sqrt([(weights * grid**2).sum() for grid in grids] - means**2)
 
 
+def magnified_bias(model, names, rng):
+    """The learned and the exact posterior's means, averaged over a few large data sets."""
+    truth, found = pd.DataFrame([MANY_TRIALS_TRUTH] * MANY_TRIALS)[names], []
+    for _ in range(MANY_TRIALS_SETS):
+        trials = simulate(truth, rng)
+        posterior = model.sample_chains(100, given=trials, shared=names, rng=rng)["posterior"]
+        found.append([[posterior[name].mean() for name in names], *exact_moments(trials, names)])
+    header = [f"{MANY_TRIALS} trials", "truth", "learned mean", "exact mean", "exact sd"]
+    common.print_table(header, zip(names, truth.iloc[0], *np.mean(found, axis=0), strict=True), 3)
+
+
 def diffusion(names, sets):
     priors = {name: stats.uniform(RANGES[name][0], np.ptp(RANGES[name])) for name in names}
     rng = np.random.default_rng(0)
@@ -145,10 +161,24 @@ def diffusion(names, sets):
     many, few = np.median(seconds, axis=0)
     header = ["fit, seconds", f"{TRIALS} trials", f"{FEW_TRIALS} trials", "ratio"]
     common.print_table(header, [[fit_seconds, many, few, many / few]])
+    magnified_bias(model, names, rng)
+
+
+def shifted_readings(shift, parameters, rng):
+    return {"y": rng.normal(parameters["mean"] + shift)}
+
+
+def calibration():
+    model = kg.define({"mean": stats.norm(0, 2), "y": kg.Law(lambda mean: stats.norm(mean, 1))})
+    shown, rows = ["ok", "coverage_90", "bias", "rank_pvalue"], []
+    for shift, count in [(0.0, 100), (0.05, 1), (0.05, 100)]:
+        verdict = model.calibrate(partial(shifted_readings, shift), "mean", rows=count)
+        rows.append([shift, count, *verdict.loc["mean", shown]])
+    common.print_table(["planted shift", "rows", *shown], rows, digits=3)
 
 
 def main():
-    parts = ["regression", "diffusion", "delayed"]
+    parts = ["regression", "diffusion", "delayed", "calibration"]
     parser = common.parser(__doc__, data=None)
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--sets", type=int, default=20, help="data sets of trials (default: 20)")
@@ -163,6 +193,8 @@ def main():
         diffusion(["drift", "bound"], options.sets)
     if "delayed" in options.parts:
         diffusion(list(RANGES), options.sets)
+    if "calibration" in options.parts:
+        calibration()
 
 
 if __name__ == "__main__":
