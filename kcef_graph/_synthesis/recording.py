@@ -20,6 +20,9 @@ _SPARSE = 0.3
 _LARGEST_MOVE = 0.25
 """In a sparse column, ranks may move a draw by at most this share of its own spread. More would
 blur a close relation, such as a short stay's end with its start."""
+_CLOSE_SPREAD = 0.5
+"""A relation is close if a draw's own spread is under this share of the column's median
+absolute deviation. Otherwise the ranks are kept: in a short table they move every draw far."""
 
 
 def _spacing(points: Array) -> Array:
@@ -81,7 +84,9 @@ class Recorder:
         """Without ranks, if they move these draws, each at a cell's own parents, too far."""
         move = np.median(np.abs(self.record(draws, rng)[0] - draws))
         sparse = len(self.showable.digits.seen) > _SPARSE * len(cells)
-        too_far = sparse and move > _LARGEST_MOVE * np.median(np.abs(draws - cells))
+        spread = np.median(np.abs(draws - cells))
+        is_close = spread < _CLOSE_SPREAD * np.median(np.abs(cells - np.median(cells)))
+        too_far = sparse and is_close and move > _LARGEST_MOVE * spread
         return replace(self, ranked=not too_far)
 
     def record(

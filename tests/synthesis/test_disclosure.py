@@ -114,3 +114,12 @@ def test_times_stay_in_office_hours():
     shares = made.hour.value_counts(normalize=True).sort_index()
     assert list(shares.index) == list(range(9, 17))
     assert shares.between(0.08, 0.17).all()
+
+
+def test_a_short_table_keeps_the_share_of_its_outer_values():
+    shares = []
+    for seed in range(6):
+        y = np.sort(np.random.default_rng(seed).normal(size=20))
+        made = kg.synthesize({"y": y}, 500)["y"]
+        shares.append(1 - made.between(y[4:6].mean(), y[-6:-4].mean()).mean())
+    assert np.mean(shares) == pytest.approx(0.5, abs=0.04)
