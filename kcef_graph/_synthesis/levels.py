@@ -20,6 +20,16 @@ def _systematic(chances: Array, rng: np.random.Generator) -> Array:
     return levels
 
 
+def before_losses(shares: Array, levels: Array, is_kept: Array) -> Array:
+    """The shares to draw, so that the rows that are kept have `shares`. `levels` are a trial's."""
+    is_known = ~np.isnan(levels)
+    codes = levels[is_known].astype(np.intp)
+    drawn = np.bincount(codes, minlength=len(shares))
+    kept = np.bincount(codes, is_kept[is_known], len(shares))
+    raised = shares * np.minimum((drawn + 1) / (kept + 1), _LARGEST_FACTOR)
+    return np.asarray(raised / raised.sum())
+
+
 def raked_draws(probabilities: Array, shares: Array, rng: np.random.Generator) -> Array:
     """One level for each row, with each level's odds scaled until its mean chance is its share."""
     factors = np.ones(len(shares))

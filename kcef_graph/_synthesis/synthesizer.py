@@ -22,7 +22,7 @@ from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import LoneRows, Owners
 from kcef_graph._synthesis.elapsed import Elapsed, find_origin
 from kcef_graph._synthesis.hours import Hours
-from kcef_graph._synthesis.levels import raked_draws
+from kcef_graph._synthesis.levels import before_losses, raked_draws
 from kcef_graph._synthesis.orderings import find_orderings
 from kcef_graph._synthesis.pairs import Banned, find_pairs
 from kcef_graph._synthesis.recording import Recorder
@@ -34,6 +34,8 @@ _ARITHMETIC = 1e-12
 _HIDDEN_BREACHES = 0.03
 """If completed cells break a rule in this share of the rows, that may be why they are blank, as
 with a treatment that would have come after death. It is then asked only of cells that show."""
+_LONG_TRIAL_ROWS = 10_000
+_NEGLIGIBLE_LONE_SHARE = 0.002
 _MOST_LONE_SHARE = 0.5
 """Where more rows have a label that is one subject's, or more draws are one subject's row, the
 table lists what there is, as a designed experiment does. Hiding it would leave nothing to show."""
@@ -179,9 +181,15 @@ class Synthesizer:
             return self
         lone_rows = LoneRows.of(codes, subjects, np.array(columns))
         trial = single_threaded(self.codes, _TRIAL_ROWS, rng)
-        if lone_rows.copied(trial).sum() > _MOST_LONE_SHARE * len(trial):
+        copies = lone_rows.copied(trial).sum()
+        if copies > _MOST_LONE_SHARE * len(trial):
             return self
-        return replace(self, lone_rows=lone_rows)
+        if copies <= _NEGLIGIBLE_LONE_SHARE * len(trial) or not self.shares:
+            return replace(self, lone_rows=lone_rows)
+        trial = single_threaded(self.codes, _LONG_TRIAL_ROWS, rng)
+        is_kept = ~lone_rows.copied(trial)
+        shares = {k: before_losses(own, trial[:, k], is_kept) for k, own in self.shares.items()}
+        return replace(self, shares=shares, lone_rows=lone_rows)
 
     def _faulty(self, matrix: Array, columns: list[int], rules: list[Rule]) -> Array:
         """Whether each row has one of these columns out of range, or breaks one of the rules."""
