@@ -16,6 +16,11 @@ from kcef_graph._data import limits
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # A table's few labels cannot tell more code pages apart.
 _CODE_PAGES = ("cp1252", "cp1251", "gb18030", "cp932", "cp949")
+_LONE_ACCENT = re.compile(
+    rb"(?<![\x80-\xff])[\xc0-\xff](?=[a-z])|(?<=[a-z])[\xc0-\xff](?![\x80-\xff])"
+)
+"""One high byte beside a small Latin letter, as in café. Other scripts come in runs."""
+_HIGH_BYTES = bytes(range(0x80, 0x100))
 _REMEDY = "save the file as UTF-8, or name its encoding with encoding=, such as cp1250 or big5"
 
 
@@ -55,6 +60,12 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     return bytes(content)
 
 
+def _is_western(content: bytes) -> bool:
+    """Whether most high bytes are accents in Latin words. A few such words mislead chardet."""
+    high = len(content) - len(content.translate(None, _HIGH_BYTES))
+    return 2 * len(_LONE_ACCENT.findall(content)) > high
+
+
 def _guess(content: bytes, code_pages: tuple[str, ...]) -> str:
     found = chardet.detect(
         content,
@@ -63,7 +74,10 @@ def _guess(content: bytes, code_pages: tuple[str, ...]) -> str:
         no_match_encoding=None,
         compat_names=False,
     )
-    return found["encoding"] or "utf-8"
+    guess = found["encoding"] or "utf-8"
+    if guess in code_pages and "cp1252" in code_pages and _is_western(content):
+        return "cp1252"
+    return guess
 
 
 def decode(content: bytes, encoding: str | None = None, usual: str | None = None) -> str:
