@@ -446,7 +446,7 @@ class Schema:
                 raise DataError(
                     f"Column {name!r} is only known to lie in a range at "
                     f"{cells.first(series, rows)}, and a value is needed here. Draw one with "
-                    "model.impute, or drop the row."
+                    "model.impute. Dropping such rows would bias the others."
                 )
         return matrix
 
