@@ -7,6 +7,7 @@ nav:
       - Table and graph files: files.md
       - Stating a model: stating.md
       - Gaps, weights and groups: rows.md
+      - Censoring and exposure: censoring.md
       - Queries: queries.md
       - Simulators and shared unknowns: simulators.md
       - Synthetic tables: synthesize.md

@@ -287,8 +287,9 @@ class Model(Asking, Rowwise):
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one pickle-free file that `kg.load` opens. It contains training rows.
+        """Write one pickle-free file that `kg.load` opens.
 
+        It holds no training row, but it does hold every label, and is not formally private.
         Functions are left out, and `kg.load` asks for those nodes.
         Raises `ModelFileError` if `path` cannot be written.
 
