@@ -26,7 +26,7 @@ _REMEDIES = {
     "the kind kg.Time()": "--column NAME=time",
     "pass na_values=": "say so with --na NAME=CODE: ",
     "model.forecast, which takes do= and given=, and history=None for new groups": "`forecast`",
-    "logpdf, check, explain and impute take": "`score` and `impute` take",
+    "logpdf, check, explain and impute take": "`score`, `impute` and `report` take",
     "as in kg.fit(data, time='week')": "as in fit --time week",
     "with groups=": "with --groups",
     "with encoding=": "with --encoding",

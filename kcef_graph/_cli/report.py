@@ -20,18 +20,25 @@ from kcef_graph._common.errors import (
 )
 from kcef_graph._common.parallel import progress_bar
 from kcef_graph._common.types import Array
+from kcef_graph._data.cells import has_numbers
 from kcef_graph._data.names import listing
 from kcef_graph._data.roles import Roles
 from kcef_graph._laws.inputs import input_names
 from kcef_graph._model.model import Model, network_of
 from kcef_graph._model.node import Node, factor_of
+from kcef_graph._model.series import process_of
 from kcef_graph._queries import tables
 from kcef_graph._sampling.diagnose import diagnose
+from kcef_graph._series.process import Process
 from kcef_graph._structure.independence import check_graph
 from kcef_graph.plots._pairs import most_related
 
 _MOST_ROWS, _MOST_PANELS, _DRAWS, _LEVEL = 5000, 24, 250, 0.01
 _MOST_TESTED, _LEAST_TESTED, _SHOWN_TESTS = 60, 30, 10
+_MOST_STEPS = 12
+
+_Card = tuple[str, str, bool]
+"""A title, a figure, and whether that is a fault."""
 
 
 def render(
@@ -45,6 +52,8 @@ def render(
     """The page's text. `names` are what to call the model and the table."""
     if not len(table):
         raise DataError(f"{names[1]} has no rows. Give a table to check the model against.")
+    if (process := process_of(model)) is not None:
+        return _series_page(model, process, table, names, int(rng.integers(2**32)), progress)
     chosen = np.sort(rng.permutation(len(table))[:_MOST_ROWS])
     rows, seed = table.iloc[chosen], int(rng.integers(2**32))
     with _noted_warnings() as notes:
@@ -63,9 +72,60 @@ def render(
         ]
     which = f"random rows of the {len(table):,} in" if len(rows) < len(table) else "rows of"
     opening = f"Checked against {len(rows):,} {which} {names[1]} by kcef-graph {__version__}."
-    parts = [html.text("p", opening), _headlines(model, scores, checks, verdict)]
+    is_sound = verdict["ok"]
+    sampled = ("Nodes sampled soundly", f"{is_sound.sum()} of {len(verdict)}", not is_sound.all())
+    cards = [*_headlines(model, scores, checks), sampled]
+    return _page(names[0], opening, cards, notes, sections)
+
+
+def _page(
+    name: str, opening: str, cards: list[_Card], notes: list[str], sections: list[str]
+) -> str:
+    parts = [html.text("p", opening), html.cards(cards)]
     parts += [html.text("h2", "Warnings"), html.bullets(notes)] if notes else []
-    return html.page(f"Model report: {names[0]}", parts + sections)
+    return html.page(f"Model report: {name}", parts + sections)
+
+
+def _series_page(
+    model: Model,
+    process: Process,
+    table: pd.DataFrame,
+    names: tuple[str, str],
+    seed: int,
+    progress: bool | None,
+) -> str:
+    """Every row is checked, since a sample would part the rows from their lags."""
+    with _noted_warnings() as notes:
+        checks = model.check(table, rng=seed)
+        cards = _headlines(model, model.logpdf(table, progress=progress), checks)
+        sections = [
+            *_structure(model),
+            *_forecasts(model, process, table, seed),
+            *_calibration(model, table, checks, seed),
+        ]
+    opening = f"Checked against {len(table):,} rows of {names[1]} by kcef-graph {__version__}."
+    return _page(names[0], opening, cards, notes, sections)
+
+
+def _forecasts(model: Model, process: Process, table: pd.DataFrame, seed: int) -> Iterator[str]:
+    sheet = process.sheet(table)
+    source = sheet.source[sheet.group == sheet.lengths.argmax()]
+    steps = min(_MOST_STEPS, len(source) // 2)
+    if not steps:
+        return
+    rows, history = (table.iloc[own[own >= 0]] for own in (source, source[:-steps]))
+    times = None if process.timeline.is_regular else rows[[process.timeline.name]][-steps:]
+    paths = model.forecast(history, steps, given=times, rng=seed, progress=False)
+    names = [n for n, own in paths.items() if has_numbers(own) and n not in process.constants]
+    images = []
+    for name in names[:_MOST_PANELS]:
+        figure = _figure(5.4, 3.7)
+        plots.forecast(paths, rows, column=name, ax=figure.subplots())
+        images.append(html.image(figure, f"A forecast of {name}, with the data"))
+    if images:
+        yield html.text("h2", "Forecasts")
+        yield html.text("p", f"The longest series is forecast from {steps} steps before its end.")
+        yield html.gallery(images)
 
 
 def _tidy(model: Model, rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
@@ -129,21 +189,14 @@ def _miscalibrated(checks: pd.DataFrame) -> pd.Series:
     return checks["pit_pvalue"] < _LEVEL / len(checks)
 
 
-def _headlines(model: Model, scores: Array, checks: pd.DataFrame, verdict: pd.DataFrame) -> str:
+def _headlines(model: Model, scores: Array, checks: pd.DataFrame) -> list[_Card]:
     tested, failed = checks["pit_pvalue"].notna().sum(), _miscalibrated(checks).sum()
     calibrated = f"{tested - failed} of {tested}" if tested else "not tested"
-    return html.cards(
-        [
-            ("Nodes and edges", f"{len(model.graph):,} and {len(model.graph.edges):,}", False),
-            ("Mean log-density per row", f"{scores.mean():.3f}", not np.isfinite(scores).all()),
-            ("Nodes that pass calibration", calibrated, failed > 0),
-            (
-                "Nodes sampled soundly",
-                f"{verdict['ok'].sum()} of {len(verdict)}",
-                not verdict["ok"].all(),
-            ),
-        ]
-    )
+    return [
+        ("Nodes and edges", f"{len(model.graph):,} and {len(model.graph.edges):,}", False),
+        ("Mean log-density per row", f"{scores.mean():.3f}", not np.isfinite(scores).all()),
+        ("Nodes that pass calibration", calibrated, failed > 0),
+    ]
 
 
 def _structure(model: Model) -> Iterator[str]:

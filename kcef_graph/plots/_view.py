@@ -82,7 +82,7 @@ class View:
 
 
 def _position(factor: Factor, name: Hashable, names: tuple[Hashable, ...], noun: str) -> int:
-    found = locate([name], names).get(name)
+    found = locate([name], names).get(name, locate([name], map(str, names)).get(name))
     if found is None:
         hint = suggest(name, names, f"{noun}s") if names else "It is a root."
         raise DataError(f"Node {factor.name!r} has no {noun} {name!r}. {hint}")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,4 +28,6 @@ def test_a_panel_passes_through_every_command(run):
     filled = run("impute", "m.kcef", "in.csv", "--seed", 0).table
     assert filled.loc[7, "price"] == pytest.approx(price[0, 7], abs=1.2)
     assert run("synthesize", *options).table["month"].tolist() == columns["month"]
+    assert run("report", "m.kcef", "in.csv", "-o", "r.html").status == 0
+    assert "A forecast of sales" in Path("r.html").read_text(encoding="utf-8")
     run("sample", "m.kcef").assert_error("Draw whole paths with `forecast`")

@@ -25,6 +25,11 @@ def test_a_check_names_the_lag_that_is_left_out(visits, graph):
 
 def test_the_plots_show_lags_and_the_quantiles_of_paths(panel, visits):
     assert "dose[-1]" in [text.get_text() for text in kg.plots.graph(panel).texts]
+    at = {"dose[-1]": 1, "sex": "f"}
+    assert (
+        kg.plots.conditional(panel["pressure"], "pressure[-1]", at=at).get_xlabel()
+        == "pressure[-1]"
+    )
     paths = panel.forecast(visits[visits["week"] < 3], 3, 20, rng=0)
     axes = kg.plots.forecast(paths, visits, column="pressure", group="patient 7")
     median, seen = axes.lines
