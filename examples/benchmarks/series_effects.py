@@ -60,8 +60,10 @@ def main():
     for seed in range(options.tables):
         table = simulate(options.patients, np.random.default_rng(seed))
         for name, graph in (("named graph", GRAPH), ("keyword graph", "full")):
-            model = kg.fit(table, graph, **ORDER)
-            replicates = list(map(last_pressure, model.bootstrap(table, options.replicates)))
+            model = kg.fit(table, graph, **ORDER, n_jobs=1)
+            replicates = list(
+                map(last_pressure, model.bootstrap(table, options.replicates, n_jobs=1))
+            )
             records.append((name, last_pressure(model), np.std(replicates, ddof=1)))
         records.append(("regression on the doses", *regression(table, False)))
         records.append(("and on the pressures", *regression(table, True)))

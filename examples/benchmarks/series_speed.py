@@ -36,13 +36,18 @@ def main():
     parser.add_argument("--rows", type=int, nargs="*", default=[10**4, 10**5, 10**6])
     options = parser.parse_args()
     table = simulate(2000)
-    ordered, independent = kg.fit(table, time="t"), kg.fit(table.drop(columns="t"))
-    paths = seconds(lambda: ordered.forecast(table, 100, 1000, rng=0), 3)
-    rows = seconds(lambda: independent.sample(100_000, rng=0), 3)
+    ordered, independent = (
+        kg.fit(table, time="t", n_jobs=1),
+        kg.fit(table.drop(columns="t"), n_jobs=1),
+    )
+    paths = seconds(lambda: ordered.forecast(table, 100, 1000, rng=0, n_jobs=1), 3)
+    rows = seconds(lambda: independent.sample(100_000, rng=0, n_jobs=1), 3)
     print(f"1,000 paths of 100 steps: {paths:.2f} s; 100,000 rows: {rows:.2f} s")
     for count in options.rows:
         long = simulate(count)
-        print(f"a fit to {count:,} rows: {seconds(lambda t=long: kg.fit(t, time='t')):.1f} s")
+        print(
+            f"a fit to {count:,} rows: {seconds(lambda t=long: kg.fit(t, time='t', n_jobs=1)):.1f} s"
+        )
 
 
 if __name__ == "__main__":

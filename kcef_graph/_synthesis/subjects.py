@@ -22,7 +22,7 @@ from kcef_graph._series.walk import Route, walk
 from kcef_graph._synthesis.blanks import fit_blanks, with_blanks
 from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import LEAST_SUBJECTS, Owners
-from kcef_graph._synthesis.dropout import chosen_paths, fit_hazard, paths_to_draw
+from kcef_graph._synthesis.paths import chosen_paths, paths_to_draw
 from kcef_graph._synthesis.recording import Recorder
 from kcef_graph._synthesis.schedules import schedules
 from kcef_graph._synthesis.source import Source
@@ -135,10 +135,7 @@ def new_subjects(
     count = paths_to_draw(real, len(sheet))
     paths = walk(route, route.episodes(), count, count, InverseCDF(), rng, 1, progress).draws
     completed = _completed(process, frame.iloc[:_MOST_ROWS], rng)
-    codes = paths[:, 0]
-    if count > 1:
-        hazard = fit_hazard(real, completed, rng)
-        codes = chosen_paths(hazard, sheet, np.flatnonzero(is_seen), paths, rng)
+    codes = chosen_paths(real, completed, sheet, np.flatnonzero(is_seen), paths, rng)
     group = sheet.group[is_seen]
     blank = ~read_cells(schema, frame.iloc[:_MOST_ROWS]).observed
     made = source.table(schema, _blanked(process, blank, completed, codes, group, rng))

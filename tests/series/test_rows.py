@@ -9,6 +9,8 @@ import pytest
 from scipy import integrate, stats
 
 import kcef_graph as kg
+from kcef_graph._model.series import process_of
+from kcef_graph._series.holdout import Holdout
 
 
 def test_the_score_is_near_that_of_the_true_law(learned, autoregression):
@@ -36,6 +38,17 @@ def test_a_later_value_is_never_chosen_as_a_parent():
     scores = model.logpdf(rows, by_node=True)[300:].mean()
     assert scores["echo"] > 0.5
     assert scores["y"] == pytest.approx(stats.norm.logpdf(noise[301:]).mean(), abs=0.08)
+
+
+def test_parents_are_judged_by_regressions_on_earlier_rows_alone(learned, autoregression):
+    rows = autoregression[:200]
+    sheet = process_of(learned).sheet(rows[::-1])
+    holdout = Holdout.of(sheet, np.ones(200), np.ones(200, dtype=bool))
+    x, y = rows.to_numpy()[holdout.rows].T
+    errors = holdout.regressions(x[:, None], y[:, None], 1e-9).errors(np.array([[True]]))
+    lines = {k: np.polyfit(x[x < k], y[x < k], 1) for k in range(40, 200, 20)}
+    expected = [y[k : k + 20] - np.polyval(line, x[k : k + 20]) for k, line in lines.items()]
+    assert errors.item() == pytest.approx(np.square(expected).sum())
 
 
 def test_rows_may_come_in_any_order(panel, visits, graph):

@@ -38,6 +38,15 @@ def test_new_subjects_leave_for_the_reasons_that_real_ones_do():
     assert (made["marker"][is_last & (made["week"] < 5)] > 1).mean() > 0.8
 
 
+def test_a_new_run_of_a_wandering_series_stays_near_the_real_one():
+    """It ends where it began, as few runs of its model do."""
+    walk = np.random.default_rng(0).normal(size=200).cumsum()
+    real = pd.DataFrame({"t": range(200), "y": walk - np.linspace(0, walk[-1], 200)})
+    for seed in range(3):
+        made = kg.synthesize(real, graph="y[-1] -> y", time="t", rng=seed)["y"]
+        assert made.between(real["y"].min(), real["y"].max()).mean() > 0.97
+
+
 def test_what_cannot_be_kept_is_refused(visits):
     with pytest.raises(kg.DataError, match="takes none of where="):
         kg.synthesize(visits, where=lambda rows: rows["dose"] > 0, **ORDER)
