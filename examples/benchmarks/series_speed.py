@@ -5,6 +5,7 @@ python examples/benchmarks/series_speed.py
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,10 +45,8 @@ def main():
     rows = seconds(lambda: independent.sample(100_000, rng=0, n_jobs=1), 3)
     print(f"1,000 paths of 100 steps: {paths:.2f} s; 100,000 rows: {rows:.2f} s")
     for count in options.rows:
-        long = simulate(count)
-        print(
-            f"a fit to {count:,} rows: {seconds(lambda t=long: kg.fit(t, time='t', n_jobs=1)):.1f} s"
-        )
+        fit = partial(kg.fit, simulate(count), time="t", n_jobs=1)
+        print(f"a fit to {count:,} rows: {seconds(fit):.1f} s")
 
 
 if __name__ == "__main__":
