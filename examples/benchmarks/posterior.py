@@ -32,7 +32,7 @@ def by_nuts(model, given, seed):
     with pm.Model() as unobserved:
         prior(model)
     with pm.observe(unobserved, given):
-        return pm.sample(75, tune=75, chains=1, random_seed=seed, progressbar=False)
+        return pm.sample(500, tune=500, chains=1, random_seed=seed, progressbar=False)
 
 
 def rate(sampler, model, given, seed):

@@ -69,12 +69,16 @@ class Gram:
         self.diagonal: Array = np.vecdot(self._features, self._features)
         self.diagonal += sum(term.amplitude for term in self._terms)
 
-    def between(self, rows: Array | slice, other: "Gram", columns: slice = slice(None)) -> Array:
-        matrix: Array = self._features[rows] @ other._features[columns].T
+    def between(
+        self, rows: Array | slice, other: "Gram", columns: Array | slice, precision: DTypeLike
+    ) -> Array:
+        """Distances are always in double precision, since they are differences of squares."""
+        features, others = self._features[rows], other._features[columns]
+        matrix: Array = features.astype(precision) @ others.T.astype(precision)
         for term, left, right in zip(self._terms, self._points, other._points, strict=True):
             for block, kernel in Bumps(term.kernel, right[columns]).in_blocks(lifted(left[rows])):
                 kernel *= term.amplitude
-                matrix[block] += kernel
+                matrix[block] += kernel.astype(precision, copy=False)
         return matrix
 
     def upper(self, dtype: DTypeLike) -> Array:
@@ -82,12 +86,14 @@ class Gram:
         size = len(self.diagonal)
         matrix = np.zeros((size, size), dtype)
         for block in blocks(size, max(16, 2 * CACHE_ENTRIES // size)):
-            matrix[block, block.start :] = self.between(block, self, slice(block.start, None))
+            matrix[block, block.start :] = self.between(
+                block, self, slice(block.start, None), dtype
+            )
         return matrix
 
-    def precision(self, noise: Array | float) -> DTypeLike:
+    def precision(self, noise: Array | float) -> np.dtype[np.floating]:
         """Single, if the noise in every row dwarfs its error."""
-        return np.float32 if np.min(noise) > _NOISY * self.diagonal.mean() else np.float64
+        return np.dtype(np.float32 if np.min(noise) > _NOISY * self.diagonal.mean() else float)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,12 @@
 """Landmarks by randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, 2022), in batches."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from kcef_graph._common.types import Array
-from kcef_graph._numerics.kernels import Kernel, gram
+from kcef_graph._numerics.kernels import Bumps, Kernel, lifted
 
 
 class Landmarks(NamedTuple):
@@ -15,8 +14,6 @@ class Landmarks(NamedTuple):
 
     rows: Array
     features: Array
-    unexplained: Array
-    converged: bool
 
     def first(self, count: int) -> "Landmarks":
         return self._replace(rows=self.rows[:count], features=self.features[:, :count])
@@ -26,8 +23,7 @@ class Landmarks(NamedTuple):
 
 
 def invert_lower(triangle: Array) -> Array:
-    inverse, _ = lapack.dtrtri(triangle, lower=1)
-    return np.asarray(inverse)
+    return np.asarray(lapack.get_lapack_funcs("trtri", (triangle,))(triangle, lower=1)[0])
 
 
 def cholesky(matrix: Array) -> Array:
@@ -44,52 +40,57 @@ def inverse_cholesky(matrix: Array) -> Array:
     return np.asarray(invert(cholesky(matrix), lower=1, overwrite_c=1)[0])
 
 
-def times_lower_transposed(matrix: Array, triangle: Array) -> Array:
-    """matrix @ triangle.T, at half the cost and in the matrix's precision."""
+def lower_times(triangle: Array, matrix: Array) -> Array:
+    """triangle @ matrix, at half the cost. It may overwrite the matrix, whose precision it has."""
     multiply = blas.strmm if matrix.dtype == np.float32 else blas.dtrmm
-    return np.asarray(multiply(1.0, triangle, matrix.T, lower=1).T)
+    return np.asarray(
+        multiply(1.0, triangle, matrix.T, side=1, lower=1, trans_a=1, overwrite_b=1).T
+    )
 
 
-def pivot(
-    kernel_rows: Callable[[Array], Array],
-    diagonal: Array,
-    limit: int,
-    tolerance: float,
-    rng: np.random.Generator,
-) -> Landmarks:
-    """Add landmarks up to `limit`, or until each explains less mean variance than `tolerance`.
+def least_pivot(diagonal: Array) -> float:
+    """A variance below this is lost in the rounding of the diagonal's precision."""
+    return (1e-5 if diagonal.dtype == np.float32 else 1e-11) * float(np.mean(diagonal))
 
-    The features have the precision of `diagonal`.
-    """
-    size, dtype = len(diagonal), diagonal.dtype
-    smallest = (1e-5 if dtype == np.float32 else 1e-11) * float(np.mean(diagonal))
-    factor, unexplained = np.empty((min(limit, size), size), dtype), diagonal.astype(float)
-    rows: list[int] = []
-    converged = False
-    while len(rows) < len(factor) and not converged:
-        rank = len(rows)
-        wanted = min(max(16, rank // 4), len(factor) - rank)
-        running = unexplained.cumsum()
-        trial = np.unique(running.searchsorted(running[-1] * rng.random(wanted), side="right"))
-        residual = kernel_rows(trial).astype(dtype, copy=False)
-        residual -= factor[:rank, trial].T @ factor[:rank]
-        root, order, found, _ = lapack.dpstrf(residual[:, trial], lower=1, tol=smallest)
-        if not found:
-            converged = True
-            break
-        order = order[:found] - 1
-        added = invert_lower(np.tril(root[:found, :found])).astype(dtype) @ residual[order]
-        factor[rank : rank + found] = added
-        explained = np.einsum("ij,ij->j", added, added)
-        unexplained = np.maximum(unexplained - explained, 0.0)
-        rows += trial[order].tolist()
-        converged = explained.mean() < tolerance * found or unexplained.max() <= smallest
-    return Landmarks(np.array(rows), factor[: len(rows)].T, unexplained, converged)
+
+def batch_size(rank: int, limit: int) -> int:
+    return min(max(16, rank // 4), limit - rank)
+
+
+def distinct_draws(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """The positions that come up in so many draws."""
+    running = weights.cumsum()
+    return np.unique(running.searchsorted(running[-1] * rng.random(count), side="right"))
+
+
+def independent(covariance: Array, least: float) -> tuple[Array, Array, Array]:
+    """The rows that each add over `least` variance; their Cholesky factor, and its inverse."""
+    root, order, found, _ = lapack.dpstrf(covariance, lower=1, tol=least)
+    root = np.tril(root[:found, :found])
+    inverse = invert_lower(root) if found else root
+    return order[:found] - 1, root, inverse.astype(covariance.dtype)
 
 
 def radial_landmarks(
     kernel: Kernel, points: Array, limit: int, tolerance: float, rng: np.random.Generator
 ) -> Landmarks:
-    """`pivot` for a radial kernel, on points that are already divided by their bandwidths."""
-    ones = np.ones(len(points))
-    return pivot(lambda rows: gram(kernel, points[rows], points), ones, limit, tolerance, rng)
+    """Add landmarks up to `limit`, or until each explains less mean variance than `tolerance`.
+
+    The points are already divided by their bandwidths.
+    """
+    factor, unexplained = np.empty((min(limit, len(points)), len(points))), np.ones(len(points))
+    least, bumps = least_pivot(unexplained), Bumps(kernel, points)
+    rows: list[int] = []
+    while (rank := len(rows)) < len(factor):
+        trial = distinct_draws(unexplained, batch_size(rank, len(factor)), rng)
+        residual = bumps(lifted(points[trial])) - factor[:rank, trial].T @ factor[:rank]
+        order, _, whitener = independent(residual[:, trial], least)
+        if not order.size:
+            break
+        added = np.matmul(whitener, residual[order], out=factor[rank : rank + len(order)])
+        explained = np.einsum("ij,ij->j", added, added)
+        unexplained = np.maximum(unexplained - explained, 0.0)
+        rows += trial[order].tolist()
+        if explained.mean() < tolerance * len(order) or unexplained.max() <= least:
+            break
+    return Landmarks(np.array(rows), factor[: len(rows)].T)

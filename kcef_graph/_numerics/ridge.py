@@ -81,7 +81,7 @@ def solve_by_group(
     That turns a linear smoother's residuals into those of fits that leave each group out.
     """
     if len(starts) == len(right):
-        return np.asarray(right / (diagonal + sign * np.vecdot(factor, factor)))
+        return np.asarray(right / (diagonal + sign * np.einsum("ij,ij->i", factor, factor)))
     result, sizes = np.empty(len(right)), np.diff(starts, append=len(right))
     for size in np.unique(sizes):
         rows = starts[sizes == size, None] + np.arange(size)

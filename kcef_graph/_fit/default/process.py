@@ -1,22 +1,23 @@
 """Regressions for the base's location, each with predictions that leave a group out."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.concealing import centres_near
+from kcef_graph._fit.default.centres import choose_centres
 from kcef_graph._fit.marginal import Covariance, Gram
 from kcef_graph._fit.rows import Rows, Sample, Sums, add
 from kcef_graph._laws.regression import KernelSum, Location
 from kcef_graph._numerics.landmarks import (
     inverse_cholesky,
-    pivot,
+    invert_lower,
+    lower_times,
     radial_landmarks,
-    times_lower_transposed,
 )
 from kcef_graph._numerics.ridge import Ridge, solve_by_group
 
@@ -54,11 +55,9 @@ def _location(covariance: Covariance, centres: Array, weights: Array) -> Locatio
     return Location(intercept, slope, sums, covariance.noise, c.LEAST_COUNT)
 
 
-def _weighted_sums(features: Array, y: Array, variance: Array) -> Sums:
-    roots = np.sqrt(variance).astype(features.dtype)
-    scaled = features / roots[:, None]
-    response = (y / roots).astype(features.dtype)
-    return (scaled.T @ scaled).astype(float), (response @ scaled).astype(float)
+def _row_variance(covariance: Covariance, unexplained: Array, weight: Array) -> Array:
+    """The noise, and some of what the centres leave unexplained."""
+    return np.asarray((covariance.noise + c.UNEXPLAINED_SHARE * unexplained) / weight)
 
 
 class _Projection(NamedTuple):
@@ -66,42 +65,43 @@ class _Projection(NamedTuple):
 
     covariance: Covariance
     centres: Array
-    root: Array
-
-    def __call__(self, sample: Sample) -> tuple[Array, Array]:
-        """The features, and each row's noise, with some of what they leave unexplained."""
-        gram = Gram(self.covariance, sample.x)
-        kernel = gram.between(slice(None), Gram(self.covariance, self.centres))
-        features = times_lower_transposed(kernel.astype(self.root.dtype, copy=False), self.root)
-        unexplained = np.maximum(gram.diagonal - np.vecdot(features, features), 0)
-        return features, (self.covariance.noise + c.UNEXPLAINED_SHARE * unexplained) / sample.weight
+    whitener: Array
 
     def sums(self, sample: Sample) -> Sums:
-        features, variance = self(sample)
-        return _weighted_sums(features.astype(float), sample.y, variance)
+        """The normal equations of more rows."""
+        rows, centres = Gram(self.covariance, sample.x), Gram(self.covariance, self.centres)
+        kernel = centres.between(slice(None), rows, slice(None), self.whitener.dtype)
+        features = lower_times(self.whitener, kernel).astype(float, copy=False)
+        unexplained = np.maximum(rows.diagonal - np.einsum("ij,ij->j", features, features), 0)
+        deviations = np.sqrt(_row_variance(self.covariance, unexplained, sample.weight))
+        features /= deviations
+        return features @ features.T, features @ (sample.y / deviations)
 
 
-def _low_rank(
-    projection: _Projection, sample: Sample, rest: Rows | None
+def _ridge(
+    features: Array, variance: Array, sample: Sample, others: Sums
 ) -> tuple[Array, Array, Array]:
-    """The centres' weights; and each row's error under a fit to the other groups, and leverage."""
-    (features, variance), y = projection(sample), sample.y
+    """The coefficients; and each row's error under a fit to the other groups, and its leverage.
+
+    `features` is of shape (centres, rows), and is overwritten.
+    """
+    precision, deviations = features.dtype, np.sqrt(variance)
+    features /= deviations.astype(precision)
+    y = (sample.y / deviations).astype(precision)
     # The last digits depend on the partitions, and the searches that follow would magnify them.
-    others = (
-        tuple(part.astype(features.dtype) for part in rest.total(projection.sums)) if rest else ()
-    )
-    matrix, vector = add([_weighted_sums(features, y, variance), others])
-    matrix.flat[:: len(matrix) + 1] += (
-        1 + 1e-15 * np.trace(matrix) + 30 * np.finfo(features.dtype).eps * matrix.diagonal()
-    )
+    others = tuple(part.astype(precision) for part in others)
+    matrix, vector = add([(features @ features.T, features @ y), others])
+    rounding = 1e-15 * np.trace(matrix) + 30 * np.finfo(precision).eps * matrix.diagonal()
+    matrix.flat[:: len(matrix) + 1] += 1 + rounding
     root = inverse_cholesky(matrix)
-    solution, spread = root.T @ (root @ vector), times_lower_transposed(features, root)
-    leverage = np.vecdot(spread, spread) / variance
+    solution = root.T @ (root @ vector)
+    residuals = y - solution @ features
+    spread = lower_times(root, features).T
+    leverage = np.einsum("ij,ij->i", spread, spread).astype(float)
     # Rounding must not leave a row with all of the say in its own fit.
-    variance = variance * np.maximum(leverage * (1 + 1e-9), 1.0)
-    residuals = y - features @ solution.astype(features.dtype)
-    errors = variance * solve_by_group(spread, -1, variance, sample.starts, residuals)
-    return solution @ projection.root, errors, leverage
+    room = np.maximum(leverage * (1 + 1e-9), 1.0)
+    errors = deviations * room * solve_by_group(spread, -1, room, sample.starts, residuals)
+    return solution, errors, leverage
 
 
 def gaussian_process(
@@ -117,20 +117,21 @@ def gaussian_process(
     sources = np.arange(min(len(sample), c.CANDIDATES_A_CENTRE * limit))
     metric = np.hstack([np.sqrt(term.amplitude) * term.metric for term in covariance.terms])
     candidates = centres_near(sample.x, sources, sample.group, metric, rng)
-    gram = Gram(covariance, candidates)
-    tolerance = c.CENTRE_GAIN * covariance.noise / np.sqrt(count)
-    dtype = gram.precision(covariance.noise / sample.weight)
-    found = pivot(
-        partial(gram.between, other=gram), gram.diagonal.astype(dtype), limit, tolerance, rng
-    )
-    projection = _Projection(covariance, candidates[found.rows], found.whitener().T.astype(dtype))
-    weights, errors, leverage = _low_rank(projection, sample, rest)
-    location = _location(covariance, projection.centres, weights)
+    rows, tolerance = Gram(covariance, sample.x), c.CENTRE_GAIN * covariance.noise / np.sqrt(count)
+    precision = rows.precision(covariance.noise / sample.weight)
+    found = choose_centres(Gram(covariance, candidates), rows, limit, tolerance, precision, rng)
+    centres, others = candidates[found.chosen], ()
+    if rest:
+        others = rest.total(_Projection(covariance, centres, invert_lower(found.triangle)).sums)
+    variance = _row_variance(covariance, found.unexplained, sample.weight)
+    solution, errors, leverage = _ridge(found.features, variance, sample, others)
+    weights = linalg.solve_triangular(found.triangle.astype(float), solution, "T", lower=True)
+    location = _location(covariance, centres, weights)
     # The smooth trend needs far fewer centres than the local term, and every draw pays for them.
     *own, trend, local = location.sums
     trend = _shortened(trend, c.TREND_ERROR * covariance.noise, rng)
     location = replace(location, sums=(*own, trend, local))
-    return LocationFit(location, sample.y - errors, leverage, found.rows)
+    return LocationFit(location, sample.y - errors, leverage, found.chosen)
 
 
 def straight_line(sample: Sample) -> LocationFit:
