@@ -208,14 +208,14 @@ def tune_location(
     size, columns = sample.x.shape
     if size <= c.ONE_BLOCK_ROWS:
         return sketch
-    search = _location_search(parameters, sample)
+    search, most = _location_search(parameters, sample), c.LOCAL_BLOCKS(size)
 
-    def mixed(vector: Array, growth: float = 1.0) -> list[Blocks]:
+    def mixed(vector: Array, count: int, growth: float = 1.0) -> list[Blocks]:
         metric, width = (
             parameters.inverse_bandwidths(vector).sum(axis=0),
             int(growth * c.BLOCK_ROWS(size)),
         )
-        near = _local_blocks(sample.x * metric, c.LOCAL_BLOCKS(size) * width, width, rng)
+        near = _local_blocks(sample.x * metric, count * width, width, rng)
         return [
             _regression_blocks(rows, sample)
             for rows in (near, _random_blocks(size, 2 * width, width))
@@ -228,14 +228,16 @@ def tune_location(
         _shared_noise(parameters, sketch, 50.0, 0.5),
     ]
     # No gradient leads a smooth local term back to detail, so starts that have some are favoured.
-    found, _ = search.run(starts, mixed(sketch), 8, favours=[0, 20, 20, 0])
+    found, _ = search.run(
+        starts, mixed(sketch, min(most, c.FIRST_BLOCKS)), 8, favours=[0, 20, 20, 0]
+    )
     if size < c.BLOCK_ROWS.stop:  # the blocks held most of the rows, so new ones would add little
         return found
-    blocks = mixed(found)
+    blocks = mixed(found, most)
     # Noise alone promises half a nat for each of the shear's columns² parameters.
     sheared = search.sheared() if columns > 1 and size >= c.SHEAR_ROWS * columns**2 else None
     if sheared and sheared.promise(found, blocks) > 2 * columns**2 + 30:
-        return sheared.run([found], mixed(found, 1.5), 20).vector
+        return sheared.run([found], mixed(found, most, 1.5), 20).vector
     return search.run([found], blocks, 3).vector
 
 

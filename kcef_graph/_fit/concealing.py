@@ -8,8 +8,8 @@ from kcef_graph._data.rounding import rounded_outwards
 from kcef_graph._data.schema import Schema
 from kcef_graph._numerics.kernels import CACHE_ENTRIES, lifted, lifted_centres
 
-_LEAST_MOVE = 0.15
-_MOST_MOVE = 0.3
+_LEAST_MOVE = 0.1
+_MOST_MOVE = 0.2
 """A centre lies a random share of the way to its row's neighbour, which no two centres share."""
 _NEIGHBOURS = 4000
 """It is the nearest of so many rows."""

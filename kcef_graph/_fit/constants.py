@@ -26,17 +26,15 @@ class Growth(NamedTuple):
 # Rows
 TUNING_ROWS = Growth(10_000, 40_000, 10_000, 2_560_000)
 """Settings are chosen on this many rows. The others enter the fit through sums."""
-FOLDS, HELD_OUT_ROWS = 5, 300
+FOLDS, HELD_OUT_ROWS = 5, 200
 """Fifths are held out in turn until this many rows have been; more would seldom change a choice."""
 
 # Warps
 WARP_ROWS, WARP_GAIN = 1000, 0.01
 """A column is straightened if that gains this many nats a row on this many rows."""
-BOTH_WARPS_ROWS, BOTH_WARPS_CELLS, CLOSE_SKETCHES = 400, 2000, 50.0
+BOTH_WARPS_ROWS, BOTH_WARPS_CELLS, CLOSE_SKETCHES = 400, 2000, 0.01
 """Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
-it the worse one would double a large cost, and must be within this many nats of the better."""
-SECOND_OPINION_ROWS = 1500
-"""Up to this size, the warp that is behind still gives a tilt of the response."""
+it the worse one would double a large cost, and must be within this many nats a row of the better."""
 WHOLE_WARP_ROWS, WHOLE_WARP_GAIN = 10, 0.7
 """A response's warp is not made straight if a line explains this many nats a row (R² of 0.75),
 given so many rows for each column and for ten more."""
@@ -68,6 +66,8 @@ ONE_BLOCK_ROWS, SKETCH_ROWS = 300, 512
 """The first's marginal likelihood is affordable whole; the second shows the trend, in blocks."""
 BLOCK_ROWS, LOCAL_BLOCKS = Growth(128, 160, 1500, 2500), Growth(8, 24, 1500, 5000)
 """Blocks of neighbours show the detail. A block's cost is cubic in its rows."""
+FIRST_BLOCKS = 10
+"""The first and longest stage of a search needs no more of them."""
 SHAPE_BLOCK_ROWS, SHAPE_ROWS = 80, Growth(720, 1120, 1500, 2500)
 """A shape changes slowly, so small random blocks will do."""
 SEARCH_GAIN = 1e-3
@@ -78,7 +78,7 @@ CENTRES = Growth(1500, 400, 44_000, 625_000)
 """Every draw pays for every centre, and so does every row of a pass over a large table."""
 CANDIDATES_A_CENTRE = 3
 """Centres are picked from among so many times as many points."""
-CENTRE_GAIN = 4e-3
+CENTRE_GAIN = 8e-3
 """One more centre must explain this share of the noise's variance, over the root of the rows."""
 UNEXPLAINED_SHARE = 0.25
 """So much of the variance that the centres leave unexplained in a row counts as its noise."""
@@ -89,6 +89,8 @@ OWN_SHARPNESS, OWN_KNOTS = 8.0, 32
 """The inverse bandwidth of a parent's own effect, and enough knots to resolve that."""
 OWN_GROUPS, OWN_ROWS, OWN_EVIDENCE = 200, 1000, 1.0
 """It is tried given so many groups, on so many rows, and kept if it adds so many nats in all."""
+OWN_BLOCK_ROWS = 500
+"""Blocks of at most so many rows are taken as independent, which saves most of the cost."""
 USUAL_RANKS, FORESEEN_REACH = (0.005, 0.995), 50.0
 """An outlier is kept if it and its prediction are beyond these ranks, within this reach."""
 TREND_ERROR = 1e-3
@@ -249,6 +251,8 @@ does not. Every query then pays for a normaliser in each row."""
 SMALL_PENALTY, DETAIL_POWERS = 0.02, (-0.25, 0.5)
 """A response that asks for a penalty under the first is offered more fine detail, and any other
 less: the prior deviations of its shapes are raised to one plus one of these powers."""
+DETAIL_LAG = 0.1
+"""Other detail is not offered to a part that trails the best one by so many nats a row."""
 AXIS_MARGIN = 0.15
 """The cells reach beyond the rows by this share of their range on each side."""
 OUTSIDE_SHARE = 0.01

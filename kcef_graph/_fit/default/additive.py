@@ -42,6 +42,16 @@ def _best_size(features: Array, y: Array, sizes: Array) -> tuple[float, float]:
     return float(gains.max()), float(sizes[gains.argmax()])
 
 
+def _whitened(covariance: Covariance, sample: Sample, values: Array) -> Array:
+    joint, noise = Gram(covariance, sample.x), covariance.noise / sample.weight
+    matrix = joint.upper(float if covariance.shared else joint.precision(noise))
+    if covariance.shared:
+        matrix += covariance.shared * (sample.group[:, None] == sample.group)
+    matrix.flat[:: len(matrix) + 1] += noise + 1e-13 * np.trace(matrix)
+    white = linalg.solve_triangular(cholesky(matrix), values.astype(matrix.dtype), lower=True)
+    return np.asarray(white, dtype=float)
+
+
 def own_effects(covariance: Covariance, sample: Sample) -> tuple[OwnEffect, ...]:
     """Those that raise the marginal likelihood of a process with this covariance."""
     sample = sample[: c.OWN_ROWS]
@@ -49,14 +59,10 @@ def own_effects(covariance: Covariance, sample: Sample) -> tuple[OwnEffect, ...]
         return ()
     if not (effects := list(_unit_effects(sample.x))):
         return ()
-    joint, noise = Gram(covariance, sample.x), covariance.noise / sample.weight
-    matrix = joint.upper(float if covariance.shared else joint.precision(noise))
-    if covariance.shared:
-        matrix += covariance.shared * (sample.group[:, None] == sample.group)
-    matrix.flat[:: len(matrix) + 1] += noise + 1e-13 * np.trace(matrix)
     columns = [sample.values[:, -1:], *(effect(sample.x) for effect in effects)]
-    values = np.hstack(columns, dtype=matrix.dtype)
-    white = linalg.solve_triangular(cholesky(matrix), values, lower=True).astype(float)
+    values, count = np.hstack(columns), -(-len(sample) // c.OWN_BLOCK_ROWS)
+    runs = np.array_split(np.arange(len(sample)), count)
+    white = np.vstack([_whitened(covariance, sample[rows], values[rows]) for rows in runs])
     y, *parts = np.hsplit(white, np.cumsum([part.shape[1] for part in columns[:-1]]))
     found = [_best_size(part, y[:, 0], _SIZES * covariance.noise) for part in parts]
     return tuple(

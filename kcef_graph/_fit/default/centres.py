@@ -15,7 +15,7 @@ class Centres(NamedTuple):
 
     Attributes:
         features: triangle⁻¹ times their covariance with the rows, of shape (centres, rows).
-        unexplained: The variance that is left in each row.
+        unexplained: The variance that is left in each row that has no centre of its own.
     """
 
     chosen: Array
@@ -63,5 +63,6 @@ def choose_centres(
         chosen = np.r_[chosen, trial[order]]
         if explained.mean() < tolerance * len(order):
             break
+    unexplained[chosen] = 0.0
     used = slice(len(chosen))
     return Centres(chosen, triangle[used, used], features[used], unexplained)

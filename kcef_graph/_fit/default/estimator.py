@@ -84,9 +84,6 @@ class DefaultEstimator:
         for candidate in candidates(sample, self.design, self.options.warp, magnified, rng):
             location, sketch, behind = candidate
             if behind and not candidate.evens_noise(sample, locate(tuner.rows, parts[-1].location)):
-                # With few rows a second opinion on the shape still pays, and this needs no process.
-                if len(sample) <= c.SECOND_OPINION_ROWS:
-                    parts.append(tuner.part("response", location, c.RESPONSE))
                 break
             parts.append(tuner.part("linear", location, c.RESIDUAL, tilted=False))
             if sketch is not None:

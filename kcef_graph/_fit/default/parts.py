@@ -148,6 +148,8 @@ class PartTuner:
     rng: np.random.Generator
     found: dict[tuple[c.Prior, bool], Array] = field(default_factory=dict)
     """Each prior's inverse bandwidths: those found under the first warp serve the second too."""
+    values: list[float] = field(default_factory=list)
+    """The held-out nats a row of each part so far."""
 
     def value(self, part: Part) -> float:
         return self.folds.mean(part.held_out)
@@ -172,10 +174,13 @@ class PartTuner:
             return problem.by_score(start, self.folds)
         return follow_path(problem, self.folds, start, prior.penalties)
 
-    def _tilted(self, problem: TiltProblem, prior: c.Prior) -> tuple[TiltProblem, Choice]:
+    def _tilted(
+        self, problem: TiltProblem, prior: c.Prior, to_beat: float
+    ) -> tuple[TiltProblem, Choice]:
         """Residuals often have one shape whatever the parents, which is then easier to learn."""
         choice = self._choice(problem, prior)
-        if prior is c.RESPONSE and choice.method == "likelihood":
+        is_close = choice.value > to_beat - c.DETAIL_LAG
+        if prior is c.RESPONSE and choice.method == "likelihood" and is_close:
             return problem.with_other_detail(choice, self.folds)
         if prior is c.RESIDUAL:
             simpler = self._choice(common := problem.common(), prior)
@@ -203,11 +208,15 @@ class PartTuner:
         problem = TiltProblem(tilt, values, z, limits, located.sample.weight)
         if values.shape[1] == 1:
             problem = problem.common()
-        problem, choice = (
-            self._tilted(problem, prior) if tilted else (problem, problem.untilted(folds))
-        )
         jacobian = located.log_slope - (scale.held_out if scale else 0.0)
-        held_out = choice.held_out + jacobian[folds.held] - location.optimism
+        offset = jacobian[folds.held] - location.optimism
+        if tilted:
+            to_beat = max(self.values, default=-np.inf) - folds.mean(offset)
+            problem, choice = self._tilted(problem, prior, to_beat)
+        else:
+            choice = problem.untilted(folds)
+        held_out = choice.held_out + offset
+        self.values.append(folds.mean(held_out))
         settings = scale.settings if scale else None
         part = Part(
             name, location, basis, settings, problem.settings, choice, self.bounds, held_out

@@ -89,6 +89,6 @@ def candidates(
         values, slopes = line.warp.with_slope(shared.values)
         start, likelihood = sketch_location(parameters, shared.having(values), start)
         sketches[line], fits[line] = start, likelihood + np.log(slopes[: c.SKETCH_ROWS, -1]).mean()
-    least = -np.inf if small else max(fits.values()) - c.CLOSE_SKETCHES / len(sample)
+    least = -np.inf if small else max(fits.values()) - c.CLOSE_SKETCHES
     found = [Candidate(line, sketches[line], bool(fits[line] < least)) for line in lines]
     return sorted(found, key=lambda candidate: candidate.behind)
