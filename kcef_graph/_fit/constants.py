@@ -34,7 +34,7 @@ WARP_ROWS, WARP_GAIN = 1000, 0.01
 """A column is straightened if that gains this many nats a row on this many rows."""
 BOTH_WARPS_ROWS, BOTH_WARPS_CELLS, CLOSE_SKETCHES = 400, 2000, 0.01
 """Up to either size, the plain and the straightened columns are both fitted and averaged. Beyond
-it the worse one would double a large cost, and must be within this many nats a row of the better."""
+it the worse one would double a large cost, and must trail by under this many nats a row."""
 WHOLE_WARP_ROWS, WHOLE_WARP_GAIN = 10, 0.7
 """A response's warp is not made straight if a line explains this many nats a row (R² of 0.75),
 given so many rows for each column and for ten more."""
