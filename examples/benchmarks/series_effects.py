@@ -17,12 +17,12 @@ GRAPH = "pressure[-1] -> pressure; dose[-1] -> pressure; pressure -> dose; dose[
 ORDER = {"time": "week", "groups": "patient"}
 
 
-def simulate(patients, rng, sustained=None):
-    """A high pressure brings a dose, which works best where the pressure is high."""
+def simulate(patients, bend, rng, sustained=None):
+    """A high pressure brings a dose, which by `bend` works best where the pressure is high."""
     pressure, dose, weeks = rng.normal(size=patients), np.zeros(patients), []
     for week in range(WEEKS):
         if week:
-            relief = dose * (0.6 + 0.3 * np.tanh(pressure))
+            relief = dose * (0.6 + bend * np.tanh(pressure))
             pressure = 0.3 + 0.7 * pressure - relief + 0.5 * rng.standard_t(8, patients)
         dose = (rng.random(patients) < special.expit(1.5 * pressure + dose - 0.5)) * 1
         dose = dose if sustained is None else np.full(patients, sustained)
@@ -53,12 +53,13 @@ def main():
     parser.add_argument("--tables", type=int, default=10)
     parser.add_argument("--patients", type=int, default=400)
     parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument("--bend", type=float, default=0.3)
     options = parser.parse_args()
-    treated = simulate(400_000, np.random.default_rng(10**6), sustained=1)
+    treated = simulate(400_000, options.bend, np.random.default_rng(10**6), sustained=1)
     truth = treated.loc[treated["week"] == WEEKS - 1, "pressure"].mean()
     records = []
     for seed in range(options.tables):
-        table = simulate(options.patients, np.random.default_rng(seed))
+        table = simulate(options.patients, options.bend, np.random.default_rng(seed))
         for name, graph in (("named graph", GRAPH), ("keyword graph", "full")):
             model = kg.fit(table, graph, **ORDER, n_jobs=1)
             replicates = list(
