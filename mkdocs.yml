@@ -8,6 +8,7 @@ nav:
       - Stating a model: stating.md
       - Gaps, weights and groups: rows.md
       - Censoring and exposure: censoring.md
+      - Series and panels: series.md
       - Queries: queries.md
       - Simulators and shared unknowns: simulators.md
       - Synthetic tables: synthesize.md
