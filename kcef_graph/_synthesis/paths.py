@@ -23,7 +23,7 @@ _PATH_ROWS = 500_000
 
 
 def _is_last(sheet: Sheet) -> Array:
-    return np.roll(sheet.present.position == 0, -1)
+    return np.asarray(np.roll(sheet.present.position == 0, -1))
 
 
 def paths_to_draw(real: Sheet, rows: int) -> int:
