@@ -26,6 +26,7 @@ ROWS = 1000
 SIMULATIONS = 20_000
 TRIALS = 200
 FEW_TRIALS = 20
+TIMED_SETS = 5
 MANY_TRIALS = 1000
 MANY_TRIALS_SETS = 4
 MANY_TRIALS_TRUTH = {"drift": 0.75, "bound": 1.25, "delay": 0.4}
@@ -147,14 +148,15 @@ def diffusion(names, sets):
     for k, truth in enumerate(parameters[SIMULATIONS:].to_numpy()):
         trials = simulate(pd.DataFrame([truth] * TRIALS, columns=names), rng)
         idata, many = timed(model.sample_chains, given=trials, shared=names, rng=k)
-        few = timed(model.sample_chains, given=trials[:FEW_TRIALS], shared=names, rng=k)[1]
+        if k < TIMED_SETS:
+            few = timed(model.sample_chains, given=trials[:FEW_TRIALS], shared=names, rng=k)[1]
+            seconds.append([many, few])
         draws = np.array([idata["posterior"][name].values.ravel() for name in names])
         means, deviations = exact_moments(trials, names)
         lower, upper = np.quantile(draws, [0.05, 0.95], axis=1)
         gaps.append((draws.mean(axis=1) - means) / deviations)
         covered.append((lower < truth) & (truth < upper))
         exact_covered.append(np.abs(truth - means) < stats.norm.isf(0.05) * deviations)
-        seconds.append([many, few])
     columns = [np.sqrt(np.mean(np.square(gaps), axis=0)), *np.mean([covered, exact_covered], 1)]
     header = ["unknown", "gap in means, in sd", "90% coverage", "that of the exact likelihood"]
     common.print_table(header, zip(names, *columns, strict=True))

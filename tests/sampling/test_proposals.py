@@ -13,7 +13,7 @@ import kcef_graph as kg
 from kcef_graph._model.model import network_of
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.evidence import Evidence
-from kcef_graph._sampling.posterior import imputing
+from kcef_graph._sampling.posterior import imputing, search
 from kcef_graph._sampling.posterior.importance import Proposal
 from kcef_graph._sampling.posterior.independence import by_jumps, ceiling
 from kcef_graph._sampling.posterior.search import Posterior
@@ -27,7 +27,8 @@ def observed_through(mean, deviation):
 
 def distance(draws, mean, deviation, y):
     """From the posterior of a standard normal x, given y."""
-    cdf = np.cumsum(stats.norm.pdf(GRID) * stats.norm.pdf(y, mean(GRID), deviation))
+    density = stats.norm.pdf(GRID) * stats.norm.pdf(y, mean(GRID), deviation)
+    cdf = np.cumsum(density) - density / 2
     return stats.kstest(np.ravel(draws), lambda x: np.interp(x, GRID, cdf / cdf[-1])).statistic
 
 
@@ -60,10 +61,11 @@ def test_chains_that_share_a_blind_spot_agree_and_are_not_ok(shared, monkeypatch
         return fitted(self, replace(found, priors=priors))
 
     monkeypatch.setattr(Proposal, "fitted", fitted_to_one_mode)
+    monkeypatch.setattr(search, "_PRIOR_SHARE", 1e-9)
     with pytest.warns(kg.SamplingWarning, match="misses about"):
         idata = ask()
     verdict = kg.diagnose(idata).loc["x"]
-    assert (idata["posterior"]["x"] < 0).mean() < 0.1
+    assert (idata["posterior"]["x"] > 0).all()
     assert not verdict["ok"]
     assert "mix poorly" not in verdict["reason"]
 
@@ -142,6 +144,39 @@ def test_a_large_table_covers_a_thin_ridge(monkeypatch):
     filled = model.impute(near_copies(200, 1.0).assign(z=np.nan), rng=0)
     assert stats.kstest(filled.x, stats.norm(0.5, 0.5**0.5).cdf).pvalue > 0.01
     assert stats.kstest(filled.x + filled.z, stats.norm(1, 1e-3).cdf).pvalue > 0.01
+
+
+@pytest.mark.filterwarnings("error::kcef_graph.SamplingWarning")
+@pytest.mark.parametrize("is_spiked", [True, False])
+def test_a_second_record_leads_to_a_spike_and_never_shifts_a_posterior(is_spiked):
+    def mean(x):
+        return 5 * np.exp(-(((x - 0.4) / 0.004) ** 2)) if is_spiked else np.tanh(x)
+
+    reading = kg.Law(lambda x: stats.norm(mean(x), 0.8))
+    model = kg.define({"a": stats.norm(), "b": stats.norm(), "x": stats.norm(), "y": reading})
+    first = model.sample(1100, rng=0).assign(x=np.nan, y=near_copies(1100, 5.0).y)
+    second = first.assign(x=0.4, y=np.nan)
+    filled = model.impute(pd.concat([first, second]).sort_index(kind="stable"), rng=0)[::2]
+    assert distance(filled.x, mean, 0.8, 5.0) < 0.07
+
+
+def test_a_deep_chain_costs_each_node_a_fixed_number_of_calls():
+    calls, depth = [], 60
+
+    def step(before):
+        calls.append(len(before))
+        return stats.Normal(mu=0.95 * before, sigma=np.sqrt(1 - 0.95**2))
+
+    nodes = {f"x{k + 1}": kg.Law(step, parents=[f"x{k}"]) for k in range(depth)}
+    model = kg.define({"x0": stats.norm(), **nodes})
+    table = pd.DataFrame(np.nan, range(600), model.columns)
+    table[f"x{depth}"] = 0.5 + 1e-9 * table.index
+    calls.clear()
+    filled = model.impute(table, rng=0)
+    for lag in (1, 10, depth):
+        law = stats.norm(0.5 * 0.95**lag, np.sqrt(1 - 0.95 ** (2 * lag)))
+        assert stats.kstest(filled[f"x{depth - lag}"], law.cdf).pvalue > 1e-4
+    assert len(calls) < 70 * depth
 
 
 def test_copies_of_a_row_get_independent_levels():

@@ -9,6 +9,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Integer
 from kcef_graph._laws.network import Network
+from kcef_graph._sampling.joint.linkage import linked_values
 
 _MOST_WHOLE_NUMBERS = 64
 
@@ -51,6 +52,11 @@ class Evidence:
     def known(self) -> Array:
         """The observed codes, and NaN elsewhere."""
         return np.where(self.observed, self.lower, np.nan)
+
+    @cached_property
+    def guesses(self) -> Array:
+        """For an unobserved cell, its value in another row that seems to record the same unit."""
+        return linked_values(self.known)
 
     def cells(self, rows: Array, columns: Array) -> Array:
         """The flat positions of the homes of these cells, of shape (rows, columns)."""

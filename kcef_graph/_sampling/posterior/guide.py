@@ -35,6 +35,13 @@ _BROAD_SCALE = 1.4
 """One Gaussian for all of the draws, this much wider, covers the rest."""
 _FLATTENING = 0.7
 """The shares of the components are raised to this power, to make up for the mixture's errors."""
+_PEAK_SHARE = 0.5
+"""So much of a proposal lies at the values that linked rows have."""
+_PEAK_WIDTHS = np.array([0.003, 0.015, 0.075])
+"""In normal scores. A spike's width is unknown, so each of these gets a component."""
+_DOUBTED_SHARE = 0.4
+"""So much of those components leaves one cell without its guess."""
+_MOST_DOUBTED_CELLS = 8
 _SCORES = np.r_[-1e3, np.linspace(-2.7, 2.7, 28), 1e3]
 
 
@@ -203,6 +210,42 @@ class Guide:
             logs[term.problems] += np.log(coefficients[:, -2])
         return form, logs
 
+    @classmethod
+    def _guesses(cls, joint: Joint) -> Array:
+        return np.where(cls._is_guided(joint), joint.evidence.guesses.take(joint.cells), np.nan)
+
+    @classmethod
+    def is_linked(cls, joint: Joint) -> Array:
+        """Whether another row suggests a value for some cell of each problem."""
+        return np.asarray(~np.isnan(cls._guesses(joint)).all(axis=1))
+
+    def _peaks(self, joint: Joint, mixtures: Mixtures) -> Mixtures:
+        """The first component, as if each guess were a measurement with a small error.
+
+        Records of one unit differ in some columns, so each cell in turn goes without its guess.
+        """
+        guesses = self._guesses(joint)
+        centres, variances = np.zeros(guesses.shape), np.full(guesses.shape, np.inf)
+        for position in np.unique(joint.columns[~np.isnan(guesses)]).tolist():
+            is_own = ~np.isnan(guesses) & (joint.columns == position)
+            low, high = (self.margins[position].scores(guesses[is_own], end) for end in (0.0, 1.0))
+            centres[is_own] = (low + high) / 2
+            variances[is_own] = (high - low) ** 2 / 8
+        errors = np.outer(_PEAK_WIDTHS, np.ones(joint.width))
+        shares = np.full(len(errors), 1 / len(errors))
+        if 1 < joint.width <= _MOST_DOUBTED_CELLS:
+            doubts = np.where(np.eye(joint.width), np.inf, np.median(_PEAK_WIDTHS))
+            errors = np.vstack([errors, doubts])
+            doubted = np.full(joint.width, _DOUBTED_SHARE / joint.width)
+            shares = np.r_[(1 - _DOUBTED_SHARE) * shares, doubted]
+        measured = 1 / (variances[:, None] + errors**2)
+        prior = np.linalg.inv(mixtures.roots[:, :1] @ mixtures.roots[:, :1].mT)
+        covariances = np.linalg.inv(prior + measured[..., None] * np.eye(joint.width))
+        pulls = np.vecdot(prior, mixtures.means[:, :1, None]) + measured * centres[:, None]
+        roots = np.linalg.cholesky((covariances + covariances.mT) / 2)
+        log_shares = np.tile(np.log(shares), (len(joint), 1))
+        return Mixtures(log_shares, np.vecdot(covariances, pulls[:, :, None]), roots)
+
     def proposal(self, joint: Joint) -> "Proposal[Guide]":
         """Each problem's mixture given its known cells."""
         form, logs = self._quadratic(joint)
@@ -228,4 +271,7 @@ class Guide:
         mixtures = Mixtures(log_shares, means[chosen] * is_guided, roots)
         broad = Mixtures(np.zeros((len(joint), 1)), mixtures.means[:, -1:], roots[:, -1:])
         broad = broad.widened(is_guided[:, 0], _BROAD_SCALE ** min(1.0, 3 / joint.width))
-        return Proposal(joint, mixtures.beside(broad, _BROAD_SHARE), self)
+        mixtures = mixtures.beside(broad, _BROAD_SHARE)
+        if self.is_linked(joint).any():
+            mixtures = mixtures.beside(self._peaks(joint, mixtures), _PEAK_SHARE)
+        return Proposal(joint, mixtures, self)

@@ -256,6 +256,13 @@ class Proposal(Generic[AnyCoordinates]):
         return fitted.beside(further, _ONWARD_SHARE)
 
 
+def from_prior(joint: Joint, count: int, uniforms: Uniforms) -> Particles:
+    """Plain likelihood weighting. With no covariance matrix, its cost is linear in the unknowns."""
+    scores = special.ndtri(uniforms((len(joint), count, joint.width))) * joint.is_random[:, None]
+    priors = -0.5 * np.vecdot(scores, scores)
+    return Particles(joint, *sweep(joint, scores), scores, priors, priors + np.log(count))
+
+
 def adapt(
     proposal: Proposal[Any], counts: Sequence[int], enough: float, uniforms: Uniforms
 ) -> Iterator[tuple[Array, Proposal[Any], Particles]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -54,24 +55,24 @@ class Filled(NamedTuple):
     failure: Particles | None
 
 
-def _picked(
-    found: Particles, copies: int, draws: int, sweeps: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draws for so many copies of each problem, and whether they rest on too few particles.
+class _Picked(NamedTuple):
+    """Draws of each problem; whether too few particles count, and whether chains can mend that."""
 
-    Where many unknowns leave too few, the draws go on as Markov chains.
-    """
+    values: Array
+    is_poor: Array
+    is_wide: Array
+
+
+def _picked(found: Particles, copies: int, draws: int, rng: np.random.Generator) -> _Picked:
+    """Draws for so many copies of each problem."""
     draws *= copies
     picks = resample(found.weights, draws, rng, is_systematic=copies == 1)
     values = np.take_along_axis(found.values, picks[:, :, None], axis=1)
-    is_poor = found.effective < max(draws / 5, TOO_FEW)
-    is_wide = (found.effective < LEAST_EFFORT.enough * draws) & (
-        found.joint.widths > ADAPTED_WIDTH / 4
-    )
-    if is_wide.any() and Gibbs.suits(wide := found.joint.take(np.flatnonzero(is_wide))):
-        values[is_wide] = Gibbs(wide, wide.has_value)(values[is_wide], sweeps, rng)
-        is_poor &= ~is_wide
-    return values, is_poor
+    is_wide = found.joint.widths > ADAPTED_WIDTH / 4
+    is_wide &= found.effective < LEAST_EFFORT.enough * draws
+    if is_wide.any():
+        is_wide &= Gibbs.suits(found.joint.take(np.flatnonzero(is_wide)))
+    return _Picked(values, (found.effective < max(draws / 5, TOO_FEW)) & ~is_wide, is_wide)
 
 
 def _effort(draws: int, factor: int) -> Effort:
@@ -98,10 +99,11 @@ def _pools(joint: Joint) -> Iterator[Array]:
 def fill(joint: Joint, draws: int, effort: Effort, rng: np.random.Generator, sweeps: int) -> Filled:
     """Draw every problem of a joint. The cells of an impossible one stay NaN.
 
-    Many copies of one problem share their particles.
+    Many copies of one problem share their particles. Where many unknowns leave too few that count,
+    the draws go on as Markov chains. All of those move together, so a node is called once a sweep.
     """
     values = np.full((len(joint) + 1, draws, joint.width), np.nan)
-    is_poor = np.zeros(len(values), dtype=bool)
+    is_poor, is_wide, is_lenient = np.zeros((3, len(values)), dtype=bool)
     failure = None
     for pools in _pools(joint):
         size = pools.shape[1]
@@ -112,10 +114,17 @@ def fill(joint: Joint, draws: int, effort: Effort, rng: np.random.Generator, swe
                 numbers = numbers[found.effective > 0]
                 found = found.take(np.flatnonzero(found.effective))
             if len(numbers):
-                picked, is_rough = _picked(found, size, draws, sweeps, rng)
+                picked, problems = _picked(found, size, draws, rng), pools[numbers]
                 shape = len(numbers), size, draws, found.joint.width
-                values[pools[numbers], :, : found.joint.width] = picked.reshape(shape)
-                is_poor[pools[numbers]] = is_rough[:, None]
+                values[problems, :, : found.joint.width] = picked.values.reshape(shape)
+                is_poor[problems] = picked.is_poor[:, None]
+                is_wide[problems] = picked.is_wide[:, None]
+                is_lenient[problems] = found.joint.is_lenient
+    for lenient in (False, True):
+        if (problems := np.flatnonzero((is_wide & (is_lenient == lenient))[:-1])).size:
+            wide = replace(joint.take(problems).trimmed(), is_lenient=lenient)
+            slots = np.s_[problems, :, : wide.width]
+            values[slots] = Gibbs(wide, wide.has_value)(values[slots], sweeps, rng)
     matrix = joint.evidence.known[:, None].repeat(draws, axis=1)
     problems, slots = np.nonzero(joint.has_value)
     rows, positions = np.divmod(joint.cells[problems, slots], matrix.shape[2])

@@ -16,7 +16,7 @@ from kcef_graph._sampling.weights import normalised, resample
 
 MOST_TRIES = 100
 _BURN_IN = 5
-_EXCESS_SHARE = 0.08
+_EXCESS_SHARE = 0.04
 """This share of the posterior may lie above the ceiling, where a chain lingers."""
 
 

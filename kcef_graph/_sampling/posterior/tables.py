@@ -12,7 +12,13 @@ from kcef_graph._data.names import listing
 from kcef_graph._sampling.joint.density import Joint
 from kcef_graph._sampling.joint.problems import LATENT
 from kcef_graph._sampling.posterior.guide import Guide
-from kcef_graph._sampling.posterior.importance import Particles, Proposal, Uniforms, adapt
+from kcef_graph._sampling.posterior.importance import (
+    Particles,
+    Proposal,
+    Uniforms,
+    adapt,
+    from_prior,
+)
 from kcef_graph._sampling.posterior.summation import combinations, summed
 
 TOO_FEW = 2.0
@@ -80,6 +86,9 @@ def _sampled(joint: Joint, effort: Effort, is_guided: bool, uniforms: Uniforms) 
     """A problem that the guide has failed starts again from the prior."""
     is_narrow = joint.width <= 2 * ADAPTED_WIDTH
     counts = effort.counts if is_narrow else effort.counts[:2]
+    if not (is_guided or is_narrow) and counts[0] < joint.width:  # too few to fit a covariance
+        yield np.arange(len(joint)), from_prior(joint, sum(counts), uniforms)
+        return
     proposal = Guide.of(joint.network).proposal(joint) if is_guided else Proposal.wide(joint)
     for numbers, found in _adapted(proposal, effort._replace(counts=counts), uniforms):
         too_few = max(TOO_FEW, effort.enough / 4)
@@ -106,11 +115,14 @@ def _strictly(joint: Joint, effort: Effort, uniforms: Uniforms) -> Completed:
     # Each value of a discrete cell needs particles of its own, however rare it is.
     values = joint.value_counts.max(axis=1, where=np.isfinite(joint.value_counts), initial=1)
     factors = 2 ** np.ceil(np.log2(np.maximum(6 * values / effort.counts[0], 1)))
-    for guided, factor in np.unique(np.column_stack([is_guided, factors])[~is_few], axis=0):
+    is_linked = is_guided & Guide.is_linked(joint) if is_guided.any() else is_guided
+    sorts = np.column_stack([is_guided, is_linked, factors])
+    for sort in np.unique(sorts[~is_few], axis=0):
+        guided, _, factor = sort
         own = effort._replace(counts=tuple(int(factor * count) for count in effort.counts))
         if not guided and effort.is_guided:
             own = own._replace(counts=(*own.counts[:2], *_UNGUIDED))
-        problems = np.flatnonzero(~is_few & (is_guided == guided) & (factors == factor))
+        problems = np.flatnonzero(~is_few & (sorts == sort).all(axis=1))
         for numbers, part in _chunks(joint, problems, 2 * own.counts[0]):
             for some, found in _sampled(part, own, bool(guided), uniforms):
                 yield numbers[some], found
