@@ -22,7 +22,7 @@ from kcef_graph._core.lanes import (
     where,
 )
 from kcef_graph._core.layout import BRANCHES, Correction, Forest, Inputs, Poll
-from kcef_graph._core.memory import Room, Vector, as_room, gather, numbers, store_chosen
+from kcef_graph._core.memory import Room, Vector, as_room, gather, numbers, prefetch, store_chosen
 
 
 @routine
@@ -60,6 +60,7 @@ def _descend(forest: Forest, count: int, waiting: int, has_derivatives: bool) ->
         side = clip(
             (gather(forest.points, point) - gather(forest.nodes + 1, node)) * steepness, -1, 1
         )
+        prefetch(forest.nodes, following + where(side > 0, 4.0, 0.0))
         share = 0.5 + side * (0.75 - 0.25 * side * side)
         above, d_above = weight * share, change * share
         if has_derivatives:

@@ -109,6 +109,16 @@ def scatter(builder: Any, run: Any, places: Any, lanes: Any) -> Any:
     return lanes
 
 
+@instruction(LANES)
+def prefetch(builder: Any, run: Any, places: Any) -> Any:
+    """Start to bring these places into the cache, for a later `gather`."""
+    kind = ir.FunctionType(ir.VoidType(), [VECTOR.stored, _SHORT, _SHORT, _SHORT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for address in _addresses(builder, run, places):
+        builder.call(function, [address, _SHORT(0), _SHORT(3), _SHORT(1)])
+    return places
+
+
 @instruction(types.int64)
 def store_chosen(builder: Any, vector: Any, lanes: Any, mask: Any) -> Any:
     """Store the chosen lanes one after another, and return how many."""
