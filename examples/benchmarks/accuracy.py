@@ -1,35 +1,53 @@
-"""Held-out negative log-likelihood of the default, beside the best peer on each table.
+"""Held-out negative log-likelihood of the default and of its peers, on the same splits.
 
-    python examples/benchmarks/accuracy.py --data DIR
+    python examples/benchmarks/accuracy.py --data DIR [--peers best|all|none] [--tables ...]
 
-The peers' figures are in peers.csv beside this script; peer_figures.py makes its rows.
+`best` runs on each table only the peer that won there in a wider survey, and `all` runs every one.
 """
 
 import time
-from pathlib import Path
 
 import common
 import numpy as np
-import pandas as pd
 import protocol
 from mass import worst_mass_error
+from peer_scores import PEERS
 
 import kcef_graph as kg
 
 CHECKED_ROWS = 3
-PEERS = Path(__file__).with_name("peers.csv")
+NETWORKS = "5 mixture networks"
+# The kind of task, its splits and its best peer.
+TABLES = {
+    "BostonHousing": ("conditional", 5, NETWORKS),
+    "GAGurine": ("conditional", 5, NETWORKS),
+    "abalone": ("conditional", 2, NETWORKS),
+    "airfoil": ("conditional", 2, NETWORKS),
+    "concrete": ("conditional", 2, NETWORKS),
+    "energy": ("conditional", 2, "conditional KDE"),
+    "engel": ("conditional", 5, NETWORKS),
+    "geyser": ("conditional", 5, NETWORKS),
+    "heights": ("conditional", 5, "linear Gaussian"),
+    "kin8nm": ("conditional", 2, NETWORKS),
+    "mcycle": ("conditional", 5, "Gaussian process"),
+    "power_plant": ("conditional", 2, "conditional KDE"),
+    "yacht": ("conditional", 2, NETWORKS),
+    "parkinsons": ("joint", 2, "Gaussian mixture"),
+    "red_wine": ("joint", 2, "Gaussian mixture"),
+    "sachs": ("joint", 2, "vine copula"),
+    "white_wine": ("joint", 2, "MAF"),
+}
 
 
-def measure(path, kind, split, estimator=None):
+def measure(kind, train, test):
     """One split's negative log-likelihood, CPU seconds to fit, and worst error of total mass."""
-    train, test = list(protocol.splits(path, split + 1))[-1]
     start = time.process_time()
     if kind == "joint":
-        model = kg.fit(train, columns=common.continuous(train), estimator=estimator)
+        model = kg.fit(train, columns=common.continuous(train))
         seconds, logs = time.process_time() - start, model.logpdf(test)
         nodes = [model[name] for name in model]
     else:
-        nodes = [common.fit_last(train, estimator)]
+        nodes = [common.fit_last(train)]
         seconds, logs = (
             time.process_time() - start,
             nodes[0].given(test[:, :-1]).logpdf(test[:, -1]),
@@ -40,30 +58,23 @@ def measure(path, kind, split, estimator=None):
     return -logs.mean(), seconds, error
 
 
-def main():
-    parser = common.parser(__doc__)
-    parser.add_argument("--peers", type=Path, default=PEERS, help="other figures, as in peers.csv")
-    parser.add_argument("--tables", nargs="+", help="only these tables")
-    options = parser.parse_args()
-    peers = pd.read_csv(options.peers).sort_values(["kind", "task", "nll"])
-    best = peers.drop_duplicates("task")
-    best = best[best.task.isin(options.tables or best.task)]
-    tasks = [
-        (protocol.find(options.data, table.task), table.kind, split)
-        for table in best.itertuples()
-        for split in range(table.splits)
+def compared(data, table, peers):
+    kind, count, best = TABLES[table]
+    splits = list(protocol.splits(protocol.find(data, table), count))
+    nll, seconds, errors = np.transpose([measure(kind, *split) for split in splits])
+    names = {"best": [best], "all": PEERS[kind], "none": []}[peers]
+    theirs = [
+        (-np.mean([PEERS[kind][name](*split).mean() for split in splits]), name) for name in names
     ]
-    results = np.array(common.run(measure, tasks, options.jobs))
-    rows = []
-    for table, own in zip(best.itertuples(), np.split(results, best.splits.cumsum()), strict=False):
-        nll, seconds, _ = own.mean(axis=0)
-        fit, error = f"{seconds:.1f}", f"{own[:, 2].max():.0e}"
-        rows.append(
-            [table.task, table.kind, nll, table.nll, table.peer, table.nll - nll, fit, error]
-        )
-    header = ["table", "kind", "ours", "best peer", "peer", "lead", "fit (s)", "mass error"]
-    common.print_table(header, rows, digits=3)
+    figure, name = min(theirs, default=(None, None))
+    return table, kind, nll.mean(), figure, name, f"{seconds.mean():.1f}", f"{errors.max():.0e}"
 
 
 if __name__ == "__main__":
-    main()
+    parser = common.parser(__doc__)
+    parser.add_argument("--peers", default="best", choices=["best", "all", "none"])
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
+    options = parser.parse_args()
+    tasks = [(options.data, table, options.peers) for table in options.tables]
+    header = ["table", "kind", "ours", "best peer", "peer", "fit (s)", "mass error"]
+    common.print_table(header, common.run(compared, tasks, options.jobs), digits=3)

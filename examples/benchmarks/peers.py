@@ -103,7 +103,7 @@ def mixture(train):
     rows, validation = _validation_split(train)
     trials = [
         GaussianMixture(components, reg_covar=ridge, random_state=0).fit(rows)
-        for components in (1, 2, 4, 8, 16, 32)
+        for components in (1, 2, 3, 4, 6, 8, 12, 16, 32)
         for ridge in (1e-4, 1e-2)
     ]
     best = max(trials, key=lambda trial: trial.score(validation)).fit(train)

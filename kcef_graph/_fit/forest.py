@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.support import FEW_VALUES
@@ -12,6 +11,7 @@ from kcef_graph._fit import constants as c
 from kcef_graph._fit.rows import Rows, Sample
 from kcef_graph._fit.trees import Targets, Trees
 from kcef_graph._laws.forest import Forest
+from kcef_graph._numerics.hashes import scrambled
 
 
 def forest_rows(rows: Rows) -> Sample:
@@ -53,7 +53,7 @@ class ForestSettings(NamedTuple):
         """Of shape (rounds, rows): the trees that leave out each row's group, in any partition."""
         salts = np.random.default_rng(self.seed).integers(2**63, size=self.rounds, dtype=np.uint64)
         keys = sample.group.view(np.uint64) ^ salts[:, None]
-        part = pd.util.hash_array(keys.ravel(), categorize=False).reshape(keys.shape) % self.parts
+        part = scrambled(keys) % self.parts
         return np.asarray(self.parts * np.arange(self.rounds)[:, None] + part.astype(np.intp))
 
     def trees(self, sample: Sample, targets: Targets) -> Trees:

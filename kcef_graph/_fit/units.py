@@ -8,6 +8,7 @@ from scipy import sparse, special
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit.rows import Sample
+from kcef_graph._numerics.hashes import scrambled
 
 
 def effective(weight: Array, count: Array | None = None) -> Array:
@@ -81,7 +82,7 @@ def reweighted(salt: int, cluster: int | None, counted: bool, sample: Sample) ->
     `counted`, a row's factor is the mean of as many such numbers as its count.
     """
     unit = sample.group if cluster is None else sample.values[:, cluster].copy()
-    bits = pd.util.hash_array(unit.view(np.uint64) ^ np.uint64(salt), categorize=False)
+    bits = scrambled(unit.view(np.uint64) ^ np.uint64(salt))
     uniform = (bits + 1.0) / (2.0**64 + 2.0**12)
     if counted and sample.count is not None:
         factor = special.gammainccinv(sample.count, uniform) / sample.count

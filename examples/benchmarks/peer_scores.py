@@ -1,17 +1,9 @@
-"""Rows of peers.csv: each peer's mean held-out negative log-likelihood on a table.
+"""The peers of accuracy.py, each as `score(train, test)`: the log-density of each test row."""
 
-    python examples/benchmarks/peer_figures.py DIR mcycle gp ckde_cvml --splits 5
-
-The shipped figures come from an earlier run, with other code. docs/accuracy.md says how near this
-script comes to them.
-"""
-
-import argparse
 from functools import partial
 
 import numpy as np
 import peers
-import protocol
 from scipy import optimize, special, stats
 
 
@@ -88,44 +80,26 @@ def _likeliest_warp(column):
     return optimize.minimize(loss, [np.median(column), 0.0], bounds=[(-10, 10), (-7, 5)]).x
 
 
-def joint(fit, train, test):
-    return fit(train)[0](test)
-
-
 def warped(fit, train, test):
     """A joint peer on warped and standardised columns, scored in the original units."""
     warp = np.transpose([_likeliest_warp(column) for column in train.T])
     (train, _), (test, log_slopes) = _asinh(train, *warp), _asinh(test, *warp)
     centre, spread = train.mean(axis=0), train.std(axis=0)
-    logs = joint(fit, (train - centre) / spread, (test - centre) / spread)
+    logpdf = fit((train - centre) / spread)[0]
+    logs = logpdf((test - centre) / spread)
     return logs + (log_slopes - np.log(spread)).sum(axis=1)
 
 
 PEERS = {
-    "linear_gaussian": ("conditional", linear_gaussian),
-    "gp": ("conditional", gaussian_process),
-    "ckde_cvml": ("conditional", conditional_kde),
-    "mdn_ens5": ("conditional", five_mixture_networks),
-    "gmm_warped": ("joint", partial(warped, peers.mixture)),
-    "maf_warped": ("joint", partial(warped, peers.maf)),
-    "vine_tll": ("joint", partial(joint, peers.vine)),
+    "conditional": {
+        "linear Gaussian": linear_gaussian,
+        "Gaussian process": gaussian_process,
+        "conditional KDE": conditional_kde,
+        "5 mixture networks": five_mixture_networks,
+    },
+    "joint": {
+        "Gaussian mixture": partial(warped, peers.mixture),
+        "MAF": partial(warped, peers.maf),
+        "vine copula": partial(warped, peers.vine),
+    },
 }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="the folder that holds the tables, as DIR/*/NAME.csv")
-    parser.add_argument("table")
-    parser.add_argument("peers", nargs="+", choices=PEERS)
-    parser.add_argument("--splits", type=int, default=2)
-    options = parser.parse_args()
-    splits = list(protocol.splits(protocol.find(options.data, options.table), options.splits))
-    print("task,kind,peer,splits,nll")
-    for name in options.peers:
-        kind, score = PEERS[name]
-        nll = -np.mean([score(*split).mean() for split in splits])
-        print(f"{options.table},{kind},{name},{options.splits},{nll:.3f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
