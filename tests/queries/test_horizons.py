@@ -48,6 +48,15 @@ def test_a_rate_ratio():
     assert "rate of y per unit of years" in found.description
 
 
+def test_a_rate_has_no_negative_limit():
+    rng = np.random.default_rng(0)
+    years = np.r_[3000, 3000, np.full(38, 50)]
+    table = {"t": np.arange(40) % 2, "y": np.r_[3, 9, rng.poisson(4, 38)], "years": years}
+    arms = kg.effect(table, "t -> y", "t", "y", exposure={"y": "years"}).arms
+    assert (arms["value"] < 2 * arms["error"]).all()
+    assert (arms["lower"] == 0).all()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

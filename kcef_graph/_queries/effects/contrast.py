@@ -183,7 +183,10 @@ def _by_level(
 
 def _arms(contrast: Contrast, comparison: Comparison) -> pd.DataFrame:
     index = name_index(_labels(contrast)).set_names([contrast.study.nodes[0].task.name])
-    figures = np.column_stack([comparison.values, comparison.errors, *comparison.limits(_LEVEL)])
+    limits = comparison.limits(_LEVEL)
+    if contrast.study.response.span[0] >= 0:
+        limits = limits.clip(min=0)
+    figures = np.column_stack([comparison.values, comparison.errors, *limits])
     return pd.DataFrame(figures, index, _HEADINGS)
 
 
