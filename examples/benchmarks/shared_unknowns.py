@@ -27,6 +27,7 @@ SIMULATIONS = 20_000
 TRIALS = 200
 FEW_TRIALS = 20
 TIMED_SETS = 5
+RUNS = 100
 MANY_TRIALS = 1000
 MANY_TRIALS_SETS = 4
 MANY_TRIALS_TRUTH = {"drift": 0.75, "bound": 1.25, "delay": 0.4}
@@ -164,6 +165,7 @@ def diffusion(names, sets):
     header = ["fit, seconds", f"{TRIALS} trials", f"{FEW_TRIALS} trials", "ratio"]
     common.print_table(header, [[fit_seconds, many, few, many / few]])
     magnified_bias(model, names, rng)
+    print(model.calibrate(simulate, names, rows=TRIALS, runs=RUNS).round(2).to_string(), end="\n\n")
 
 
 def shifted_readings(shift, parameters, rng):
