@@ -123,8 +123,8 @@ def fill(joint: Joint, draws: int, effort: Effort, rng: np.random.Generator, swe
     for lenient in (False, True):
         if (problems := np.flatnonzero((is_wide & (is_lenient == lenient))[:-1])).size:
             wide = replace(joint.take(problems).trimmed(), is_lenient=lenient)
-            slots = np.s_[problems, :, : wide.width]
-            values[slots] = Gibbs(wide, wide.has_value)(values[slots], sweeps, rng)
+            starts = values[problems, :, : wide.width]
+            values[problems, :, : wide.width] = Gibbs(wide, wide.has_value)(starts, sweeps, rng)
     matrix = joint.evidence.known[:, None].repeat(draws, axis=1)
     problems, slots = np.nonzero(joint.has_value)
     rows, positions = np.divmod(joint.cells[problems, slots], matrix.shape[2])
