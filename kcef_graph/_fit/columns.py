@@ -1,6 +1,6 @@
 """From a column's kind to its estimator, by wrapping the estimators of a plain number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -30,6 +30,9 @@ class NumberSettings(Settings):
     steps: tuple[Step, ...]
     estimator: Estimator
     inner: Settings
+
+    def for_draft(self) -> "NumberSettings":
+        return replace(self, inner=self.inner.for_draft())
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,10 @@ class Settings:
     description: str
     relevance: Array
 
+    def for_draft(self) -> "Settings":
+        """Those of a cheaper fit, whose only use is to complete rows for the next."""
+        return self
+
 
 class Estimator(Protocol):
     """`Rows` carry their own weights and folds, since a Dask frame has them only by partition."""

@@ -139,12 +139,12 @@ class CensoredEstimator:
 
     def fit(self, rows: Rows, settings: CensoredSettings) -> ConditionalLaw:
         start, completed = rows.memo.pop(settings, None) or self._started(rows)
-        law = self._law(start, completed, settings)
+        draft = replace(settings, inner=settings.inner.for_draft())
         parents = plain_numbers(rows.split(1)[0].x.shape[1])
         for draws in _ROUND_DRAWS:
+            law = self._law(start, completed, draft)
             completed = self._rows(rows, start, law.reading(parents, 0.0).given, draws)
-            law = self._law(start, completed, settings)
-        return law
+        return self._law(start, completed, settings)
 
 
 @dataclass(frozen=True, eq=False)

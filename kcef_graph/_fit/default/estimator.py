@@ -69,6 +69,10 @@ class DefaultSettings(Settings):
     shares: Array
     """Of the parts, and then of any layered one."""
 
+    def for_draft(self) -> "DefaultSettings":
+        layered = [LayeredPart(part.trial._replace(starts=1)) for part in self.layered]
+        return replace(self, layered=layered)
+
 
 @dataclass(frozen=True, eq=False)
 class DefaultEstimator:

@@ -32,11 +32,12 @@ class Trial(NamedTuple, Generic[Law]):
     law: Law
     held_out: Array
     value: float
+    starts: int = c.LAYER_STARTS
 
     def again(self, rows: Rows) -> list[Law]:
         """Some laws from all of the rows. Their starts differ, so their average errs less."""
         sample, recipe = rows.split(c.LAYER_ROWS)[0], self.recipe
-        recipes = (recipe._replace(seed=recipe.seed + k) for k in range(c.LAYER_STARTS))
+        recipes = (recipe._replace(seed=recipe.seed + k) for k in range(self.starts))
         return [self.fit(sample, own) for own in recipes]
 
 
