@@ -167,7 +167,7 @@ def speed():
     """One node with five parents, fitted to the true times and with half of them censored."""
     for rows in (300, 1000, 10_000, 30_000, 100_000):
         found = []
-        for seed in range(3 if rows <= 1000 else 1):
+        for seed in range(3 if rows <= 10_000 else 1):
             rng = np.random.default_rng(seed)
             x = pd.DataFrame(rng.normal(size=(rows, 5)), columns=list("abcde"))
             times = rng.weibull(1.5, rows) * np.exp(0.5 * x["a"] + 0.5 * np.sin(2 * x["b"]))
