@@ -63,10 +63,8 @@ def compared(data, table, peers):
     splits = list(protocol.splits(protocol.find(data, table), count))
     nll, seconds, errors = np.transpose([measure(kind, *split) for split in splits])
     names = {"best": [best], "all": PEERS[kind], "none": []}[peers]
-    theirs = [
-        (-np.mean([PEERS[kind][name](*split).mean() for split in splits]), name) for name in names
-    ]
-    figure, name = min(theirs, default=(None, None))
+    theirs = [-np.mean([PEERS[kind][name](*split).mean() for split in splits]) for name in names]
+    figure, name = min(zip(theirs, names, strict=True), default=(None, None))
     return table, kind, nll.mean(), figure, name, f"{seconds.mean():.1f}", f"{errors.max():.0e}"
 
 

@@ -91,9 +91,9 @@ class Gram:
             )
         return matrix
 
-    def precision(self, noise: Array | float) -> np.dtype[np.floating]:
+    def precision(self, noise: Array | float) -> DTypeLike:
         """Single, if the noise in every row dwarfs its error."""
-        return np.dtype(np.float32 if np.min(noise) > _NOISY * self.diagonal.mean() else float)
+        return np.float32 if np.min(noise) > _NOISY * self.diagonal.mean() else np.float64
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
 from kcef_graph._common.types import Array
@@ -29,7 +30,7 @@ def choose_centres(
     rows: Gram,
     limit: int,
     tolerance: float,
-    precision: np.dtype[np.floating],
+    precision: DTypeLike,
     rng: np.random.Generator,
 ) -> Centres:
     """Add centres up to `limit`, or until each explains less mean variance than `tolerance`.

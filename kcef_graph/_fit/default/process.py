@@ -120,7 +120,8 @@ def gaussian_process(
     rows, tolerance = Gram(covariance, sample.x), c.CENTRE_GAIN * covariance.noise / np.sqrt(count)
     precision = rows.precision(covariance.noise / sample.weight)
     found = choose_centres(Gram(covariance, candidates), rows, limit, tolerance, precision, rng)
-    centres, others = candidates[found.chosen], ()
+    centres = candidates[found.chosen]
+    others: Sums = ()
     if rest:
         others = rest.total(_Projection(covariance, centres, invert_lower(found.triangle)).sums)
     variance = _row_variance(covariance, found.unexplained, sample.weight)
