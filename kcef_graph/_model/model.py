@@ -325,4 +325,5 @@ def roles_of(model: Model) -> Roles:
 
 def frame_for(model: Model, data: Table, encoding: str | None) -> pd.DataFrame:
     """A table as the model's own methods would read it, for the rest of the package."""
-    return _checked(model)._frame(data, encoding)
+    _checked(model)
+    return model._frame(data, encoding)

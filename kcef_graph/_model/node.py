@@ -58,7 +58,7 @@ class Node(FactorHolder):
         A stated node has none.
 
         >>> lower, upper = model["y"].ranges["x"]
-        >>> lower < -2 and upper > 2
+        >>> bool(table["x"].between(lower, upper).all())
         True
         """
         factor = self._factor.interpolating

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
 from kcef_graph._common.types import Array
 from kcef_graph._data.kinds import Continuous, Integer
@@ -21,6 +20,10 @@ _LEAST_TIES = 0.1
 _MOST_CHANCE_TIES = 0.01
 """A whole number follows another that it often equals, although it seldom would by chance. So do
 two times that are censored on the same day."""
+
+
+def _median_deviation(values: Array) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
 
 
 def _gaps(schema: Schema, matrix: Array, origin: int, position: int) -> Array:
@@ -61,9 +64,9 @@ def find_origin(schema: Schema, cells: Array, position: int, parents: Array) -> 
         known = ~np.isnan(gaps)
         if known.sum() < _LEAST_ROWS:
             continue
-        spread = median_abs_deviation(gaps[known])
+        spread = _median_deviation(gaps[known])
         values = cells[known, position]
-        is_close = are_times and spread < _MOST_SPREAD * median_abs_deviation(values)
+        is_close = are_times and spread < _MOST_SPREAD * _median_deviation(values)
         if is_close or _are_tied(cells[known, parent], values):
             spreads[parent] = spread
     return min(spreads, key=spreads.__getitem__, default=None)

@@ -1,12 +1,13 @@
 """Fitted nodes as NumPyro distributions, and a fitted model as a prior."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from kcef_graph._common.types import Array
+from kcef_graph._data.types import Table
 from kcef_graph._model.model import Model
 from kcef_graph._model.node import Node
 from kcef_graph.bridges._hosted import FORMULA, Hosted, by_column, checked_factor, nodes_of
@@ -21,6 +22,8 @@ import jax.numpy as jnp
 from jax.scipy import special, stats
 
 __all__ = ["dist", "prior"]
+
+Parents: TypeAlias = Table | jax.Array | Sequence[object] | None
 
 
 def _as_points(inputs: Any) -> Any:
@@ -182,7 +185,7 @@ class KCEF(Distribution):  # type: ignore[misc]
         return self.hosted.quantile(jnp.asarray(q), *self.parents)
 
 
-def dist(fitted_node: Node, parents: Any = None, *, validate_args: bool | None = None) -> KCEF:
+def dist(fitted_node: Node, parents: Parents = None, *, validate_args: bool | None = None) -> KCEF:
     """A NumPyro distribution that follows a fitted node, for `numpyro.sample`.
 
     It has `log_prob`, `sample`, `cdf`, `icdf` and `support`, and works under `jit`, `vmap` and

@@ -69,7 +69,10 @@ def _checked(fitted_node: Node, parents: Parents) -> tuple[Hosted, list[Any]]:
 def dist(fitted_node: Node, parents: Parents = None, **kwargs: object) -> Variable:
     """An unnamed variable, for `pm.Censored`, `pm.Truncated`, `pm.Mixture`, `pm.logp` and so on.
 
-    The arguments are those of `node`, but the only keywords are `shape` and `size`.
+    Args:
+        fitted_node: A node, as from `model[name]` or `kg.fit_conditional`.
+        parents: As for `node`.
+        **kwargs: `shape` or `size`, as for any PyMC distribution.
 
     >>> import pymc as pm
     >>> with pm.Model():

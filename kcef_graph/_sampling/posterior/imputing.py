@@ -126,9 +126,9 @@ def fill(joint: Joint, draws: int, effort: Effort, rng: np.random.Generator, swe
             starts = values[problems, :, : wide.width]
             values[problems, :, : wide.width] = Gibbs(wide, wide.has_value)(starts, sweeps, rng)
     matrix = joint.evidence.known[:, None].repeat(draws, axis=1)
-    problems, slots = np.nonzero(joint.has_value)
-    rows, positions = np.divmod(joint.cells[problems, slots], matrix.shape[2])
-    matrix[rows, :, positions] = values[problems, :, slots]
+    problems, places = np.nonzero(joint.has_value)
+    rows, positions = np.divmod(joint.cells[problems, places], matrix.shape[2])
+    matrix[rows, :, positions] = values[problems, :, places]
     return Filled(matrix, np.bincount(joint.rows, is_poor[:-1], len(matrix)) > 0, failure)
 
 
