@@ -8,8 +8,8 @@ model compiles nothing. The work has two halves:
     moments    parameters give a mean and a variance
     leapfrog   parameters give draws by HMC
 
-`entry.evaluate` runs both halves over many rows. `fitting` and `growth` serve the estimators. Only
-`lanes`, `memory`, `structs` and `compiler` know Numba.
+`entry.evaluate` runs both halves over many rows. `fitting`, `growth` and `histograms` serve the
+estimators. Only `lanes`, `memory`, `structs` and `compiler` know Numba.
 
 Kernels work on eight rows at once, one in each of the `lanes`, and no row's result depends on the
 others. Gradients are taken in forward mode: `d_x` is the derivative of `x` in one parent, and a row

@@ -187,10 +187,12 @@ def correct(own: Correction, inputs: Inputs, has_derivatives: bool) -> None:
 
 @routine
 def poll(own: Poll, inputs: Inputs, has_derivatives: bool) -> None:
-    """Append the logarithm of each level's mean share of the votes, plus a floor."""
-    shares, d_shares = inputs.values + inputs.columns, inputs.d_values + inputs.columns
-    _cast(own.forest, inputs, 0, has_derivatives, shares, d_shares)
+    """Append each level's mean vote, or the logarithm of that plus a floor."""
+    means, d_means = inputs.values + inputs.columns, inputs.d_values + inputs.columns
+    _cast(own.forest, inputs, 0, has_derivatives, means, d_means)
     for k in range(own.forest.outputs):
-        votes = shares[k] + own.floor * own.forest.trees
-        shares[k] = log(votes / own.forest.trees)
-        d_shares[k] /= votes
+        means[k] /= own.forest.trees
+        d_means[k] /= own.forest.trees
+        if own.takes_logs:
+            d_means[k] /= means[k] + own.floor
+            means[k] = log(means[k] + own.floor)

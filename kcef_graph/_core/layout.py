@@ -124,6 +124,7 @@ class Correction(Struct):
 
 class Poll(Struct):
     forest: Forest
+    takes_logs: bool
     floor: float
 
 

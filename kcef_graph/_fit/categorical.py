@@ -1,6 +1,6 @@
 """The estimator of a categorical response: kernel logistic regression, shrunk to frequencies.
 
-Where it pays, the shares of the levels in a forest's leaves are further inputs, and the logits are
+Where it pays, the votes of a forest, bagged or boosted, are further inputs, and the logits are
 pooled with those of some layers.
 """
 
@@ -15,6 +15,7 @@ from scipy import special
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.bandwidths import tune_shape
+from kcef_graph._fit.boosting import Boosting
 from kcef_graph._fit.features import Basis, build_basis
 from kcef_graph._fit.forest import ForestSettings, forest_rows, promise
 from kcef_graph._fit.layers.levels import Pooling, tune_pooling
@@ -57,12 +58,13 @@ class _Polling(NamedTuple):
     """How to grow a forest on the indicators of some `levels`."""
 
     levels: Array
-    growth: ForestSettings
+    growth: ForestSettings | Boosting
 
     def poll(self, rows: Rows) -> Poll:
         sample = forest_rows(rows)
         targets = Targets.of_levels(sample.y, self.levels)
-        return Poll(self.growth.forest(sample, targets), c.POLL_FLOOR)
+        floor = None if isinstance(self.growth, Boosting) else c.POLL_FLOOR
+        return Poll(self.growth.forest(sample, targets), floor)
 
     def beside(self, poll: Poll, sample: Sample) -> Sample:
         """The rows with further inputs, from the trees that never saw them."""
@@ -115,9 +117,9 @@ class _Tuner:
     def _common(self) -> Array:
         return np.argsort(-self.offsets, kind="stable")[: c.TUNING_LEVELS]
 
-    def _trial(self, sample: Sample, scales: Array | None) -> _Trial:
-        """Inputs beyond the design are a poll's, and enter only linearly."""
-        linear = np.full(sample.x.shape[1], c.POLL_WEIGHT)
+    def _trial(self, sample: Sample, scales: Array | None, unit: float = 1.0) -> _Trial:
+        """Inputs beyond the design are a poll's, in this `unit`, and enter only linearly."""
+        linear = np.full(sample.x.shape[1], c.POLL_WEIGHT * unit)
         linear[: self.design.width] = 1 / np.sqrt(max(self.design.parents, 1))
         padded = None if scales is None else np.pad(scales, (0, len(linear) - len(scales)))
         landmarks, folds = c.RESPONSE.landmarks(self.rows.count), Folds.of(sample)
@@ -142,6 +144,14 @@ class _Tuner:
                 trial = self._trial(polling.beside(poll, sample), scales)
                 yield trial._replace(polling=polling, poll=poll)
 
+    def _boosted(self, scales: Array) -> _Trial:
+        everyone, seed = forest_rows(self.rows), int(self.rng.integers(2**62))
+        targets = Targets.of_levels(everyone.y, self._common)
+        growth, forest = Boosting(c.BOOSTING_ROUNDS, seed).stopped(everyone, targets)
+        polling, poll = _Polling(self._common, growth), Poll(forest, None)
+        trial = self._trial(polling.beside(poll, self.sample), scales, c.BOOSTED_UNIT)
+        return trial._replace(polling=polling, poll=poll)
+
     def best(self, forest: bool) -> _Trial:
         sample = self.sample
         if not (self.design.width and np.ptp(sample.y)):
@@ -156,6 +166,9 @@ class _Tuner:
         ):
             if (gain := grain.worth * (trial.gain - plain.gain)) > best_gain:
                 best, best_gain = trial, gain
+        if best_gain > c.BOOSTING_PROMISE:
+            boosted = self._boosted(scales)
+            best = boosted if boosted.gain > best.gain + c.FOREST_PRICE else best
         return best
 
 
@@ -176,7 +189,8 @@ class CategoricalEstimator:
         warped = rows.map(partial(_warped, units, warp))
         tuner = _Tuner(warped, warped.split()[0], self.design, offsets, rng)
         basis, problem, choice, gain, polling, poll = tuner.best(self.forest)
-        description = f"{'forest ' * bool(poll)}levels (likelihood, λ={choice.penalty:.2g})"
+        trees = "" if not poll else "boosted forest " if poll.floor is None else "forest "
+        description = f"{trees}levels (likelihood, λ={choice.penalty:.2g})"
         description = "frequencies" if choice.method == "none" else description
         folds = Folds.of(tuner.sample)
         logits = problem.held_out_logits(choice, folds)

@@ -149,6 +149,24 @@ POLL_WEIGHT = 3.0
 FOREST_GAIN = 0.01
 """The held-out nats a row that pay for a number's forest, which brings two more parts."""
 
+# Boosted trees
+BOOSTING_PROMISE = 0.01
+"""They are tried for a label whose forest has gained so many nats a row."""
+BOOSTING_ROUNDS = 200
+BOOSTING_RATE = 0.3
+BOOSTING_PATIENCE = 10
+BOOSTING_GAIN = 1e-3
+"""They stop once so many rounds have gained under so many nats a row."""
+MOST_BINS = 255
+BIN_ROWS = 8
+"""A column is cut into at most so many bins, of about so many rows or more."""
+BOOSTED_DEPTH = 6
+BOOSTED_LEAF_ROWS = 5.0
+LEAF_PENALTY = 1.0
+"""It keeps a Newton step short in a leaf whose rows are all but certain."""
+BOOSTED_UNIT = 4.0
+"""Their logits become inputs in this unit, so that the `LINEAR_LIMIT` cuts none."""
+
 # Layers
 LAYER_GROUPS = 2000
 GROUPS_A_PARENT = 400

@@ -29,6 +29,12 @@ def _principal_axes(x: Array) -> Array:
     return np.asarray(np.eye(x.shape[1])[:, many] @ vectors[:, oblique])
 
 
+def dealt(sample: Sample, rounds: int, parts: int, seed: int) -> Array:
+    """Of shape (rounds, rows): the part that each row's group falls in, in any partition."""
+    salts = np.random.default_rng(seed).integers(2**63, size=rounds, dtype=np.uint64)
+    return (scrambled(sample.group.view(np.uint64) ^ salts[:, None]) % parts).astype(np.intp)
+
+
 class ForestSettings(NamedTuple):
     """Each of the `rounds` deals the groups into `parts`, and grows one tree without each part.
 
@@ -51,10 +57,8 @@ class ForestSettings(NamedTuple):
 
     def voters(self, sample: Sample) -> Array:
         """Of shape (rounds, rows): the trees that leave out each row's group, in any partition."""
-        salts = np.random.default_rng(self.seed).integers(2**63, size=self.rounds, dtype=np.uint64)
-        keys = sample.group.view(np.uint64) ^ salts[:, None]
-        part = scrambled(keys) % self.parts
-        return np.asarray(self.parts * np.arange(self.rounds)[:, None] + part.astype(np.intp))
+        part = dealt(sample, self.rounds, self.parts, self.seed)
+        return np.asarray(self.parts * np.arange(self.rounds)[:, None] + part)
 
     def trees(self, sample: Sample, targets: Targets) -> Trees:
         bags = np.ones((self.rounds * self.parts, len(sample)), dtype=bool)

@@ -13,7 +13,7 @@ from kcef_graph._laws.forest import LEAF, Forest
 
 _PURE = 1e-6
 """A cut must explain this share of the targets' whole variance."""
-_GAP_SHARE = 0.4
+GAP_SHARE = 0.4
 """A ramp reaches at least this share of its gap to each side, where it meets no training row."""
 _POOLED_ROWS = 10
 _SLACK = 1e-6
@@ -131,7 +131,7 @@ class Trees(NamedTuple):
             values[is_single] = self.targets.pooled().matrix[
                 self.rows[start[is_single].astype(np.intp)]
             ]
-        ramps = np.maximum(_GAP_SHARE * gap, softness * extent / np.sqrt(count))
+        ramps = np.maximum(GAP_SHARE * gap, softness * extent / np.sqrt(count))
         return Forest(
             self.axes,
             np.flatnonzero(is_root),

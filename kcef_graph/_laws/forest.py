@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kcef_graph._common.parallel import blocks
 from kcef_graph._common.types import Array
 from kcef_graph._core import layout
 from kcef_graph._core.fitting import VOTES
@@ -13,6 +14,7 @@ from kcef_graph._numerics.kernels import side_by_side
 
 LEAF = -1
 _NARROWEST_RAMP = 1e-100
+_VOTES_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,10 +128,15 @@ class Correction:
 
 @dataclass(frozen=True, eq=False)
 class Poll:
-    """The logarithm of each level's mean share of a forest's leaves, plus a `floor`."""
+    """An input for each level: the log of its mean share of a forest's leaves, plus a `floor`.
+
+    Boosted trees vote for logits and have no floor. Their input is the mean vote itself.
+    """
 
     forest: Forest
-    floor: float
+    floor: float | None
 
-    def __call__(self, x: Array, trees: Array | None = None) -> Array:
-        return np.asarray(np.log(self.forest.votes(x, trees).mean(axis=0) + self.floor))
+    def __call__(self, x: Array, trees: Array) -> Array:
+        runs = blocks(len(x), _VOTES_AT_ONCE // (len(trees) * self.forest.values.shape[1]))
+        means = np.vstack([self.forest.votes(x[run], trees[:, run]).mean(axis=0) for run in runs])
+        return means if self.floor is None else np.log(means + self.floor)

@@ -181,8 +181,9 @@ class _Packing:
         box = np.zeros((2, self.columns))
         inputs = self._inputs(law.x_warp, law.farthest, box, polled, law.layers)
         if law.poll:
+            forest, floor = self._forest(law.poll.forest), law.poll.floor
             inputs.polls.append(
-                layout.Poll(forest=self._forest(law.poll.forest), floor=law.poll.floor)
+                layout.Poll(forest=forest, takes_logs=floor is not None, floor=floor or 0.0)
             )
         logits = self._linear_first(law.features, _sized(law.logits, len(law.logits), levels))
         return layout.Gate(

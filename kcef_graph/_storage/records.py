@@ -281,7 +281,7 @@ RECORDS = {
     "correction": Record(Correction, forest=Forest, blend=Blend),
     "blend": Record(Blend, of_residuals=bool, robust=bool, share=Real, floor=Real),
     "layers": Record(Layers, box=_ARRAY, hidden=tuple, output=_ARRAY),
-    "poll": Record(Poll, forest=Forest, floor=Real),
+    "poll": Record(Poll, forest=Forest, floor=Real | None),
     "forest": Record(
         Forest, **dict.fromkeys(["axes", "roots", "columns", "cuts", "values", "ramps"], _ARRAY)
     ),

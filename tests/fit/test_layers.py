@@ -12,6 +12,8 @@ from kcef_graph._fit.rows import Sample
 from kcef_graph._model.node import factor_of
 from kcef_graph._numerics.warps import Warp
 
+from ..laws.reference import Reference
+
 ROWS = 5000
 
 
@@ -53,6 +55,9 @@ def test_a_label_follows_a_product_of_parents_without_shrinking():
     node = kg.fit_conditional(x, rng.random(len(x)) < special.expit(logits))
     found, middle = special.logit(node.given(x).pdf(True)), abs(logits) < 3
     assert np.polyfit(logits[middle], found[middle], 1)[0] == pytest.approx(1, abs=0.1)
+    factor = factor_of(node)
+    expected = [Reference(factor, row).logpdf(np.ones(1))[0] for row in x[:5]]
+    np.testing.assert_allclose(node.given(x[:5]).logpdf(True), expected, atol=2e-6)
 
 
 def test_layers_heed_weights():

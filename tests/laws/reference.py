@@ -46,7 +46,8 @@ def chances(gate, design):
     inputs = gate.x_warp(design).clip(-gate.farthest, gate.farthest)
     if gate.poll:
         shares = votes(gate.poll.forest, inputs[0]).mean(axis=0)
-        inputs = np.c_[inputs, np.log(shares + gate.poll.floor)[None]]
+        floor = gate.poll.floor
+        inputs = np.c_[inputs, [shares if floor is None else np.log(shares + floor)]]
     if gate.layers:
         inputs = np.c_[inputs, outputs(gate.layers, inputs[0, : design.shape[1]])[None]]
     return special.softmax(gate.features(inputs)[0] @ gate.logits)

@@ -38,10 +38,13 @@ class _Levels:
         return np.asarray(gradient - c.TILT_PENALTY * outputs)
 
     def fit(self, sample: Sample, recipe: Recipe) -> Multinomial:
-        columns = sample.x.shape[1]
-        logits = np.vstack([self.offsets, np.zeros((columns, self.outputs))])
-        plain = Multinomial(Warp.affine(), Features.constant(columns), logits, c.FARTHEST)
+        plain = _frequencies(self.offsets, sample.x.shape[1])
         return _adding(plain, train(self, sample, recipe), 1.0)
+
+
+def _frequencies(offsets: Array, columns: int) -> Multinomial:
+    logits = np.vstack([offsets, np.zeros((columns, len(offsets)))])
+    return Multinomial(Warp.affine(), Features.constant(columns), logits, c.FARTHEST)
 
 
 def _adding(law: Multinomial, layers: Layers, share: float) -> Multinomial:
@@ -62,6 +65,8 @@ class Pooling(NamedTuple):
 
     def pooled(self, law: Multinomial, rows: Rows) -> Multinomial:
         starts = [own.layers for own in self.trial.again(rows) if own.layers]
+        if self.share == 1:  # the kernel and the trees would only cost time
+            law = replace(_frequencies(self.offsets, starts[0].box.shape[1]), x_warp=law.x_warp)
         logits = (1 - self.share) * law.logits
         logits[len(law.features.centres)] += self.share * self.offsets
         rest = replace(law, logits=logits)
