@@ -42,7 +42,8 @@ class _Bins(NamedTuple):
     def of(cls, x: Array, rng: np.random.Generator) -> "_Bins":
         """A cut lies near the middle between two bins, but not on it, which would show them."""
         count = min(c.MOST_BINS, len(x) // c.BIN_ROWS)
-        columns, cuts, ramps, cells = [], [], [], np.empty(x.shape)
+        columns: list[int] = []
+        cuts, ramps, cells = [], [], np.empty(x.shape)
         for k, column in enumerate(x.T):
             means = _bin_means(column, count)
             gaps = np.append(np.diff(means), 0.0)
