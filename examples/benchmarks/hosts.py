@@ -51,6 +51,7 @@ def by_pymc(fitted, values, is_censored=False):
 
     with pymc_model(fitted, values, is_censored):
         step = pm.NUTS()
+        pm.sample(1, tune=0, step=step, chains=1, progressbar=False)  # which compiles it
         yield
         run = pm.sample(
             DRAWS,

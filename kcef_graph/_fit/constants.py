@@ -184,7 +184,9 @@ MOST_STEPS = 1350
 PILOT_LAGS = (0.1, 0.003)
 """Layers are given up if their first and second trials trail the kernels by so many nats a row."""
 TIE = 1e-3
-"""Trials within so many nats a row are as good as each other."""
+MOST_TIE = 5e-3
+"""Trials within the first of these nats a row are as good as each other. So are those within the
+second, if that is under two standard errors."""
 LAYER_STARTS = 2
 """So many are averaged in the end."""
 COMPANY_GAIN = 3e-3
@@ -195,6 +197,8 @@ WEIGHT_DECAY = 0.05
 NEEDED_LOSS = 0.01
 NEEDED_SHARE = 0.02
 """A parent is needed if shuffling it costs so many nats a row, and this share of the most."""
+SHIFT_SHARE = 0.9
+"""A parent is tried as a mere shift of the response if that explains this share of its slopes."""
 MOST_LOSS = 5.0
 """No row counts for more nats than this in that cost."""
 MOST_LOGIT = 30.0

@@ -103,9 +103,9 @@ def _start(op: NodeRV, variable: Any, rng: Any, size: Any, *parents: Any) -> Any
 
 # Each of these gets the variable's generator and size before its parents.
 _logprob.register(NodeRV, lambda op, values, *inputs, **_: op.hosted.logpdf(*values, *inputs[2:]))
-_logcdf.register(NodeRV, lambda op, value, *inputs: op.hosted.log_tail(False, value, *inputs[2:]))
-_logccdf.register(NodeRV, lambda op, value, *inputs: op.hosted.log_tail(True, value, *inputs[2:]))
-_icdf.register(NodeRV, lambda op, q, *inputs: op.hosted.quantile(q, *inputs[2:]))
+_logcdf.register(NodeRV, lambda op, y, *inputs, **_: op.hosted.log_tail(False, y, *inputs[2:]))
+_logccdf.register(NodeRV, lambda op, y, *inputs, **_: op.hosted.log_tail(True, y, *inputs[2:]))
+_icdf.register(NodeRV, lambda op, q, *inputs, **_: op.hosted.quantile(q, *inputs[2:]))
 _support_point.register(NodeRV, _start)
 _default_transform.register(NodeRV, _transform)
 

@@ -42,8 +42,11 @@ def test_the_default_comes_near_the_exact_density(law, loss):
     node = kg.fit_conditional(x, truth.rvs(random_state=rng))
     new_y = new_truth.rvs(random_state=rng)
     assert np.mean(new_truth.logpdf(new_y) - node.given(new_x).logpdf(new_y)) < loss
+    regression = factor_of(node).law.regressions[-1]
+    if law is moving_edge:
+        assert not any(matrix[2].any() for matrix in regression.layers.hidden)
+        assert regression.location.slope[1]
     if law is pinched:
-        regression = factor_of(node).law.regressions[-1]
         assert not regression.layers.output[3:5].any()
         assert not regression.location.slope[2:].any()
 

@@ -58,8 +58,10 @@ class _Search:
     def _held(self) -> Sample:
         return self.sample[self.folds.held]
 
-    def trial(self, fit: Fit[Law], columns: Array, steps: int) -> Trial[Law]:
-        recipe = Recipe(columns, steps, int(self.rng.integers(2**62)))
+    def trial(
+        self, fit: Fit[Law], columns: Array, steps: int, shifts: tuple[int, ...] = ()
+    ) -> Trial[Law]:
+        recipe = Recipe(columns, steps, int(self.rng.integers(2**62)), shifts)
         law = fit(self.sample[len(self._held) :], recipe)
         held_out = log_likelihoods(law, self._held.x, self._held.y)
         return Trial(fit, recipe, law, held_out, self.folds.mean(held_out))
@@ -85,6 +87,11 @@ class _Search:
         least = max(c.NEEDED_LOSS, c.NEEDED_SHARE * losses.max())
         return np.asarray(columns[np.isin(owners[columns], parents[losses >= least])])
 
+    def is_level(self, trial: Trial[Law], best: Trial[Law]) -> bool:
+        """Whether the held-out rows cannot show that a trial is worse, and it hardly can be."""
+        lag, error = best.value - trial.value, np.std(best.held_out - trial.held_out)
+        return bool(lag < np.clip(2 * error / np.sqrt(len(self._held)), c.TIE, c.MOST_TIE))
+
     def pruned(self, best: Trial[Law]) -> Trial[Law]:
         """Without the needless parents, unless that does harm."""
         while 0 < len(columns := self._needed(best)) < len(best.recipe.columns):
@@ -95,7 +102,18 @@ class _Search:
         return best
 
     def longer(self, trial: Trial[Law]) -> Trial[Law]:
-        return self.trial(trial.fit, trial.recipe.columns, c.STEP_GROWTH * trial.recipe.steps)
+        columns, steps, _, shifts = trial.recipe
+        return self.trial(trial.fit, columns, c.STEP_GROWTH * steps, shifts)
+
+    def shifts(self, trial: Trial[Law]) -> tuple[int, ...]:
+        """The columns that seem only to move the response, as a delay or a mean does.
+
+        The log-density's slope in such a column is a multiple of its slope in the response.
+        """
+        batch, y = trial.law.given(np.ascontiguousarray(self._held.x)), self._held.y
+        _, d_y, d_x = batch.value_and_gradient(y, np.arange(len(y)))
+        is_shift = (d_y @ d_x) ** 2 > c.SHIFT_SHARE * (d_y @ d_y) * np.square(d_x).sum(axis=0)
+        return tuple(k for k in trial.recipe.columns.tolist() if is_shift[k])
 
 
 def tune_layers(
@@ -126,8 +144,12 @@ def tune_layers(
         trial = search.trial(fit, best.recipe.columns, best.recipe.steps)
         if trial.value > best.value - c.TIE:
             best = trial
+    for fit in fits if (shifts := search.shifts(best)) else ():
+        trial = search.trial(fit, best.recipe.columns, best.recipe.steps, shifts)
+        if search.is_level(trial, best):
+            best = trial
     while best.recipe.steps < c.MOST_STEPS:
-        if (trial := search.longer(best)).value < best.value - c.TIE:
+        if not search.is_level(trial := search.longer(best), best):
             break
         best = trial
     return best

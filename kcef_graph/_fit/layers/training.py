@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import linalg
 
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
@@ -38,11 +39,16 @@ class Head(Protocol):
 
 
 class Recipe(NamedTuple):
-    """Which design columns the layers read, and how long they learn."""
+    """Which design columns the layers read, and how long they learn.
+
+    Attributes:
+        shifts: Those of the columns that only add a multiple of themselves to the first output.
+    """
 
     columns: Array
     steps: int
     seed: int
+    shifts: tuple[int, ...] = ()
 
 
 def _gradients(weights: list[Array], head: Head, x: Array, y: Array, weight: Array) -> list[Array]:
@@ -66,7 +72,6 @@ def _gradients(weights: list[Array], head: Head, x: Array, y: Array, weight: Arr
     pull = head.gradient(output @ values, y)
     pull *= weight
     gradients = [pull @ values.T]
-    gradients[0][head.outputs - head.common :, 1:] = 0
     pulls = output.T @ pull
     for matrix, slope in zip(hidden[::-1], slopes[::-1], strict=True):
         size = matrix.shape[1]
@@ -82,14 +87,25 @@ def _batches(rows: int, rng: np.random.Generator) -> Iterator[Array]:
         yield from np.array_split(rng.permutation(rows), max(rows // c.BATCH_ROWS(rows), 1))
 
 
+def _free_weights(head: Head, inputs: int, shifts: int) -> list[Array]:
+    """1 for each weight that is learned, and 0 for the others. The shifts are the last inputs."""
+    *sizes, last = inputs + c.LAYER_UNITS * np.arange(c.LAYERS + 1)
+    hidden = [np.ones((2 * c.LAYER_UNITS, size), np.float32) for size in sizes]
+    output = np.ones((head.outputs, last), np.float32)
+    output[head.outputs - head.common :, 1:] = 0
+    for matrix in (*hidden, output[1:]):
+        matrix[:, inputs - shifts : inputs] = 0
+    return [*hidden, output]
+
+
 def _ascend(head: Head, x: Array, y: Array, weight: Array, recipe: Recipe) -> list[Array]:
-    rng, units = np.random.default_rng(recipe.seed), c.LAYER_UNITS
-    *sizes, last = len(x) + units * np.arange(c.LAYERS + 1)
-    weights = [rng.normal(0, 0.7 / size**0.5, (2 * units, size)) for size in sizes]
-    weights = [own.astype(np.float32) for own in (*weights, np.zeros((head.outputs, last)))]
+    rng, free = np.random.default_rng(recipe.seed), _free_weights(head, len(x), len(recipe.shifts))
+    weights = [own * rng.normal(0, 0.7 / own.shape[1] ** 0.5, own.shape) for own in free[:-1]]
+    weights = [own.astype(np.float32) for own in (*weights, np.zeros(free[-1].shape))]
     states, usual = list(map(Soap, weights)), np.inf
     for step, rows in zip(range(recipe.steps), _batches(len(y), rng), strict=False):
         gradients = _gradients(weights, head, x.take(rows, axis=1), y[rows], weight[rows])
+        gradients = list(map(np.multiply, gradients, free))
         length = sum(float(np.vdot(own, own)) for own in gradients) ** 0.5
         if not 0 < length < np.inf:
             continue
@@ -97,23 +113,30 @@ def _ascend(head: Head, x: Array, y: Array, weight: Array, recipe: Recipe) -> li
         usual = 0.95 * usual + 0.05 * cut if usual < np.inf else cut
         share = min((step + 1) / _WARM_UP_STEPS, 1.0, 1.5 * (1 - step / recipe.steps))
         rate = c.LEARNING_RATE * share
-        for matrix, gradient, state in zip(weights, gradients, states, strict=True):
+        for matrix, gradient, state, is_free in zip(weights, gradients, states, free, strict=True):
             matrix *= 1 - rate * c.WEIGHT_DECAY
             matrix += state.step(gradient * (cut / length / len(rows)), rate)
-        weights[-1][head.outputs - head.common :, 1:] = 0
+            matrix *= is_free
     return weights
+
+
+def _whitener(centred: Array) -> Array:
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    return np.asarray(axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)))
 
 
 def train(head: Head, sample: Sample, recipe: Recipe) -> Layers:
     """They learn from whitened parents, in which a sibling's residual is as large as the rest."""
     box = blurred_ends(sample.x, fence(sample.x))
-    x = sample.x.clip(*box)[:, recipe.columns]
+    shifts = np.array(recipe.shifts, np.intp)
+    columns = np.r_[np.setdiff1d(recipe.columns, shifts), shifts]
+    x = sample.x.clip(*box)[:, columns]
     centre = x.mean(axis=0)
-    variances, axes = np.linalg.eigh((x - centre).T @ (x - centre) / len(x))
-    whitener = axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
+    parts = np.hsplit(x - centre, [len(columns) - len(shifts)])
+    whitener = linalg.block_diag(*map(_whitener, parts))
     entry = np.zeros((1 + box.shape[1], 1 + len(centre)))
     entry[0] = np.r_[1, -centre @ whitener]
-    entry[1 + recipe.columns, 1:] = whitener
+    entry[1 + columns, 1:] = whitener
     white = np.vstack([np.ones(len(x)), ((x - centre) @ whitener).T], dtype=np.float32)
     y, weight = (own.astype(np.float32) for own in (sample.y, sample.weight / sample.weight.mean()))
     *hidden, output = (
