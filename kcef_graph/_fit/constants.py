@@ -78,7 +78,7 @@ CENTRES = Growth(1500, 400, 44_000, 625_000)
 """Every draw pays for every centre, and so does every row of a pass over a large table."""
 CANDIDATES_A_CENTRE = 3
 """Centres are picked from among so many times as many points."""
-CENTRE_GAIN = 8e-3
+CENTRE_GAIN = 4e-3
 """One more centre must explain this share of the noise's variance, over the root of the rows."""
 UNEXPLAINED_SHARE = 0.25
 """So much of the variance that the centres leave unexplained in a row counts as its noise."""
