@@ -22,7 +22,7 @@ import numpy as np
 from kcef_graph._common.types import Array
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.default.correction import tune_correction
-from kcef_graph._fit.default.layered import LayeredPart, layered_fits
+from kcef_graph._fit.default.layered import Layered, LayeredPart
 from kcef_graph._fit.default.location import locate, tune_process
 from kcef_graph._fit.default.parts import Part, PartTuner, Unfinished, problems_on
 from kcef_graph._fit.default.process import linear_gaussian_held_out
@@ -113,8 +113,8 @@ class DefaultEstimator:
         folds, rival = tuner.folds, tuner.folds.mean(average.held_out)
         if len(average.parts) == 1:  # the kernels found nothing beyond a line
             rival += c.PILOT_LAGS[0]
-        fits = layered_fits(warp, tuner.bounds)
-        if not (trial := tune_layers(fits, tuner.rows, folds, self.design, rival, tuner.rng)):
+        family = Layered(warp, tuner.bounds, varies=True)
+        if not (trial := tune_layers(family, tuner.rows, folds, self.design, rival, tuner.rng)):
             return average
         alone = Average.of([average.parts[0], LayeredPart(trial)], folds)
         both = Average.of([*average.parts, LayeredPart(trial)], folds)

@@ -6,7 +6,7 @@ stretch it. Features that are learned in this way make a deep kernel (Wenliang e
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from kcef_graph._core.layout import MOST_LOG_MOVE
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.default.location import robust_spread
 from kcef_graph._fit.default.tilt import prior_shapes
-from kcef_graph._fit.layers.search import Fit, Trial
+from kcef_graph._fit.layers.search import Trial
 from kcef_graph._fit.layers.training import Recipe, train
 from kcef_graph._fit.rows import Sample
 from kcef_graph._fit.scaling import fence
@@ -128,6 +128,13 @@ class Layered:
         """The parents, the location's three columns and the outputs."""
         return len(self.warp.centre) - 1 + 3 + _Density.outputs
 
+    def unwarped(self) -> Self:
+        plain = Warp.stack([Warp.affine()] * len(self.warp.centre))
+        return self if self.warp.straight else replace(self, warp=plain)
+
+    def rigid(self) -> Self:
+        return replace(self, varies=False) if self.varies else self
+
     def _component(self, common_tilt: Array) -> Component:
         features = replace(Features.constant(self._inputs), gain=np.ones(self._inputs), limit=1e3)
         shapes, first = _shapes(), 1 + self._inputs - c.LAYERED_SHAPES
@@ -173,10 +180,3 @@ class LayeredPart(NamedTuple):
 
     def describe(self) -> str:
         return f"layers ({self.trial.recipe.steps} steps)"
-
-
-def layered_fits(warp: Warp, bounds: Bounds) -> list[Fit[Mixture]]:
-    """After this warp, after none, and with one shape for all rows."""
-    plain = Warp.stack([Warp.affine()] * len(warp.centre))
-    warps = [plain] if warp.straight else [warp, plain]
-    return [Layered(own, bounds, varies).fit for varies in (True, False) for own in warps]

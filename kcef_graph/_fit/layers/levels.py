@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -36,6 +36,12 @@ class _Levels:
         gradient = -special.softmax(outputs + self.offsets[:, None].astype(np.float32), axis=0)
         gradient[y.astype(np.intp), np.arange(len(y))] += 1
         return np.asarray(gradient - c.TILT_PENALTY * outputs)
+
+    def unwarped(self) -> Self:
+        return self
+
+    def rigid(self) -> Self:
+        return self
 
     def fit(self, sample: Sample, recipe: Recipe) -> Multinomial:
         plain = _frequencies(self.offsets, sample.x.shape[1])
@@ -89,7 +95,7 @@ def tune_pooling(
         return folds.mean(logs[np.arange(len(held)), held.y.astype(np.intp)])
 
     rival = value(logits)
-    trial = tune_layers([_Levels(offsets).fit], rows, folds, design, rival, rng)
+    trial = tune_layers(_Levels(offsets), rows, folds, design, rival, rng)
     if not (trial and trial.law.layers):
         return None
     theirs = trial.law.layers(held.x) + offsets

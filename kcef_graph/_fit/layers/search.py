@@ -1,9 +1,8 @@
 """Choosing on held-out rows which parents some layers read, and how long they learn."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,19 +14,31 @@ from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._laws.learned import Learned
 
 Law = TypeVar("Law", bound=Learned)
+_Fitted = TypeVar("_Fitted", bound=Learned, covariant=True)
 
 
 def log_likelihoods(law: Learned, x: Array, y: Array) -> Array:
     return law.given(np.ascontiguousarray(x)).logpdf(y, np.arange(len(y)))
 
 
-Fit = Callable[[Sample, Recipe], Law]
+class Family(Protocol[_Fitted]):
+    """A way to make a law of some layers."""
+
+    def fit(self, sample: Sample, recipe: Recipe) -> _Fitted: ...
+
+    def unwarped(self) -> Self:
+        """On the columns as they are. This and `rigid` give the same object if it is so already."""
+        ...
+
+    def rigid(self) -> Self:
+        """With one shape for all rows."""
+        ...
 
 
 class Trial(NamedTuple, Generic[Law]):
     """A law that was fitted without the held-out rows, and their log-likelihoods under it."""
 
-    fit: Fit[Law]
+    family: Family[Law]
     recipe: Recipe
     law: Law
     held_out: Array
@@ -38,7 +49,7 @@ class Trial(NamedTuple, Generic[Law]):
         """Some laws from all of the rows. Their starts differ, so their average errs less."""
         sample, recipe = rows.split(c.LAYER_ROWS)[0], self.recipe
         recipes = (recipe._replace(seed=recipe.seed + k) for k in range(self.starts))
-        return [self.fit(sample, own) for own in recipes]
+        return [self.family.fit(sample, own) for own in recipes]
 
 
 def _best(*trials: Trial[Law]) -> Trial[Law]:
@@ -59,12 +70,12 @@ class _Search:
         return self.sample[self.folds.held]
 
     def trial(
-        self, fit: Fit[Law], columns: Array, steps: int, shifts: tuple[int, ...] = ()
+        self, family: Family[Law], columns: Array, steps: int, shifts: tuple[int, ...] = ()
     ) -> Trial[Law]:
         recipe = Recipe(columns, steps, int(self.rng.integers(2**62)), shifts)
-        law = fit(self.sample[len(self._held) :], recipe)
+        law = family.fit(self.sample[len(self._held) :], recipe)
         held_out = log_likelihoods(law, self._held.x, self._held.y)
-        return Trial(fit, recipe, law, held_out, self.folds.mean(held_out))
+        return Trial(family, recipe, law, held_out, self.folds.mean(held_out))
 
     def _needed(self, trial: Trial[Law]) -> Array:
         """The columns of each parent that matters beside the others that do.
@@ -95,7 +106,7 @@ class _Search:
     def pruned(self, best: Trial[Law]) -> Trial[Law]:
         """Without the needless parents, unless that does harm."""
         while 0 < len(columns := self._needed(best)) < len(best.recipe.columns):
-            trial = self.trial(best.fit, columns, best.recipe.steps)
+            trial = self.trial(best.family, columns, best.recipe.steps)
             if trial.value < best.value - c.NEEDED_LOSS / 2:
                 break
             best = trial
@@ -103,9 +114,21 @@ class _Search:
 
     def longer(self, trial: Trial[Law]) -> Trial[Law]:
         columns, steps, _, shifts = trial.recipe
-        return self.trial(trial.fit, columns, c.STEP_GROWTH * steps, shifts)
+        return self.trial(trial.family, columns, c.STEP_GROWTH * steps, shifts)
 
-    def shifts(self, trial: Trial[Law]) -> tuple[int, ...]:
+    def simplified(self, best: Trial[Law]) -> Trial[Law]:
+        """With mere shifts, with no warp and with one shape, wherever that does as well."""
+        columns, steps, *_ = best.recipe
+        if shifts := self._shifts(best):
+            trial = self.trial(best.family.unwarped(), columns, steps, shifts)
+            best = trial if self.is_level(trial, best) else best
+        for simpler in (type(best.family).unwarped, type(best.family).rigid):
+            if (family := simpler(best.family)) is not best.family:
+                trial = self.trial(family, columns, steps, best.recipe.shifts)
+                best = trial if trial.value > best.value - c.TIE else best
+        return best
+
+    def _shifts(self, trial: Trial[Law]) -> tuple[int, ...]:
         """The columns that seem only to move the response, as a delay or a mean does.
 
         The log-density's slope in such a column is a multiple of its slope in the response.
@@ -117,16 +140,16 @@ class _Search:
 
 
 def tune_layers(
-    fits: Sequence[Fit[Law]],
+    family: Family[Law],
     rows: Rows,
     folds: Folds,
     design: Design,
     rival: float,
     rng: np.random.Generator,
 ) -> Trial[Law] | None:
-    """The best of some ways to fit layers; None once they seem unable to reach the `rival`.
+    """The best layers of a family; None once they seem unable to reach the `rival`.
 
-    That is a mean log-likelihood of the held-out rows. A later way wins a tie.
+    That is a mean log-likelihood of the held-out rows.
     """
     least = c.LAYER_GROUPS + c.GROUPS_A_PARENT * design.parents
     if not design.width or rows.count < least:
@@ -134,20 +157,13 @@ def tune_layers(
     if len((sample := rows.split(c.LAYER_ROWS)[0]).starts) < least:
         return None
     search = _Search(sample, folds, design, rng)
-    best = search.trial(fits[0], np.arange(design.width), c.PILOT_STEPS)
+    best = search.trial(family, np.arange(design.width), c.PILOT_STEPS)
     if best.value < rival - c.PILOT_LAGS[0]:
         return None
     best = search.pruned(_best(best, search.longer(best)))
     if best.value < rival - c.PILOT_LAGS[1]:
         return None
-    for fit in fits[1:]:
-        trial = search.trial(fit, best.recipe.columns, best.recipe.steps)
-        if trial.value > best.value - c.TIE:
-            best = trial
-    for fit in fits if (shifts := search.shifts(best)) else ():
-        trial = search.trial(fit, best.recipe.columns, best.recipe.steps, shifts)
-        if search.is_level(trial, best):
-            best = trial
+    best = search.simplified(best)
     while best.recipe.steps < c.MOST_STEPS:
         if not search.is_level(trial := search.longer(best), best):
             break
