@@ -172,6 +172,10 @@ LAYER_GROUPS = 2000
 GROUPS_A_PARENT = 400
 """Layers are tried given so many groups of rows, and so many more for each parent. With fewer they
 soon fit noise, and a process does better."""
+LAYER_CASES = 100
+"""With no more distinct rows of parents than this, the kernel has a centre for each already."""
+TYING_ROWS = 10_000
+"""From so many rows, a label's layers win a tie with its kernel, whose shrinkage is then a bias."""
 LAYER_ROWS = 200_000
 """They learn from at most so many rows."""
 LAYERS = 5

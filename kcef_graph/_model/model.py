@@ -16,7 +16,7 @@ from kcef_graph._model import training
 from kcef_graph._model.asking import Asking
 from kcef_graph._model.display import model_html
 from kcef_graph._model.node import Node
-from kcef_graph._model.rowwise import Rowwise
+from kcef_graph._model.rowwise import Rowwise, frame_of
 from kcef_graph._queries.interventions import Do, intervene
 from kcef_graph._queries.summary import summarise
 from kcef_graph._sampling.samplers import NodeSampler
@@ -325,5 +325,4 @@ def roles_of(model: Model) -> Roles:
 
 def frame_for(model: Model, data: Table, encoding: str | None) -> pd.DataFrame:
     """A table as the model's own methods would read it, for the rest of the package."""
-    _checked(model)
-    return model._frame(data, encoding)
+    return frame_of(_checked(model), data, encoding)

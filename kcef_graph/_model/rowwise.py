@@ -238,3 +238,7 @@ class Rowwise:
         if posterior is None:
             return single_threaded(predictive, self._network, frame, *arguments)
         return single_threaded(replicates, self._network, frame, posterior, *arguments)
+
+
+def frame_of(model: Rowwise, data: Table, encoding: str | None) -> pd.DataFrame:
+    return model._frame(data, encoding)

@@ -150,7 +150,7 @@ def test_steps_choose_a_forest_that_gains_on_new_rows(models, node):
 
 
 def test_a_forest_follows_steps_more_closely(models):
-    test = stepped(1000, 1)
+    test = stepped(12_000, 1)
     errors = [np.mean((model["y"].given(test).mean() - mean_of(test)) ** 2) for model in models]
     assert errors[0] < errors[1] / 2
 

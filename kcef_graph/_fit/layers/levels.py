@@ -100,6 +100,7 @@ def tune_pooling(
         return None
     theirs = trial.law.layers(held.x) + offsets
     gains = np.array([value(logits + share * (theirs - logits)) for share in _SHARES]) - rival
-    # Layers shrink less than the kernel does, so they take the largest share that is as good.
+    if gains.max() < c.TIE and rows.count < c.TYING_ROWS:
+        return None
     best = np.flatnonzero(gains > gains.max() - c.TIE / 2)[-1]
     return Pooling(trial, offsets, float(_SHARES[best]), float(gains[best])) if best else None

@@ -12,6 +12,7 @@ from kcef_graph._fit.layers.training import Recipe
 from kcef_graph._fit.protocol import Design
 from kcef_graph._fit.rows import Folds, Rows, Sample
 from kcef_graph._laws.learned import Learned
+from kcef_graph._numerics.hashes import row_hashes
 
 Law = TypeVar("Law", bound=Learned)
 _Fitted = TypeVar("_Fitted", bound=Learned, covariant=True)
@@ -155,6 +156,8 @@ def tune_layers(
     if not design.width or rows.count < least:
         return None
     if len((sample := rows.split(c.LAYER_ROWS)[0]).starts) < least:
+        return None
+    if len(np.unique(row_hashes(sample.x + 0.0))) <= c.LAYER_CASES:
         return None
     search = _Search(sample, folds, design, rng)
     best = search.trial(family, np.arange(design.width), c.PILOT_STEPS)
