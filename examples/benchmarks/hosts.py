@@ -1,6 +1,6 @@
 """A learned node beside the built-in law that it imitates, in PyMC and NumPyro.
 
-    python examples/benchmarks/hosts.py [--hosts pymc censored nutpie numpyro]
+    python examples/benchmarks/hosts.py [--hosts pymc censored nutpie numpyro] [--prior]
 
 Ten subjects give twenty Gumbel values each. The node is fitted to 20,000 simulations. Seconds are
 those of the processor, and a compilation is timed apart from the sampling.
@@ -13,6 +13,7 @@ import arviz as az
 import common
 import numpy as np
 import pandas as pd
+from networks import evidence, network
 
 import kcef_graph as kg
 
@@ -124,13 +125,32 @@ def measured(host, fitted, values):
     return draws.reshape(len(draws), -1), rate, compiled - start, int(np.sum(diverging))
 
 
+def prior_rate(curved):
+    """The least ESS a second of PyMC's NUTS on a learned network, given three of its nodes."""
+    import pymc as pm
+
+    from kcef_graph.bridges.pymc import prior
+
+    table, edges = network(10, curved)
+    with pm.Model() as unobserved:
+        prior(kg.fit(table, edges))
+    with pm.observe(unobserved, evidence(table)):
+        options = {"step": pm.NUTS(), "chains": 1, "progressbar": False, "random_seed": 0}
+        pm.sample(1, tune=0, **options)
+        start = time.process_time()
+        posterior = pm.sample(DRAWS, tune=500, **options)["posterior"]
+    seconds = time.process_time() - start
+    return min(float(az.ess(own.values)) for own in posterior.data_vars.values()) / seconds
+
+
 def main():
     parser = common.parser(__doc__, data=None)
-    parser.add_argument("--hosts", nargs="+", default=list(HOSTS), choices=list(HOSTS))
+    parser.add_argument("--hosts", nargs="*", default=list(HOSTS), choices=list(HOSTS))
+    parser.add_argument("--prior", action="store_true", help="also NUTS on two whole networks")
     warnings.simplefilter("ignore")
-    hosts, rng, rows = parser.parse_args().hosts, np.random.default_rng(0), []
+    options, rng, rows = parser.parse_args(), np.random.default_rng(0), []
     values, fitted = rng.gumbel(rng.normal(0.5, 1, SUBJECTS)[SUBJECT], 1.2), learned_node(rng)
-    for host in hosts:
+    for host in options.hosts:
         (exact, *built_in), (draws, *ours) = (measured(host, own, values) for own in (None, fitted))
         gap = np.max(np.abs(draws.mean(axis=1) - exact.mean(axis=1)) / exact.std(axis=1))
         pairs = [
@@ -140,6 +160,9 @@ def main():
         rows.append([host, pairs[0], ours[0] / built_in[0], *pairs[1:], gap])
     header = ["host", "ESS a second, ours / built in", "ratio", "compile seconds", "divergences"]
     common.print_table([*header, "largest gap in means, in sd"], rows, digits=2)
+    if options.prior:
+        rates = [prior_rate(curved) for curved in (False, True)]
+        common.print_table(["linear network, ESS a second", "curved network"], [rates], digits=1)
 
 
 if __name__ == "__main__":
