@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -45,12 +45,19 @@ def shares(rows: int) -> list[slice]:
     return list(blocks(rows, max(1, -(-rows // count))))
 
 
+class _NoBar:
+    """Even a hidden tqdm takes a lock, which a forked child could find held for good."""
+
+    def update(self, count: int = 1) -> None:
+        pass
+
+
 def progress_bar(label: str, total: int | None, progress: bool | None) -> Any:
     """A bar on standard error. With `progress=None`, only a terminal or notebook shows it."""
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    shown = watched if progress is None else progress
-    delay = 0.0 if progress else 1.0
-    return tqdm(desc=label, total=total, disable=not shown, delay=delay, leave=False)
+    if not (watched if progress is None else progress):
+        return nullcontext(_NoBar())
+    return tqdm(desc=label, total=total, delay=0.0 if progress else 1.0, leave=False)
 
 
 @cache
