@@ -18,7 +18,7 @@ from laws import LAWS
 import kcef_graph as kg
 from kcef_graph._fit.constants import RESIDUAL
 from kcef_graph._fit.default.estimator import Average
-from kcef_graph._laws.factor import design_groups
+from kcef_graph._laws.design import design_groups
 
 PROBLEMS = ("fork", "islands", "needle", "geyser", "mcycle", "BostonHousing", "energy", "concrete")
 DEFAULT = "kcef_graph._fit.default"

@@ -4,7 +4,6 @@ They need the packages in requirements.txt, which the library itself does not.
 """
 
 import copy
-import time
 
 import numpy as np
 from scipy import stats
@@ -16,14 +15,13 @@ def _validation_split(train):
     return np.split(train, [int((1 - VALIDATION_SHARE) * len(train))])
 
 
-def train_network(network, logpdf, train, seconds=np.inf):
-    """Adam on `logpdf(rows)`, until the validation loss stops falling or time is up."""
+def train_network(network, logpdf, train):
+    """Adam on `logpdf(rows)`, until the validation loss stops falling."""
     import torch
 
     rows, validation = (torch.tensor(part).float() for part in _validation_split(train))
     optimiser = torch.optim.Adam(network.parameters(), lr=1e-3)
     best_loss, best_epoch, best_state = np.inf, 0, None
-    deadline = time.process_time() + seconds
     for epoch in range(MOST_EPOCHS):
         for batch in rows[torch.randperm(len(rows))].split(BATCH):
             optimiser.zero_grad()
@@ -33,12 +31,12 @@ def train_network(network, logpdf, train, seconds=np.inf):
             loss = -logpdf(validation).mean().item()
         if loss < best_loss:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(network.state_dict())
-        if epoch - best_epoch >= PATIENCE or time.process_time() > deadline:
+        if epoch - best_epoch >= PATIENCE:
             break
     network.load_state_dict(best_state)
 
 
-def _flow(name, transforms, train, seconds=np.inf):
+def _flow(name, transforms, train):
     import torch
     import zuko
 
@@ -47,7 +45,7 @@ def _flow(name, transforms, train, seconds=np.inf):
     flow = getattr(zuko.flows, name)(
         train.shape[1], transforms=transforms, hidden_features=(units, units)
     )
-    train_network(flow, lambda rows: flow().log_prob(rows), train, seconds)
+    train_network(flow, lambda rows: flow().log_prob(rows), train)
 
     @torch.no_grad()
     def logpdf(test):
@@ -60,8 +58,8 @@ def _flow(name, transforms, train, seconds=np.inf):
     return logpdf, sample
 
 
-def nsf(train, seconds=np.inf):
-    return _flow("NSF", 3, train, seconds)
+def nsf(train):
+    return _flow("NSF", 3, train)
 
 
 def maf(train):

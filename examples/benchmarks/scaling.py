@@ -1,18 +1,14 @@
 """How time, memory and accuracy grow with rows and columns, in CPU seconds on one thread.
 
 python examples/benchmarks/scaling.py rows columns draws
-python examples/benchmarks/scaling.py tables --data DIR
 """
 
 import warnings
 
 import common
 import numpy as np
-import pandas as pd
-import protocol
 from isolated import cpu_timed, isolated
 from laws import chain
-from peers import nsf
 
 import kcef_graph as kg
 
@@ -38,26 +34,9 @@ def _draw(size):
     return cpu_timed(model.sample, size, rng=0)[1]
 
 
-def _fit_ours(path):
-    return cpu_timed(kg.fit, pd.read_csv(path))[1]
-
-
-def _fit_nsf(path, seconds):
-    numbers = pd.read_csv(path).select_dtypes("number").sample(frac=1, random_state=0)
-    return cpu_timed(nsf, ((numbers - numbers.mean()) / numbers.std()).to_numpy(), seconds)[1]
-
-
-def _table(data, name):
-    """NSF is stopped once it has clearly taken longer than we did."""
-    path = protocol.find(data, name)
-    ours, memory = isolated(_fit_ours, path)
-    flow, _ = isolated(_fit_nsf, path, 1.2 * ours)
-    return name, ours, memory, f"{'over ' * (flow > 1.2 * ours)}{flow:.0f}"
-
-
 def main():
-    parser = common.parser(__doc__, data="optional")
-    parser.add_argument("parts", nargs="+", choices=["rows", "columns", "draws", "tables"])
+    parser = common.parser(__doc__, data=None)
+    parser.add_argument("parts", nargs="+", choices=["rows", "columns", "draws"])
     options = parser.parse_args()
     if "rows" in options.parts:
         _chains([(100_000, 5), (1_000_000, 5)], "full")
@@ -65,9 +44,6 @@ def main():
         _chains([(500, 25), (500, 50), (500, 200)], "markov")
     if "draws" in options.parts:
         common.print_table(["draws", "seconds", "GiB"], [[10**6, *isolated(_draw, 10**6)]])
-    if "tables" in options.parts:
-        rows = [_table(options.data, name) for name in ("diamonds", "protein")]
-        common.print_table(["table", "fit (s)", "GiB", "NSF (s)"], rows)
 
 
 if __name__ == "__main__":
