@@ -22,4 +22,4 @@ def write_netcdf(
             packed = {key: {"zlib": True} for key in data if data[key].dtype.kind in "biuf"}
             data.dump_to_store(xr.backends.H5NetCDFStore(file, name, "w"), encoding=packed)
     with atomic_path(path) as temporary:
-        temporary.write_bytes(content.getbuffer())
+        temporary.write_bytes(content.getvalue())
