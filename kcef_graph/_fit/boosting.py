@@ -17,7 +17,7 @@ from kcef_graph._core import histograms
 from kcef_graph._fit import constants as c
 from kcef_graph._fit.forest import dealt
 from kcef_graph._fit.rows import Sample
-from kcef_graph._fit.trees import GAP_SHARE, Targets
+from kcef_graph._fit.trees import GAP_SHARE, Targets, row_counts
 from kcef_graph._laws.forest import LEAF, Forest
 
 
@@ -73,8 +73,7 @@ def _run(
     """A tree is cut for one level, and steps in all. Rows left out go along without weight."""
     kept = targets.outputs
     marks = np.eye(max(targets.output.max() + 1, kept))[targets.output]
-    _, originals, copies = np.unique(sample.key, return_inverse=True, return_counts=True)
-    weight, counts = sample.weight * is_seen, is_seen / copies[originals]
+    weight, counts = sample.weight * is_seen, is_seen * row_counts(sample)
     logits = np.tile(np.log(weight @ marks + 0.5), (len(sample), 1))
     chances, rate = special.softmax(logits, axis=1), c.BOOSTING_RATE * (1 - 1 / marks.shape[1])
     while True:

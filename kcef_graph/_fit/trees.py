@@ -54,6 +54,12 @@ class Targets(NamedTuple):
         return np.asarray(self.values[:, None] * (self.output[:, None] == np.arange(self.outputs)))
 
 
+def row_counts(sample: Sample) -> Array:
+    """What each row adds to the count of a leaf: the copies of a row share 1."""
+    _, originals, copies = np.unique(sample.key, return_inverse=True, return_counts=True)
+    return np.asarray(1 / copies[originals])
+
+
 def _candidates(points: Array, tries: int) -> Array:
     """Each column, once for each cut to try. One with two values has one, unless it repeats."""
     is_low = points == points.min(axis=0)
@@ -84,10 +90,9 @@ class Trees(NamedTuple):
     ) -> "Trees":
         """A tree for each row of `bags`, which marks its rows."""
         points = np.ascontiguousarray(np.hstack([sample.x, sample.x @ axes]))
-        _, originals, copies = np.unique(sample.key, return_inverse=True, return_counts=True)
         weight = sample.weight
         facts = np.column_stack(
-            [targets.output, weight * targets.values, weight, 1 / copies[originals]]
+            [targets.output, weight * targets.values, weight, row_counts(sample)]
         )
         candidates = _candidates(points, tries)
         outputs, least_gain = targets.output.max() + 1, _PURE * targets.matrix.var(axis=0).sum()

@@ -36,8 +36,7 @@ def cholesky(matrix: Array) -> Array:
 
 def inverse_cholesky(matrix: Array) -> Array:
     """The inverse of `cholesky`'s result."""
-    invert = lapack.get_lapack_funcs("trtri", (matrix,))
-    return np.asarray(invert(cholesky(matrix), lower=1, overwrite_c=1)[0])
+    return invert_lower(cholesky(matrix))
 
 
 def lower_times(triangle: Array, matrix: Array) -> Array:

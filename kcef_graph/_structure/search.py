@@ -106,8 +106,8 @@ def learn_graph(
     if time is not None:
         table = Ordered.of(training_frame(data, roles, columns), time, None, columns, roles)
         edges = named_edges(table, required), named_edges(table, forbidden)
-        in_rows = (list(row_graph(own).edges) for own in edges)
-        constraints = parse(table.sheet.schema.names, next(in_rows), next(in_rows), max_parents)
+        in_rows = [list(row_graph(own).edges) for own in edges]
+        constraints = parse(table.sheet.schema.names, in_rows[0], in_rows[1], max_parents)
         within = learn_within_rows(table, search, n_jobs, progress, constraints)
         return with_chosen_past(table, within, *edges)
     frame = data if is_partitioned(data) else training_frame(data, roles, columns, whole=True)

@@ -10,7 +10,7 @@ from kcef_graph._data.kinds import Continuous, Integer
 from kcef_graph._data.schema import Column, Schema
 from kcef_graph._synthesis.digits import Digits
 from kcef_graph._synthesis.disclosure import Owners
-from kcef_graph._synthesis.recording import Recorder
+from kcef_graph._synthesis.recording import Recorder, median_deviation
 from kcef_graph._synthesis.showing import Showable
 
 _LEAST_ROWS = 10
@@ -20,10 +20,6 @@ _LEAST_TIES = 0.1
 _MOST_CHANCE_TIES = 0.01
 """A whole number follows another that it often equals, although it seldom would by chance. So do
 two times that are censored on the same day."""
-
-
-def _median_deviation(values: Array) -> float:
-    return float(np.median(np.abs(values - np.median(values))))
 
 
 def _gaps(schema: Schema, matrix: Array, origin: int, position: int) -> Array:
@@ -64,9 +60,9 @@ def find_origin(schema: Schema, cells: Array, position: int, parents: Array) -> 
         known = ~np.isnan(gaps)
         if known.sum() < _LEAST_ROWS:
             continue
-        spread = _median_deviation(gaps[known])
+        spread = median_deviation(gaps[known])
         values = cells[known, position]
-        is_close = are_times and spread < _MOST_SPREAD * _median_deviation(values)
+        is_close = are_times and spread < _MOST_SPREAD * median_deviation(values)
         if is_close or _are_tied(cells[known, parent], values):
             spreads[parent] = spread
     return min(spreads, key=spreads.__getitem__, default=None)

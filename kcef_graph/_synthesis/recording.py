@@ -25,6 +25,10 @@ _CLOSE_SPREAD = 0.5
 absolute deviation. Otherwise the ranks are kept: in a short table they move every draw far."""
 
 
+def median_deviation(values: Array) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
+
+
 def _spacing(points: Array) -> Array:
     """The usual gap about each sorted point, or that to its nearest neighbour if wider."""
     if len(points) < 2:
@@ -85,7 +89,7 @@ class Recorder:
         move = np.median(np.abs(self.record(draws, rng)[0] - draws))
         sparse = len(self.showable.digits.seen) > _SPARSE * len(cells)
         spread = np.median(np.abs(draws - cells))
-        is_close = spread < _CLOSE_SPREAD * np.median(np.abs(cells - np.median(cells)))
+        is_close = spread < _CLOSE_SPREAD * median_deviation(cells)
         too_far = sparse and is_close and move > _LARGEST_MOVE * spread
         return replace(self, ranked=not too_far)
 
